@@ -1,0 +1,148 @@
+"""What the data stage hands on: examples, their splits, and the encoding that made them."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from export.audio import LogMel
+from pipelines.data.options import DataOptions, Need
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One sequence of at least one step.
+
+    Attributes:
+        name: Where it came from, for people to read.
+        x: Raw float32 `[time, features]`, all finite, or int32 token ids `[time]`.
+        y: By need. SEQUENCE_CLASS: int32 `[]`. SEQUENCE_NUMBER: float32 `[outputs]`. STEP_CLASS:
+            int32 `[time]`, with UNLABELLED where there is no label. ABNORMAL: as STEP_CLASS with
+            0 for normal and 1 for abnormal, or None without labels. FUTURE and NEXT_TOKEN: None,
+            since the targets are later steps of `x` (see `Encoding.targets`).
+        missing: Bool `[time, features]`, true where `x` was filled in; None if nothing was.
+        samples: For audio, gives back the float32 PCM `[samples]` that `x` was computed from.
+    """
+
+    name: str
+    x: np.ndarray
+    y: np.ndarray | None = None
+    missing: np.ndarray | None = None
+    samples: Callable[[], np.ndarray] | None = None
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Bool `[time]`: the steps that have a label, where labels are per step."""
+        return np.zeros(len(self.x), bool) if self.y is None else self.y != UNLABELLED
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input column: a number, or a category that becomes one feature per value."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+    fill: float = 0.0  # Stands in for a missing number until the first one is seen.
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        if self.categories is None:
+            return (self.name,)
+        return tuple(f"{self.name}={category}" for category in self.categories)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """All that turns files into examples, fitted on the training part alone.
+
+    Attributes:
+        need: What the examples were made for.
+        options: How to read more such data, with the roles of columns as they were worked out.
+        columns: The input columns or mel bands; empty for text.
+        mean: Of each feature. `x` is not normalised: the model does that.
+        deviation: Of each feature; never 0.
+        labels: Class names, or the names of the numbers that are regressed or forecast.
+        targets: For FUTURE and ABNORMAL, the indices of the features to predict.
+        vocabulary: The token of each id. Id 0 is the unknown token; none is kept for padding.
+        audio: The front end, for audio.
+        normal_label: For ABNORMAL without `abnormal_labels`, the one label that is normal.
+    """
+
+    need: Need
+    options: DataOptions = dataclasses.field(default_factory=DataOptions)
+    columns: tuple[Column, ...] = ()
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+    labels: tuple[str, ...] = ()
+    targets: tuple[int, ...] = ()
+    vocabulary: tuple[str, ...] = ()
+    audio: LogMel | None = None
+    normal_label: str = ""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The name of each feature of `x`. A step holds its samples oldest first."""
+        names = tuple(name for column in self.columns for name in column.features)
+        samples = self.options.samples_per_step
+        if samples == 1:
+            return names
+        return tuple(f"{name}[{sample}]" for sample in range(samples) for name in names)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Encoding":
+        parts = {
+            "need": Need(stored["need"]),
+            "options": DataOptions(**_with_tuples(stored["options"])),
+            "columns": tuple(Column(**_with_tuples(column)) for column in stored["columns"]),
+            "audio": stored["audio"] and LogMel(**stored["audio"]),
+        }
+        return cls(**_with_tuples(stored) | parts)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Three disjoint, non-empty parts, and a few printable lines on what was read."""
+
+    train: tuple[Example, ...]
+    validation: tuple[Example, ...]
+    test: tuple[Example, ...]
+    encoding: Encoding
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Data read under a saved encoding, to evaluate on."""
+
+    examples: tuple[Example, ...]
+    summary: str
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One step of a stream.
+
+    Attributes:
+        sequence: The sequence that it belongs to. A table may interleave several.
+        index: Its place in that sequence; 0 means that the state starts afresh.
+        x: Float32 `[features]`, or an int32 token id `[]`.
+        at: Its time or its token, as the input spells it; else empty.
+        missing: Bool `[features]`, as in `Example`.
+    """
+
+    sequence: str
+    index: int
+    x: np.ndarray
+    at: str = ""
+    missing: np.ndarray | None = None
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
