@@ -1,0 +1,37 @@
+"""LSTM, GRU and cells of your own as Keras layers that mask rightly and train fast."""
+
+from kgate.cells import (
+    CELLS,
+    Cell,
+    CoupledLSTMCell,
+    FastGRNNCell,
+    GatedCell,
+    GRUCell,
+    LSTMCell,
+    PeepholeLSTMCell,
+    ProjectedLSTMCell,
+    SimpleRNNCell,
+)
+from kgate.dropout import TemporalDropout
+from kgate.layers import GRU, LSTM, RNN, Bidirectional, SimpleRNN
+from kgate.paths import scan_path
+
+__all__ = [
+    "CELLS",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Bidirectional",
+    "Cell",
+    "CoupledLSTMCell",
+    "FastGRNNCell",
+    "GRUCell",
+    "GatedCell",
+    "LSTMCell",
+    "PeepholeLSTMCell",
+    "ProjectedLSTMCell",
+    "SimpleRNN",
+    "SimpleRNNCell",
+    "TemporalDropout",
+    "scan_path",
+]

@@ -1,0 +1,99 @@
+"""The step graph: what one time step computes, as a small dataflow graph."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+Op = Literal[
+    "input",
+    "constant",
+    "linear",
+    "add",
+    "subtract",
+    "multiply",
+    "sigmoid",
+    "tanh",
+    "clip",
+    "slice",
+    "concatenate",
+    "lookup",
+    "softmax",
+]
+
+# A NumPy array in a frozen graph. While training, a symbolic tensor where it depends on a variable.
+Weight = Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One value of shape `[batch, size]`. Nodes compare and hash by identity.
+
+    | op | value |
+    |---|---|
+    | constant | `value`, of shape `[size]` |
+    | linear | the sum of `inputs[i] @ weights[i]`, plus `bias` unless that is None |
+    | add, subtract, multiply | of two inputs, both of this node's size |
+    | clip | the input held within `bounds`, which may be infinite: relu is `(0, inf)` |
+    | slice | `inputs[0][:, start : start + size]` |
+    | lookup | the row of `weights[0]` that the input, of size 1, names |
+    """
+
+    op: Op
+    size: int
+    inputs: tuple["Node", ...] = ()
+    weights: tuple[Weight, ...] = ()
+    bias: Weight | None = None
+    value: Weight | None = None
+    start: int = 0
+    bounds: tuple[float, float] = (0.0, 0.0)
+    # Whether a clip passes the gradient exactly on a bound: `maximum` does, `relu` does not.
+    closed: bool = False
+
+    def __repr__(self) -> str:
+        return f"{self.op}[{self.size}]"
+
+    def map_weights(self, change: Callable[[Weight], Weight]) -> "Node":
+        """This node with `change` applied to its weights, bias and value."""
+        return replace(
+            self,
+            weights=tuple(map(change, self.weights)),
+            bias=None if self.bias is None else change(self.bias),
+            value=None if self.value is None else change(self.value),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class StepGraph:
+    """Input 0 is `x` and output 0 is `y`; those from 1 on are the states and their next values."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """The inputs, then every node that an output needs, each after its own inputs."""
+        ordered = dict.fromkeys(self.inputs)
+        pending = list(reversed(self.outputs))
+        while pending:
+            missing = [node for node in pending[-1].inputs if node not in ordered]
+            if missing:
+                pending.extend(reversed(missing))
+            else:
+                ordered[pending.pop()] = None
+        return tuple(ordered)
+
+    @cached_property
+    def readers(self) -> dict[Node, list[Node]]:
+        """The nodes that read each node, once for each time they do."""
+        readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for source in node.inputs:
+                readers[source].append(node)
+        return readers
+
+    @cached_property
+    def parameters(self) -> tuple[Weight, ...]:
+        """Every distinct weight, bias and constant value, in the order of the nodes."""
+        found = [p for node in self.nodes for p in (*node.weights, node.bias, node.value)]
+        return tuple({id(p): p for p in found if p is not None}.values())

@@ -1,0 +1,119 @@
+"""The recurrent layers: Keras's, with masks passed on and a faster loop."""
+
+from typing import Any, ClassVar
+
+import keras
+from keras import ops, tree
+
+from kgate.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
+from kgate.cells.base import Tensor, register
+from kgate.paths import Path
+
+
+@register
+class RNN(keras.layers.RNN):
+    """A `keras.layers.RNN` that passes its mask on and runs any cell through the compiled scan.
+
+    Attributes:
+        last_path: the loop that the latest call or trace chose, and why.
+    """
+
+    def __init__(self, cell: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(cell, *args, **kwargs)
+        self.supports_masking = True  # Some releases of Keras turn this off, and drop the mask.
+        self.last_path: Path | None = None
+
+    def compute_mask(self, sequences: Tensor, mask: Tensor | None) -> Any:
+        mask = tree.flatten(mask)[0]
+        if mask is not None and self.go_backwards:
+            mask = ops.flip(mask, axis=1)  # The outputs come in reverse, so their mask must too.
+        return super().compute_mask(sequences, mask)
+
+    def inner_loop(
+        self, sequences: Tensor, initial_state: list[Tensor], mask: Any, training: bool = False
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        if training or not isinstance(self.cell, Cell):
+            super()._maybe_config_dropout_masks(self.cell, sequences[:, 0, :], initial_state)
+        return super().inner_loop(sequences, initial_state, mask, training)
+
+    def _maybe_config_dropout_masks(self, *_: Any) -> None:
+        """Left to `inner_loop`: Keras draws masks even for inference, which keeps seeds in it."""
+
+
+class _NamedRNN(RNN):
+    """An RNN that makes its own cell, and takes the cell's arguments beside its own."""
+
+    cell_class: ClassVar[type[Cell]]
+    _OWN = (
+        *("return_sequences", "return_state", "go_backwards", "stateful", "unroll"),
+        *("zero_output_for_mask", "activity_regularizer", "name", "input_shape"),
+    )
+    _SHARED = ("dtype", "trainable")
+
+    def __init__(self, units: int, *args: Any, use_cudnn: Any = "auto", **kwargs: Any) -> None:
+        own = {name: kwargs.pop(name) for name in self._OWN if name in kwargs}
+        own |= {name: kwargs[name] for name in self._SHARED if name in kwargs}
+        super().__init__(self.cell_class(units, *args, name="cell", **kwargs), **own)
+        self.input_spec = keras.InputSpec(ndim=3)
+        self.use_cudnn = use_cudnn
+
+    @property
+    def units(self) -> int:
+        return self.cell.units
+
+    @property
+    def dropout(self) -> float:
+        return self.cell.dropout
+
+    @property
+    def recurrent_dropout(self) -> float:
+        return self.cell.recurrent_dropout
+
+    def get_config(self) -> dict[str, Any]:
+        config = {**self.cell.get_config(), **super().get_config(), "use_cudnn": self.use_cudnn}
+        del config["cell"]
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "_NamedRNN":
+        return cls(**config)
+
+
+@register
+class LSTM(_NamedRNN):
+    """`RNN(LSTMCell(...))`, with the arguments and weights of `keras.layers.LSTM`."""
+
+    cell_class = LSTMCell
+
+
+@register
+class GRU(_NamedRNN):
+    """`RNN(GRUCell(...))`, with the arguments and weights of `keras.layers.GRU`."""
+
+    cell_class = GRUCell
+
+
+@register
+class SimpleRNN(_NamedRNN):
+    """`RNN(SimpleRNNCell(...))`, with the arguments and weights of `keras.layers.SimpleRNN`."""
+
+    cell_class = SimpleRNNCell
+
+
+@register
+class Bidirectional(keras.layers.Bidirectional):
+    """A `keras.layers.Bidirectional` that passes its mask on and can copy any cell."""
+
+    def __init__(self, layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> None:
+        # Keras copies the layer through its config, and finds only the classes that it is told of.
+        parts = layer._flatten_layers() if isinstance(layer, keras.layers.Layer) else []
+        classes = {keras.saving.get_registered_name(type(part)): type(part) for part in parts}
+        with keras.saving.custom_object_scope(classes):
+            super().__init__(layer, *args, **kwargs)
+        for part in (self, self.forward_layer, self.backward_layer):
+            part.supports_masking = True
+
+    def compute_mask(self, _: Tensor, mask: Any) -> list[Tensor | None]:
+        """The masks of the first outputs; the states that follow them have none."""
+        mask = tree.flatten(mask)[0] if self.return_sequences else None
+        return [mask] * (1 if self.merge_mode else 2)
