@@ -1,0 +1,41 @@
+"""A Keras model in, verified device files out.
+
+Names load on first use, so that `export.Stream` needs neither TensorFlow nor Keras.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from export.errors import ExportError, UserError, VerificationError
+
+if TYPE_CHECKING:
+    from export.conversion import convert
+    from export.loading import load_model
+    from export.metadata import Metadata
+    from export.results import Export
+    from export.stream import Stream
+
+__all__ = [
+    "Export",
+    "ExportError",
+    "Metadata",
+    "Stream",
+    "UserError",
+    "VerificationError",
+    "convert",
+    "load_model",
+]
+
+_MODULES = {
+    "Export": "results",
+    "Metadata": "metadata",
+    "Stream": "stream",
+    "convert": "conversion",
+    "load_model": "loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'export' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"export.{_MODULES[name]}"), name)

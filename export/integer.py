@@ -1,0 +1,101 @@
+"""The integer step graph, from which both micro.tflite and the C code are written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from kgate.graph import Node, StepGraph
+
+UNIT_SCALE = 2.0**-15
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The mean `[size]` and covariance `[size, size]` of a node over the calibration data."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
+@dataclass(frozen=True)
+class RoundedLinear:
+    """A linear node's weights in int8.
+
+    Input `i` contributes `inputs[i] @ (weights[i] * scales[i])`, where `weights[i]` is int8
+    `[input size, size]` and `scales[i]` is `[size]`. `bias`, float `[size]`, replaces the node's.
+    """
+
+    weights: tuple[np.ndarray, ...]
+    scales: tuple[np.ndarray, ...]
+    bias: np.ndarray
+
+
+@dataclass(frozen=True)
+class IntegerGraph:
+    """A whole model's step, with an int16 scale for each value: `real = int16 * scale`.
+
+    Attributes:
+        graph: one linear a gate, with float weights. Slices and constant scaling are folded into
+            the weights wherever that is possible.
+        scales: a power of two for every node but a token id. Values beyond its range saturate.
+            A state and its next value share one. `x`, sigmoid, tanh and softmax have `UNIT_SCALE`.
+            A slice has its source's scale; the inputs of any other op may differ from its result.
+        partial_scales: for each linear, a scale that holds any of its products and partial sums.
+        moments: of every node that a linear reads.
+        input_offset, input_scale: the graph's `x` is `(raw - offset) / scale`, `[features]`.
+            A NaN becomes 0. Both are empty if `x` is a token id, which only look-ups read.
+        output_offset, output_scale: the raw output is `y * scale + offset`, `[outputs]`.
+    """
+
+    graph: "StepGraph"
+    scales: Mapping["Node", float]
+    partial_scales: Mapping["Node", float]
+    moments: Mapping["Node", Moments]
+    input_offset: np.ndarray
+    input_scale: np.ndarray
+    output_offset: np.ndarray
+    output_scale: np.ndarray
+
+    @property
+    def token_count(self) -> int:
+        """The number of valid ids if `x` is a token id, otherwise 0."""
+        tables = [len(node.weights[0]) for node in self.graph.nodes if node.op == "lookup"]
+        return min(tables, default=0)
+
+    def rounded(self, linear: "Node", *, per_row: bool) -> RoundedLinear:
+        """Rounds a linear's weights, with one scale for each output or one for each matrix."""
+        bias = np.zeros(linear.size) if linear.bias is None else linear.bias.astype(np.float64)
+        weights, scales = [], []
+        for source, exact in zip(linear.inputs, linear.weights, strict=True):
+            peak = np.abs(exact).max(axis=0 if per_row else None)
+            scale = np.full(linear.size, np.where(peak > 0, peak, np.abs(exact).max() or 1.0) / 127)
+            moments = self.moments[source]
+            weights.append(_round_together(exact / scale, moments.covariance))
+            scales.append(scale)
+            # The bias takes up whatever the rounding adds on average.
+            bias = bias + moments.mean @ (exact - weights[-1] * scale)
+        return RoundedLinear(tuple(weights), tuple(scales), bias)
+
+
+def _round_together(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Rounds `[inputs, outputs]` input by input, letting correlated inputs cancel each error.
+
+    This is the update of GPTQ (Frantar et al., 2022). The damping keeps it near plain rounding in
+    directions that the calibration data hardly explores.
+    """
+    damping = 0.03 * np.trace(covariance) / len(covariance) + 1e-12
+    factor = np.linalg.cholesky(np.linalg.inv(covariance + damping * np.eye(len(covariance))))
+    rounded, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape)
+    for i, row in enumerate(weights):
+        wanted = row - factor[i, :i] @ errors[:i]
+        rounded[i] = np.clip(np.rint(wanted), -127, 127)
+        errors[i] = (wanted - rounded[i]) / factor[i, i]
+    return rounded
+
+
+def to_int16(values: np.ndarray) -> np.ndarray:
+    """Rounds and saturates. A NaN becomes 0."""
+    return np.where(values == values, np.rint(values).clip(-32768, 32767), 0).astype(np.int16)

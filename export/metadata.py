@@ -1,0 +1,64 @@
+"""What a caller needs to know besides the tensors. Each .tflite file carries it as JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from export.audio import LogMel
+from export.errors import UserError
+
+FORMAT = 1
+METADATA_NAME = "kgate"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """The first five fields are the caller's to give; `convert` fills in the rest for each file.
+
+    Attributes:
+        features: the name of each input channel.
+        labels: the name of each output channel.
+        vocabulary: the text of each token id.
+        audio: the front end that makes the model's features.
+        extra: any JSON, stored as it is.
+        input_fill: what stands in for a NaN in each channel of `x`.
+        input_offset, input_scale: an int16 `x` is `(raw - offset) / scale`, then quantized with
+            its tensor's scale. Empty where `x` is not int16.
+        output_offset, output_scale: an int16 `y`, once dequantized, means `y * scale + offset`.
+        token_count: if `x` is a token id, the number of valid ids; otherwise 0.
+        takes_samples: whether `x` is one hop of raw samples, the front end being in the file.
+        streaming: whether the file runs one step, or else a whole sequence `[1, time, ...]`.
+    """
+
+    features: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    vocabulary: tuple[str, ...] = ()
+    audio: LogMel | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    input_fill: tuple[float, ...] = ()
+    input_offset: tuple[float, ...] = ()
+    input_scale: tuple[float, ...] = ()
+    output_offset: tuple[float, ...] = ()
+    output_scale: tuple[float, ...] = ()
+    token_count: int = 0
+    takes_samples: bool = False
+    streaming: bool = True
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str | bytes, source: object) -> "Metadata":
+        """Reads `to_json`'s result. `source` names the file in an error."""
+        fields = json.loads(text)
+        version = fields.pop("format")
+        if version > FORMAT:
+            raise UserError(
+                f"{source} has format {version}, and this kgate reads up to format {FORMAT}. "
+                "Upgrade kgate."
+            )
+        audio = fields.pop("audio")
+        fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+        return cls(audio=audio and LogMel(**audio), **fields)

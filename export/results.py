@@ -1,0 +1,105 @@
+"""What an export reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Check:
+    """One runtime's outputs against Keras's.
+
+    `largest_error` is in the outputs' own units. `deviation` is the root mean square error as a
+    share of how much the outputs vary, and must not exceed `tolerance`.
+    """
+
+    runtime: str
+    largest_error: float
+    deviation: float
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return self.deviation <= self.tolerance
+
+
+@dataclass(frozen=True)
+class TargetResult:
+    """One target's files and verdict.
+
+    Attributes:
+        files: the model itself first, then its bundle.
+        size: bytes of the .tflite file, or of flash for generated C.
+        ram: bytes of TFLite Micro's arena, or of the generated C's state and stack.
+        outputs: for each sequence checked, what the target gave, shaped like Keras's output:
+            `[time, outputs]`, or `[outputs]` for a model with one answer a sequence.
+            Empty if nothing here could run it.
+        failure: why verification failed.
+        skipped: why the target was not written.
+        notes: what else the user should know, such as a check that could not run here.
+    """
+
+    name: str
+    files: tuple[Path, ...] = ()
+    size: int | None = None
+    ram: int | None = None
+    checks: tuple[Check, ...] = ()
+    outputs: tuple[np.ndarray, ...] = field(default=(), repr=False)
+    failure: str = ""
+    skipped: str = ""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def verified(self) -> bool:
+        return bool(self.checks) and not self.failure
+
+    @property
+    def largest_error(self) -> float | None:
+        return max((check.largest_error for check in self.checks), default=None)
+
+    @property
+    def verdict(self) -> str:
+        if self.verified:
+            return "verified in " + ", ".join(check.runtime for check in self.checks)
+        return "FAILED" if self.failure else "skipped" if self.skipped else "not verified"
+
+
+@dataclass(frozen=True)
+class Export:
+    """Every target's result by name, and Keras's own `outputs` on the sequences checked."""
+
+    out_dir: Path
+    targets: Mapping[str, TargetResult]
+    outputs: tuple[np.ndarray, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = ()
+
+    def rows(self, metric: str = "", scores: Mapping[str, str] | None = None) -> list[list[str]]:
+        """A header, then a row a target. `scores`, by target or "keras", fill a `metric` column."""
+        rows = [["target", "largest error", "size", "arena/RAM", "result"]]
+        if scores and "keras" in scores:
+            rows.append(["keras", "-", "-", "-", "reference"])
+        for name, target in self.targets.items():
+            error = "-" if target.largest_error is None else f"{target.largest_error:.2g}"
+            sizes = ["-" if n is None else f"{n / 1000:,.1f} KB" for n in (target.size, target.ram)]
+            rows.append([name, error, *sizes, target.verdict])
+        if scores:
+            for row in rows:
+                row.insert(1, metric if row is rows[0] else scores.get(row[0], "-"))
+        return rows
+
+    def remarks(self) -> list[str]:
+        """Each note, cause of failure and reason for skipping, once, after whom it concerns."""
+        concerned: dict[str, list[str]] = {}
+        for name, target in self.targets.items():
+            for remark in filter(None, (target.failure, target.skipped, *target.notes)):
+                concerned.setdefault(remark, []).append(name)
+        return [*self.notes, *(f"{', '.join(who)}: {what}" for what, who in concerned.items())]
+
+    def table(self, metric: str = "", scores: Mapping[str, str] | None = None) -> str:
+        """`rows` as aligned text, followed by `remarks`."""
+        rows = self.rows(metric, scores)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([*lines, *self.remarks()])
