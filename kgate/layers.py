@@ -8,6 +8,7 @@ from keras import ops, tree
 from kgate.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from kgate.cells.base import Tensor, register
 from kgate.paths import Path
+from kgate.scan.conditions import obstacle
 
 
 @register
@@ -34,6 +35,18 @@ class RNN(keras.layers.RNN):
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         if training or not isinstance(self.cell, Cell):
             super()._maybe_config_dropout_masks(self.cell, sequences[:, 0, :], initial_state)
+        mask = tree.flatten(mask)[0]
+        reason = obstacle(self.cell, sequences, initial_state, mask)
+        if reason is None:
+            from kgate.scan.layer import Unsupported, compiled_loop
+
+            try:
+                result = compiled_loop(self, sequences, initial_state, mask, training)
+                self.last_path = Path("compiled", "the cell has a step graph")
+                return result
+            except Unsupported as error:
+                reason = str(error)
+        self.last_path = Path("keras", reason)
         return super().inner_loop(sequences, initial_state, mask, training)
 
     def _maybe_config_dropout_masks(self, *_: Any) -> None:

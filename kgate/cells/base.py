@@ -30,6 +30,13 @@ def rate(name: str, value: float) -> float:
     return float(value)
 
 
+def call_cell(cell: Any, x: Tensor, states: list[Tensor], training: bool = False) -> Step:
+    """One step of any cell, as `keras.layers.RNN` takes it."""
+    takes_training = getattr(cell, "_call_has_training_arg", False)
+    y, after = cell(x, tuple(states), **({"training": training} if takes_training else {}))
+    return y, keras.tree.pack_sequence_as(list(states), keras.tree.flatten(after))
+
+
 class Cell(keras.layers.Layer, DropoutRNNCell):
     """Base class of cells. A subclass sets `blocks` and writes its equations in `call`.
 

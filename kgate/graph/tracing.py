@@ -29,12 +29,16 @@ def trace(step: Step, specs: Sequence[tf.TensorSpec], variables: Sequence[keras.
     """Traces `step(x, *states) -> (y, *next_states)` for training `variables`."""
 
     def build(*values: tf.Tensor) -> StepGraph:
-        with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+        with keras.StatelessScope(
+            zip(variables, values, strict=True), collect_losses=True
+        ) as scope:
             before = dict(scope.state_mapping)
             graph = fuse_linears(_lower_step(step, specs, differentiable=True))
         # These would happen once a batch instead of once a step.
         if any(before.get(key) is not value for key, value in scope.state_mapping.items()):
             raise UnsupportedOp("AssignVariableOp", "(a variable or a seed changes each step)")
+        if scope.losses:
+            raise UnsupportedOp("add_loss")
         for op in tf.compat.v1.get_default_graph().get_operations():
             if op.op_def.is_stateful and op.type != "ReadVariableOp":
                 raise UnsupportedOp(op.type)

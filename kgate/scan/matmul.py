@@ -1,0 +1,99 @@
+"""The matrix product of the kernels.
+
+A scan multiplies a few rows at a time, thousands of times. BLAS would repack the weights at each
+call, and can be kept to one thread only by changing a setting of the whole process.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from kgate.scan.vectors import (
+    FLOATS,
+    REGISTERS,
+    WIDTH,
+    broadcast,
+    caller,
+    pointer,
+    primitive,
+    read,
+    write,
+)
+
+# The blocks that the product is cut into. The largest has as many sums as stay in registers.
+_WIDEST = 4 if REGISTERS == 32 else 2
+_BLOCKS = [(rows, vectors) for rows in (6, 4, 2, 1) for vectors in {_WIDEST, 2, 1}]
+
+
+def _emit_block(builder: ir.IRBuilder, rows: int, vectors: int, operands: list[ir.Value]) -> None:
+    c, c_row, d, d_row, a, a_row, a_column, b, b_row, depth = operands
+
+    def at(base: ir.Value, index: Any, stride: ir.Value, vector: int = 0) -> ir.Value:
+        index = base.type(index) if isinstance(index, int) else index
+        return builder.add(builder.add(base, builder.mul(index, stride)), base.type(vector * WIDTH))
+
+    cells = [(i, j) for i in range(rows) for j in range(vectors)]
+    sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
+    with cgutils.for_range(builder, depth) as loop:
+        right = [read(builder, at(b, loop.index, b_row, j)) for j in range(vectors)]
+        for i in range(rows):
+            address = at(at(a, loop.index, a_column), i, a_row)
+            left = broadcast(builder, builder.load(pointer(builder, address, ir.FloatType())))
+            for j in range(vectors):
+                term = builder.fmul(left, right[j], flags=["contract"])
+                total = builder.fadd(builder.load(sums[i, j]), term, flags=["contract"])
+                builder.store(total, sums[i, j])
+    for i, j in cells:
+        total = builder.fadd(builder.load(sums[i, j]), read(builder, at(d, i, d_row, j)))
+        write(builder, at(c, i, c_row, j), total)
+
+
+@primitive(types.void, types.int64, types.int64, types.UniTuple(types.int64, 10))
+def _block(builder: ir.IRBuilder, rows: ir.Value, vectors: ir.Value, operands: ir.Value) -> None:
+    for shape in _BLOCKS:
+        tall = builder.icmp_signed("==", rows, rows.type(shape[0]))
+        wide = builder.icmp_signed("==", vectors, rows.type(shape[1]))
+        with builder.if_then(builder.and_(tall, wide)):
+            _emit_block(builder, *shape, cgutils.unpack_tuple(builder, operands))
+
+
+@numba.cfunc(types.void(*[types.int64] * 12), cache=True)
+def matmul(
+    c: int,
+    c_row: int,
+    d: int,
+    d_row: int,
+    a: int,
+    a_row: int,
+    a_column: int,
+    b: int,
+    b_row: int,
+    rows: int,
+    width: int,
+    depth: int,
+) -> None:
+    """`c = d + a @ b`, with a `[rows, depth]`, and c `width` bytes wide, rounded up to vectors.
+
+    Each matrix is an address and its strides in bytes. d may be c, or one row with stride 0.
+    """
+    j = 0
+    while j < width:
+        left = (width - j + WIDTH - 1) // WIDTH
+        vectors = _WIDEST if left >= _WIDEST else 2 if left >= 2 else 1
+        i = 0
+        while i < rows:
+            left = rows - i
+            # Two blocks of 4 rows are faster than one of 6 and one of 2.
+            tall = 6 if left >= 6 and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
+            to, start, x = c + i * c_row + j, d + i * d_row + j, a + i * a_row
+            _block(
+                tall, vectors, (to, c_row, start, d_row, x, a_row, a_column, b + j, b_row, depth)
+            )
+            i += tall
+        j += vectors * WIDTH
+
+
+call_matmul = caller(12)

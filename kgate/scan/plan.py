@@ -1,0 +1,191 @@
+"""The order in which a step graph is computed, and where each value is kept.
+
+All sizes and offsets are in bytes. Each sequence has a row in each of these buffers:
+
+| buffer | holds | one row for |
+|---|---|---|
+| scratch | x, states, y, next states, dropout masks, and values that one step uses up | a sequence |
+| tape | the values that the backward pass reads | each real step of a sequence |
+| gradient | gradients; it begins like scratch | each of a few recent steps |
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kgate.graph import Node, StepGraph, UnsupportedOp, rewrite
+from kgate.graph.nodes import Weight
+
+LINE = 64  # A cache line, and the widest vector.
+ELEMENTWISE = frozenset({"add", "subtract", "multiply", "sigmoid", "tanh", "clip", "slice"})
+
+
+class Place(NamedTuple):
+    buffer: str
+    offset: int
+
+
+class Matrix(NamedTuple):
+    """Where a parameter, taken as a matrix, stands in a block of parameters."""
+
+    offset: int
+    stride: int
+    rows: int
+    columns: int
+
+    def view(self, block: np.ndarray) -> np.ndarray:
+        floats = block[self.offset // 4 : (self.offset + self.rows * self.stride) // 4]
+        return floats.reshape(self.rows, -1)[:, : self.columns]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A step graph laid out for the kernels.
+
+    Attributes:
+        stages: each is one linear, one concatenation, or elementwise nodes that share a loop.
+        values, gradients: the places of those nodes that do not stay in registers.
+        strides: the size of a row of each buffer.
+        learning: the nodes that a gradient for a state or a variable passes through.
+        matrices, transposes: by `id` of the parameter. The block of parameters holds a line of
+            ones, `zeros`, the matrices, and last the transposes. Their gradients are laid out alike.
+    """
+
+    graph: StepGraph
+    stages: list[list[Node]]
+    values: dict[Node, Place]
+    gradients: dict[Node, int]
+    strides: dict[str, int]
+    learning: set[Node]
+    matrices: dict[int, Matrix]
+    transposes: dict[int, Matrix]
+    block_sizes: tuple[int, int]  # Without the transposes, and with them.
+    zeros = LINE
+
+    @property
+    def states(self) -> tuple[Node, ...]:
+        return self.graph.inputs[1 : len(self.graph.outputs)]
+
+    @property
+    def masks(self) -> tuple[Node, ...]:
+        return self.graph.inputs[len(self.graph.outputs) :]
+
+
+def is_trained(parameter: Weight | None) -> bool:
+    return parameter is not None and not isinstance(parameter, np.ndarray)
+
+
+def read_backward(node: Node) -> tuple[Node, ...]:
+    """The values that the gradient through `node` is computed from."""
+    if node.op in ("sigmoid", "tanh"):
+        return (node,)
+    return node.inputs if node.op in ("linear", "multiply", "clip") else ()
+
+
+def make_plan(graph: StepGraph) -> Plan:
+    """Plans a graph whose inputs are x, the states, and then masks that hold for all steps."""
+    for node in graph.nodes:
+        if node.op not in ELEMENTWISE | {"input", "constant", "linear", "concatenate"}:
+            raise UnsupportedOp(node.op, "in the compiled scan")
+    graph = _with_copies(graph)
+    stages = _stages(graph)
+    stage_of = {node: index for index, stage in enumerate(stages) for node in stage}
+    changing = (*graph.inputs[: len(graph.outputs)], *graph.outputs)
+    masks = graph.inputs[len(graph.outputs) :]
+    constants = [node for node in graph.nodes if node.op == "constant"]
+    shared = [
+        node
+        for node, stage in stage_of.items()
+        if any(stage_of[reader] != stage for reader in graph.readers[node])
+    ]
+    taped = dict.fromkeys(v for node in graph.nodes for v in read_backward(node) if v in stage_of)
+
+    scratch, scratch_stride = _row([*changing, *masks, *(n for n in shared if n not in taped)])
+    tape, tape_stride = _row(taped)
+    trained = [node for node in constants if is_trained(node.value)]
+    gradients, gradient_stride = _row([*changing, *shared, *trained])
+
+    learning = set(graph.inputs[1 : len(graph.outputs)])
+    for node in graph.nodes:
+        parameters = (*node.weights, node.bias, node.value)
+        if any(map(is_trained, parameters)) or not learning.isdisjoint(node.inputs):
+            learning.add(node)
+
+    shapes = {id(p): (1, *p.shape)[-2:] for p in graph.parameters}
+    matrices, middle = _block(shapes, Plan.zeros + _lines(max(node.size for node in graph.nodes)))
+    weights = {id(w): shapes[id(w)][::-1] for node in graph.nodes for w in node.weights}
+    transposes, end = _block(weights, middle)
+    sizes = middle, end + LINE
+    values = {
+        **{node: Place("scratch", offset) for node, offset in scratch.items()},
+        **{node: Place("tape", offset) for node, offset in tape.items()},
+        **{node: Place("parameters", matrices[id(node.value)].offset) for node in constants},
+    }
+    strides = {"scratch": scratch_stride, "tape": tape_stride, "gradient": gradient_stride}
+    return Plan(graph, stages, values, gradients, strides, learning, matrices, transposes, sizes)
+
+
+def _with_copies(graph: StepGraph) -> StepGraph:
+    """Copies x, the states and the outputs, so that those stay in scratch and the copies are free
+    to go on the tape. Most copies end up in a register."""
+
+    def copy(node: Node) -> Node:
+        return Node("slice", node.size, (node,))
+
+    copies = {node: copy(node) for node in graph.inputs[: len(graph.outputs)]}
+
+    def read_copies(node: Node, _: Node) -> Node:
+        inputs = [copies.get(source, source) for source in node.inputs]
+        if node.op == "linear":  # A weight's gradient reads many steps of its input at once.
+            inputs = [copy(n) if n.op in ("input", "constant") else n for n in inputs]
+        return replace(node, inputs=tuple(inputs))
+
+    outputs = rewrite(graph, read_copies).outputs
+    return StepGraph(graph.inputs, tuple(copy(copies.get(node, node)) for node in outputs))
+
+
+def _stages(graph: StepGraph) -> list[list[Node]]:
+    """Groups the nodes from the outputs backwards, so that each is computed as late as it can be."""
+    waiting = [node for node in reversed(graph.nodes) if node.inputs]
+    stages: list[list[Node]] = []
+    done: set[Node] = set()
+    while waiting:
+        ready = [node for node in waiting if done.issuperset(graph.readers[node])]
+        stage = [next((node for node in ready if node.op in ELEMENTWISE), ready[0])]
+        for node in waiting if stage[0].op in ELEMENTWISE else ():
+            fits = node.op in ELEMENTWISE and node.size == stage[0].size and node not in stage
+            if fits and all(reader in done or reader in stage for reader in graph.readers[node]):
+                stage.append(node)
+        done.update(stage)
+        stages.append([node for node in reversed(waiting) if node in done])
+        waiting = [node for node in waiting if node not in done]
+    return stages[::-1]
+
+
+def _lines(floats: int) -> int:
+    return -(-4 * floats // LINE) * LINE
+
+
+def _stride(size: int) -> int:
+    """Adds room for a vector that starts at the last float. An odd number of lines keeps the rows
+    from competing for the same few cache sets."""
+    return (size + LINE) | LINE
+
+
+def _row(nodes: Iterable[Node]) -> tuple[dict[Node, int], int]:
+    offsets, end = {}, 0
+    for node in nodes:
+        offsets[node] = end
+        # The parts of a concatenation are written in whole vectors from any offset.
+        end += _lines(node.size) + LINE * (node.op == "concatenate")
+    return offsets, _stride(end)
+
+
+def _block(shapes: dict[int, tuple[int, ...]], start: int) -> tuple[dict[int, Matrix], int]:
+    matrices = {}
+    for key, (rows, columns) in shapes.items():
+        matrices[key] = Matrix(start, _lines(columns) | LINE, rows, columns)
+        start += rows * matrices[key].stride
+    return matrices, start

@@ -1,0 +1,149 @@
+"""A SIMD vector type for Numba, and the means to move it to and from memory.
+
+Left to itself, LLVM stops vectorising a loop that touches as many arrays as a cell does. So the
+kernels use explicit vectors, and plain byte addresses instead of arrays. Nothing here checks
+bounds: `kgate.scan.batch` owns every buffer, and checks every shape first.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, register_model
+
+# The triple, the processor and its features, as Numba compiles for them.
+MACHINE = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = MACHINE[2].split(",")
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+WIDTH = 4 * LANES  # In bytes.
+_X86 = binding.get_process_triple().startswith("x86_64")
+REGISTERS = 16 if _X86 and LANES < 16 else 32
+
+_FLOAT, _INT, _LONG, _BYTE = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(8)
+FLOATS, INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
+
+
+class _VectorType(types.Type):
+    pass
+
+
+vector = _VectorType("vector")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: types.Type) -> None:
+        super().__init__(manager, numba_type, FLOATS)
+
+
+def primitive(result: types.Type, *arguments: types.Type) -> Callable[[Callable], Any]:
+    """Makes `emit(builder, *values)`, which writes LLVM code, callable from Numba functions."""
+
+    def decorate(emit: Callable) -> Any:
+        def typer(_: Any, *given: types.Type) -> Any:
+            return result(*arguments), lambda _, builder, __, values: emit(builder, *values)
+
+        # Numba binds the arguments by the typer's signature.
+        typer.__signature__ = inspect.signature(emit)  # type: ignore[attr-defined]
+        typer.__name__ = emit.__name__
+        return intrinsic(typer)
+
+    return decorate
+
+
+def pointer(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type = FLOATS) -> ir.Value:
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+def broadcast(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    first = builder.insert_element(empty, scalar, _INT(0))
+    return builder.shuffle_vector(first, empty, INTS(None))
+
+
+def read(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    return builder.load(pointer(builder, address), align=4)
+
+
+def write(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
+    builder.store(value, pointer(builder, address), align=4)
+
+
+_int = types.int64
+load = primitive(vector, _int)(read)
+store = primitive(types.void, _int, vector)(write)
+
+
+@primitive(types.void, _int, vector)
+def accumulate(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
+    write(builder, address, builder.fadd(read(builder, address), value))
+
+
+@primitive(vector, types.float32)
+def fill(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return broadcast(builder, value)
+
+
+@primitive(vector, vector, _int)
+def head(builder: ir.IRBuilder, value: ir.Value, size: ir.Value) -> ir.Value:
+    """`value` with zeros after its first `size` bytes."""
+    limit = broadcast(builder, builder.trunc(size, _INT))
+    within = builder.icmp_signed("<", INTS(list(range(0, WIDTH, 4))), limit)
+    return builder.select(within, value, FLOATS(None))
+
+
+@primitive(types.void, _int, _int, _int)
+def copy(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
+    target, source = (pointer(builder, address, _BYTE) for address in (target, source))
+    cgutils.raw_memcpy(builder, target, source, size, 1)
+
+
+@primitive(types.void, _int, _int)
+def clear(builder: ir.IRBuilder, target: ir.Value, size: ir.Value) -> None:
+    cgutils.memset(builder, pointer(builder, target, _BYTE), size, 0)
+
+
+@primitive(types.void, _int, _int, _int)
+def add_to(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
+    """Like `copy`, but adds floats to what is there."""
+    target, source = (pointer(builder, address, _FLOAT) for address in (target, source))
+    with cgutils.for_range(builder, builder.ashr(size, _LONG(2))) as loop:
+        to, term = (builder.gep(floats, [loop.index]) for floats in (target, source))
+        builder.store(builder.fadd(builder.load(to), builder.load(term)), to)
+
+
+def caller(count: int) -> Any:
+    """`call(address, arguments)`, for a compiled function of `count` integers.
+
+    Called by name, a function would be compiled anew into each of its callers.
+    """
+
+    @primitive(types.void, _int, types.UniTuple(_int, count))
+    def call(builder: ir.IRBuilder, address: ir.Value, arguments: ir.Value) -> None:
+        function = pointer(builder, address, ir.FunctionType(ir.VoidType(), [_LONG] * count))
+        builder.call(function, cgutils.unpack_tuple(builder, arguments))
+
+    return call
+
+
+NO_DENORMALS = 0x9FC0  # The usual x86 float mode, with flush-to-zero and denormals-are-zero.
+
+
+@primitive(types.int32, types.int32)
+def swap_float_mode(builder: ir.IRBuilder, mode: ir.Value) -> ir.Value:
+    """Sets this thread's float mode and returns the old one.
+
+    Vanishing gradients end as denormals, which are up to a hundred times slower on x86.
+    """
+    if not _X86:
+        return mode
+    old, new = cgutils.alloca_once(builder, _INT), cgutils.alloca_once_value(builder, mode)
+    for name, slot in (("stmxcsr", old), ("ldmxcsr", new)):
+        kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer()])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.sse.{name}")
+        builder.call(function, [builder.bitcast(slot, _BYTE.as_pointer())])
+    return builder.load(old)
