@@ -1,0 +1,22 @@
+"""The `c` target: a model as C99 with no runtime, and the means to run and measure it.
+
+IntegerGraph --lowering--> Program --memory, templates--> model.c --> host or emulator
+"""
+
+from export.c.bundles import write
+from export.c.emulator import CORES, Cost, Emulation, emulate, require_emulator
+from export.c.host import HostStream, host_compiler
+from export.c.sizes import Footprint, footprint
+
+__all__ = [
+    "CORES",
+    "Cost",
+    "Emulation",
+    "Footprint",
+    "HostStream",
+    "emulate",
+    "footprint",
+    "host_compiler",
+    "require_emulator",
+    "write",
+]

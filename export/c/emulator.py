@@ -1,0 +1,128 @@
+"""Cross-compiles generated C, runs it under QEMU, and counts what a step costs."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from export.c.text import TEMPLATES, render
+from export.c.tools import run_tool
+from export.errors import UserError
+
+_TOOLS = ("arm-none-eabi-gcc", "qemu-system-arm")
+_OPTIONS = ("-mthumb", "-O2", "-ffunction-sections", "-fdata-sections")
+_TIMEOUT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Core:
+    """Compiler flags, and a QEMU board that has 16 MB of RAM at `ram_start`."""
+
+    flags: tuple[str, ...]
+    board: str
+    ram_start: int
+
+
+CORES = {
+    # QEMU's only real M0 has 16 KB of RAM. An M3 runs the same instructions, one for one.
+    "M0": Core(("-mcpu=cortex-m0",), "mps2-an385", 0x21000000),
+    "M4F": Core(("-mcpu=cortex-m4", "-mfloat-abi=hard"), "mps2-an386", 0x21000000),
+    "M55": Core(("-mcpu=cortex-m55", "-mfloat-abi=hard"), "mps3-an547", 0x60000000),
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Instructions a step, and bytes. `ram` includes the stack, `code` all tables but weights."""
+
+    instructions: int
+    code: int
+    weights: int
+    ram: int
+
+    @property
+    def flash(self) -> int:
+        return self.code + self.weights
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """By core: the cost of `model_step_q`, and what the audio front end adds, if there is one."""
+
+    step: dict[str, Cost]
+    audio: dict[str, Cost]
+
+    def table(self) -> str:
+        rows = [*self.step.items(), *((f"{c} front end", cost) for c, cost in self.audio.items())]
+        line = "{:<14}{:>18}{:>13}{:>12}{:>11}".format
+        return "\n".join(
+            [line("under QEMU", "instructions/step", "flash bytes", "of it code", "RAM bytes")]
+            + [
+                line(core, *(f"{n:,}" for n in (c.instructions, c.flash, c.code, c.ram)))
+                for core, c in rows
+            ]
+        )
+
+
+def require_emulator() -> None:
+    """Lets a command fail before it trains, if `emulate` could not run afterwards."""
+    if missing := [tool for tool in _TOOLS if not shutil.which(tool)]:
+        raise UserError(
+            f"Emulation needs {' and '.join(missing)}. On Debian or Ubuntu, run: "
+            "apt install gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
+        )
+
+
+def emulate(
+    folder: Path | str, name: str = "model", cores: Sequence[str] = tuple(CORES)
+) -> Emulation:
+    """Runs the self-test of the generated `c/` folder on each core, then measures a step."""
+    require_emulator()
+    folder = Path(folder).resolve()
+    step, audio = {}, {}
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        program = render("emulator/measure.c.j2", name=name, NAME=name.upper())
+        (scratch / "measure.c").write_text(program)
+        for core in cores:
+            _gcc(core, "-c", folder / f"{name}.c", "-o", "model.o", cwd=scratch)
+            sources = [folder / f"{name}_self_test.c", "measure.c", "model.o"]
+            printed = run_on(core, "-iquote", folder, *sources, cwd=scratch)
+            counts = {key: int(value) for key, value in map(str.split, printed.splitlines())}
+
+            entries = [f"{name}_step_q", f"{name}_reset"]
+            flash, weights = _flash(core, entries, scratch)
+            step[core] = Cost(counts["step_time"], flash - weights, weights, counts["step_ram"])
+            if "audio_time" in counts:
+                entries += [f"{name}_audio_next", f"{name}_audio_reset"]
+                added = _flash(core, entries, scratch)[0] - flash
+                audio[core] = Cost(counts["audio_time"], added, 0, counts["audio_ram"])
+    return Emulation(step, audio)
+
+
+def run_on(core: str, *arguments: str | Path, cwd: Path) -> str:
+    """Builds a program from gcc's `arguments`, runs it in `cwd`, and returns what it prints."""
+    board = TEMPLATES / "emulator"
+    linking = ["-nostartfiles", "--specs=rdimon.specs", "-Wl,--gc-sections", "-o", "program.elf"]
+    layout = [f"-Wl,--defsym=ram_start={CORES[core].ram_start}", "-T", str(board / "board.ld")]
+    _gcc(core, board / "board.c", *arguments, *linking, *layout, cwd=cwd)
+    options = ["-display", "none", "-nic", "none", "-semihosting", "-kernel", "program.elf"]
+    clock = ["-icount", "shift=7,align=off,sleep=off"]
+    machine = ["qemu-system-arm", "-M", CORES[core].board]
+    return run_tool(*machine, *options, *clock, cwd=cwd, timeout=_TIMEOUT_SECONDS)
+
+
+def _gcc(core: str, *arguments: str | Path, cwd: Path) -> None:
+    run_tool("arm-none-eabi-gcc", *CORES[core].flags, *_OPTIONS, *arguments, cwd=cwd)
+
+
+def _flash(core: str, entries: list[str], scratch: Path) -> tuple[int, int]:
+    """Bytes of all that `entries` need, with the compiler's helpers, and of weights among them."""
+    roots = [f"-Wl,--require-defined={entry}" for entry in entries]
+    linking = ["-nostdlib", "-lgcc", "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}", *roots]
+    _gcc(core, "model.o", *linking, "-o", "alone.elf", cwd=scratch)
+    text, data = run_tool("arm-none-eabi-size", "alone.elf", cwd=scratch).split("\n")[1].split()[:2]
+    symbols = run_tool("arm-none-eabi-nm", "-P", "--size-sort", "-td", "alone.elf", cwd=scratch)
+    weights = [line.split() for line in symbols.splitlines() if line.startswith("weights")]
+    return int(text) + int(data), sum(int(size) for _, kind, _, size in weights if kind == "r")

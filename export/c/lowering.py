@@ -1,0 +1,134 @@
+"""From an integer graph to a program.
+
+Element-wise arithmetic is collected into polynomials, so that `z * h + (1 - z) * n` is one loop
+with one rounding. A value with a single reader is computed at the scale that the reader needs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from export.c import rounding
+from export.c.program import Activation, Gather, Instruction, Program, Vector
+from export.c.rounding import Polynomial
+from export.integer import UNIT_SCALE, IntegerGraph
+
+if TYPE_CHECKING:
+    from kgate.graph import Node
+
+_ARITHMETIC = ("add", "subtract", "multiply")
+# The tanh table spans arguments up to 8, which is 16 for a sigmoid.
+_ARGUMENT_SCALES = {"tanh": 2.0**-12, "sigmoid": 2.0**-11}
+# Multiplying out more terms than this costs more than storing a factor.
+_MAX_EXPANSION = 4
+
+
+def lower(integer: IntegerGraph) -> Program:
+    """`x`, `y` and the states keep their scales. Those of other nodes serve as their ranges."""
+    graph, lowering = integer.graph, _Lowering(integer)
+    x, *states = (lowering.vector(node) for node in graph.inputs)
+    following: list[Vector] = []
+    for state, node in zip(states, graph.outputs[1:], strict=True):
+        value = lowering.at_scale(node, state.scale)
+        if value in (x, *states, *following):
+            value = lowering.emit(_slice(value, 0, value.size))
+        following.append(value)
+    y = lowering.at_scale(graph.outputs[0], lowering.scales[graph.outputs[0]])
+    if y in states:
+        y = lowering.emit(_slice(y, 0, y.size))
+    return Program(x, y, dict(zip(states, following, strict=True)), tuple(lowering.instructions))
+
+
+class _Lowering:
+    def __init__(self, integer: IntegerGraph) -> None:
+        graph = integer.graph
+        self.integer = integer
+        # A token id counts in whole numbers.
+        self.scales = {node: float(integer.scales.get(node, 1.0)) for node in graph.nodes}
+        self.instructions: list[Instruction] = []
+        self.vectors = {node: Vector(node.size, self.scales[node]) for node in graph.inputs}
+        self.uses = Counter(source for node in graph.nodes for source in node.inputs)
+        self.uses.update([*graph.inputs, *graph.outputs])
+
+    def emit(self, instruction: Instruction) -> Vector:
+        self.instructions.append(instruction)
+        return instruction.output
+
+    def vector(self, node: Node) -> Vector:
+        """The node's value in memory, at whatever scale suits it."""
+        if node not in self.vectors:
+            self.vectors[node] = self.emit(self.instruction(node, self.scales[node]))
+        return self.vectors[node]
+
+    def at_scale(self, node: Node, scale: float) -> Vector:
+        shared = self.uses[node] > 1
+        value = self.vector(node) if shared else self.emit(self.instruction(node, scale))
+        return value if value.scale == scale else self.emit(rounding.rescale(value, scale))
+
+    def instruction(self, node: Node, scale: float) -> Instruction:
+        """What computes `node`: at `scale`, if the op has a choice."""
+        match node.op:
+            case "linear":
+                inputs = [self.vector(source) for source in node.inputs]
+                return rounding.linear(inputs, self.integer.rounded(node, per_row=True), scale)
+            case "sigmoid" | "tanh":
+                argument = self.at_scale(node.inputs[0], _ARGUMENT_SCALES[node.op])
+                return Activation(Vector(node.size, UNIT_SCALE), (argument,), node.op == "sigmoid")
+            case "clip":
+                return rounding.elementwise(self.polynomial(node.inputs[0]), scale, node.bounds)
+            case "slice":
+                return _slice(self.vector(node.inputs[0]), node.start, node.size)
+            case "concatenate":
+                parts = tuple(self.at_scale(part, scale) for part in node.inputs)
+                return Gather(Vector(node.size, scale), parts, tuple((0, p.size) for p in parts))
+            case "lookup":
+                return rounding.lookup(self.vector(node.inputs[0]), node.weights[0])
+            case "softmax":
+                return rounding.softmax(self.vector(node.inputs[0]))
+            case _:
+                return rounding.elementwise(self.expand(node), scale)
+
+    def polynomial(self, node: Node) -> Polynomial:
+        if node.op == "constant" or (node.op in _ARITHMETIC and self.uses[node] == 1):
+            return self.expand(node)
+        return {(self.vector(node),): np.ones(node.size)}
+
+    def expand(self, node: Node) -> Polynomial:
+        """A constant, sum, difference or product as a polynomial of degree 2 at most."""
+        if node.op == "constant":
+            return {(): np.asarray(node.value, np.float64)}
+        sides = [self.polynomial(source) for source in node.inputs]
+        if node.op != "multiply":
+            sign = 1 if node.op == "add" else -1
+            return _collect([*sides[0].items(), *((f, sign * c) for f, c in sides[1].items())])
+        for index in sorted((0, 1), key=lambda i: (-rounding.degree(sides[i]), -len(sides[i]))):
+            if _is_small(sides):
+                break
+            source = node.inputs[index]
+            stored = self.emit(rounding.elementwise(sides[index], self.scales[source]))
+            sides[index] = {(stored,): np.ones(node.size)}
+        return _multiply(*sides)
+
+
+def _is_small(sides: list[Polynomial]) -> bool:
+    few = math.prod(map(len, sides)) <= _MAX_EXPANSION
+    return few and rounding.degree(_multiply(*sides)) <= 2
+
+
+def _multiply(left: Polynomial, right: Polynomial) -> Polynomial:
+    return _collect([(a + b, c * d) for a, c in left.items() for b, d in right.items()])
+
+
+def _collect(terms: list[tuple[tuple[Vector, ...], np.ndarray]]) -> Polynomial:
+    collected: dict[tuple[Vector, ...], np.ndarray] = {}
+    for factors, coefficients in terms:
+        collected[factors] = collected.get(factors, 0) + coefficients
+    return collected
+
+
+def _slice(source: Vector, start: int, size: int) -> Gather:
+    return Gather(Vector(size, source.scale), (source,), ((start, size),))

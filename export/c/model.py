@@ -1,0 +1,91 @@
+"""Everything that the C files of one model are written from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from export.c.front_end import FrontEnd, front_end
+from export.c.lowering import lower
+from export.c.memory import Memory, allocate
+from export.c.program import Program
+from export.c.text import check_name, render
+from export.errors import ExportError
+from export.integer import IntegerGraph
+from export.metadata import Metadata
+
+_MAX_TOKENS = 65536
+# The kernels that each kind of instruction needs, in the order in which they build on each other.
+_KERNELS = {
+    "sum": {"sum", "linear"},
+    "linear": {"linear"},
+    "activation": {"activation"},
+    "lookup": {"lookup"},
+    "softmax": {"softmax"},
+}
+
+
+@dataclass(frozen=True)
+class Conversions:
+    """float32 by channel: `2 * x_q = (x - x_offset) * x_gain`, `y = (y_q + y_offset) * y_gain`.
+
+    The C rounds by halving, so `x_gain` is doubled.
+    """
+
+    x_offset: np.ndarray
+    x_gain: np.ndarray
+    y_offset: np.ndarray
+    y_gain: np.ndarray
+
+
+@dataclass(frozen=True)
+class Model:
+    """`texts` holds those of the feature names, labels and vocabulary that the model has."""
+
+    name: str
+    program: Program
+    memory: Memory
+    conversions: Conversions
+    token_count: int
+    front_end: FrontEnd | None
+    texts: dict[str, tuple[str, ...]]
+
+    @property
+    def kernels(self) -> list[str]:
+        kinds = {instruction.kind for instruction in self.program.instructions}
+        return [kernel for kernel, users in _KERNELS.items() if users & kinds]
+
+    def render(self, template: str, **values: object) -> str:
+        shorthands = {"NAME": self.name.upper(), "at": self.memory.places, "kernels": self.kernels}
+        return render(template, **vars(self), **shorthands, **values)
+
+
+def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
+    check_name(name)
+    if integer.token_count > _MAX_TOKENS:
+        raise ExportError(
+            f"C takes token ids of 16 bits, and this model has {integer.token_count:,} tokens. "
+            f"Keep the vocabulary within {_MAX_TOKENS:,}, or use the mobile target."
+        )
+    program = lower(integer)
+    x_scale = integer.input_scale.astype(np.float64) * program.x.scale
+    y_scale = integer.output_scale.astype(np.float64) * program.y.scale
+    conversions = (integer.input_offset, 2 / x_scale, integer.output_offset / y_scale, y_scale)
+    if metadata.audio and metadata.audio.bands != len(x_scale):
+        raise ExportError(
+            f"The audio front end has {metadata.audio.bands} bands, but the model takes "
+            f"{len(x_scale)} features. Give the LogMel that the model was trained with."
+        )
+    texts = {
+        "features": metadata.features,
+        "labels": metadata.labels,
+        "vocabulary": metadata.vocabulary,
+    }
+    return Model(
+        name,
+        program,
+        allocate(program),
+        Conversions(*(values.astype(np.float32) for values in conversions)),
+        integer.token_count,
+        front_end(metadata.audio, integer.input_offset, x_scale) if metadata.audio else None,
+        {kind: values for kind, values in texts.items() if values},
+    )

@@ -1,0 +1,233 @@
+"""One step as a list of integer instructions on int16 vectors.
+
+Each instruction's `run` states in NumPy, bit for bit, what its C kernel computes. That gives the
+self-test its known answers on a machine with no compiler.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+# Entry 257 is read only for the input -32768, and then with weight zero.
+TANH_TABLE = np.ceil(32768 * np.tanh(np.arange(258) / 32)).astype(np.int64)
+# 65536 * 2^-t for t in [0, 1], from the highest power of t down: a Chebyshev interpolant.
+DECAY_POLYNOMIAL = tuple(
+    round(65536 * coefficient)
+    for coefficient in np.polynomial.Chebyshev.interpolate(lambda t: 2.0**-t, 4, domain=[0, 1])
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """`size` int16 values, each standing for itself times `scale`. Compared by identity."""
+
+    size: int
+    scale: float
+
+
+Values = Mapping[Vector, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    output: Vector
+    inputs: tuple[Vector, ...]
+
+    # Whether the output may take the place of an input.
+    in_place = False
+
+    @property
+    def kind(self) -> str:
+        """Names the instruction's kernel and its template macros."""
+        return type(self).__name__.lower()
+
+    def run(self, values: Values) -> np.ndarray:
+        """The output before it saturates, as int64."""
+        raise NotImplementedError
+
+    @property
+    def weight_bytes(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """int8 `weights[columns, rows]` for an input's values from `start` on, and `scales[rows]`."""
+
+    start: int
+    weights: np.ndarray
+    scales: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Instruction):
+    """One matrix for each input. Rows are padded to a multiple of 4."""
+
+    matrices: tuple[Matrix, ...]
+    bias: np.ndarray
+    shift: int
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return tuple(len(matrix.weights) for matrix in self.matrices)
+
+    def run(self, values: Values) -> np.ndarray:
+        total = self.bias
+        for source, matrix in zip(self.inputs, self.matrices, strict=True):
+            x = values[source][matrix.start : matrix.start + len(matrix.weights)]
+            total = total + (x @ matrix.weights * matrix.scales >> 16)
+        return total[: self.output.size] >> self.shift
+
+    @property
+    def table(self) -> np.ndarray:
+        """Biases, weights and scales as int16, in the order that the kernel reads them."""
+        blocks = len(self.bias) // 4
+        parts = [self.bias.astype("<i4").view("<i2")]
+        for matrix in self.matrices:
+            weights = np.pad(matrix.weights, ((0, len(matrix.weights) % 2), (0, 0)))
+            pairs = 256 * weights[:, 1::2] + weights[:, ::2] + 128
+            parts += [pairs.reshape(-1, 2, blocks, 2).transpose(2, 0, 3, 1), matrix.scales]
+        table = np.hstack([part.reshape(blocks, -1) for part in parts]).ravel()
+        # Helium loads whole groups of 8 columns, and must stay inside the table.
+        return np.pad(table, (0, 8 if self.columns[-1] % 8 else 0))
+
+    @property
+    def weight_bytes(self) -> int:
+        return 2 * len(self.table)
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """`sign * (a * b * q32 >> 32)`, where a lone factor has b = 32768.
+
+    The factors are the vectors and the constant `table`, which is padded to a multiple of 4.
+    """
+
+    vectors: tuple[Vector, ...]
+    table: np.ndarray | None
+    q32: int
+    sign: int
+
+    @property
+    def multiplier(self) -> int | None:
+        """The whole number that a lone factor is in effect multiplied by, if there is one."""
+        lone = len(self.vectors) + (self.table is not None) == 1
+        return self.q32 >> 17 if lone and self.q32 % 2**17 == 0 else None
+
+    @property
+    def halvings(self) -> int | None:
+        """The right shift that does the work of `q32`, if there is one."""
+        return 33 - self.q32.bit_length() if self.q32.bit_count() == 1 and self.q32 > 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Instruction):
+    """Element by element, `(offset + the products) >> shift`, held within `bounds`."""
+
+    products: tuple[Product, ...]
+    offset: int
+    shift: int
+    ties_to_even: bool
+    bounds: tuple[int, int]
+
+    in_place = True
+
+    def run(self, values: Values) -> np.ndarray:
+        size = self.output.size
+        total = np.full(size, self.offset)
+        for product in self.products:
+            tables = [] if product.table is None else [product.table[:size]]
+            a, b, *_ = *(values[vector] for vector in product.vectors), *tables, 32768
+            total += product.sign * (a * b * product.q32 >> 32)
+        if self.ties_to_even:
+            total += total >> self.shift & 1
+        return np.clip(total >> self.shift, *self.bounds)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(2 * len(p.table) for p in self.products if p.table is not None)
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Instruction):
+    sigmoid: bool
+
+    in_place = True
+
+    def run(self, values: Values) -> np.ndarray:
+        x = values[self.inputs[0]]
+        index, part = np.divmod(np.abs(x), 128)
+        size = TANH_TABLE[index] + (np.diff(TANH_TABLE)[index] * part + 64 >> 7)
+        return 16384 * self.sigmoid + np.sign(x) * (size >> self.sigmoid)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Instruction):
+    """Joins the ranges `(start, count)`, one of each input."""
+
+    ranges: tuple[tuple[int, int], ...]
+
+    def run(self, values: Values) -> np.ndarray:
+        pieces = zip(self.inputs, self.ranges, strict=True)
+        return np.concatenate([values[source][start:][:count] for source, (start, count) in pieces])
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Instruction):
+    """A row of int8 `table[rows, size]`, times its scale in units of 2^-7."""
+
+    table: np.ndarray
+    scales: np.ndarray
+
+    def run(self, values: Values) -> np.ndarray:
+        token = values[self.inputs[0]][0] % 65536
+        row = token if token < len(self.table) else 0
+        return self.table[row] * self.scales[row] + 64 >> 7
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.table.size + 2 * self.scales.size
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Instruction):
+    """`rate` is the octaves that one step of the input stands for, in units of 2^-27."""
+
+    rate: int
+
+    in_place = True
+
+    def run(self, values: Values) -> np.ndarray:
+        x = values[self.inputs[0]]
+        octaves, part = np.divmod((x.max() - x) * self.rate >> 12, 32768)
+        powers = np.zeros_like(x)
+        for coefficient in DECAY_POLYNOMIAL:
+            powers = coefficient + (powers * part >> 15)
+        powers = powers << 14 >> np.minimum(octaves, 31)
+        unit = min(powers.sum() >> 15, 2**32 - 1)
+        return (powers + unit // 2) // unit
+
+
+@dataclass(frozen=True)
+class Program:
+    """`states` maps each state to its next value, which no other state or `x` shares."""
+
+    x: Vector
+    y: Vector
+    states: Mapping[Vector, Vector]
+    instructions: tuple[Instruction, ...]
+
+    def run(self, xs: np.ndarray) -> np.ndarray:
+        """What `model_step_q` gives from the start state: `[time, inputs]` to `[time, outputs]`."""
+        values = {state: np.zeros(state.size, np.int64) for state in self.states}
+        ys = np.empty((len(xs), self.y.size), np.int16)
+        for step, x in enumerate(xs):
+            values[self.x] = x.astype(np.int64)
+            for instruction in self.instructions:
+                values[instruction.output] = np.clip(instruction.run(values), -32768, 32767)
+            ys[step] = values[self.y]
+            values = {state: values[following] for state, following in self.states.items()}
+        return ys

@@ -1,0 +1,150 @@
+"""Rounds float weights and scales to integer instructions that cannot overflow.
+
+A sum is kept in 32 bits with `shift` bits below the output's last. Each function takes the largest
+shift at which the sum fits for *every* int16 input, so no calibration can make it wrap. Where even
+a shift of zero is too much, the output gets a coarser scale than was asked for.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from export.c.program import Linear, Lookup, Matrix, Product, Softmax, Sum, Vector
+from export.integer import UNIT_SCALE, RoundedLinear
+
+# The factors of each term of an element-wise sum, and its coefficients `[size]`.
+Polynomial = Mapping[tuple[Vector, ...], np.ndarray]
+
+# The widest matrix whose dot products fit an int32: 512 * 127 * 32768 < 2^31.
+MAX_COLUMNS = 512
+_MAX_SHIFT = 24
+# The rest of an int32 is room for rounding.
+_SUM_LIMIT = 2.0**31 - 2.0 ** (_MAX_SHIFT + 1)
+
+
+def linear(inputs: Sequence[Vector], rounded: RoundedLinear, scale: float) -> Linear:
+    """Every row of every input keeps its own scale, so a wide input costs a narrow one no bits."""
+    padding = (0, -len(rounded.bias) % 4)
+    sources, starts, pieces, gains = [], [], [], []
+    for source, weights, scales in zip(inputs, rounded.weights, rounded.scales, strict=True):
+        for start in range(0, source.size, MAX_COLUMNS):
+            piece = weights[start : start + MAX_COLUMNS].astype(np.int64)
+            sources.append(source)
+            starts.append(start)
+            pieces.append(np.pad(piece, ((0, 0), padding)))
+            gains.append(np.pad(scales * piece.any(axis=0) * source.scale / scale, padding))
+
+    largest_dots = 32768 * np.array([np.abs(piece).sum(axis=0) for piece in pieces])
+    # A larger bias saturates the row just the same, and would cost the other rows their precision.
+    limit = (largest_dots * gains).sum(axis=0) + 32769
+    offsets = np.clip(np.pad(rounded.bias, padding) / scale, -limit, limit)
+
+    shift = _largest_shift(np.max(gains) * 65536, 32767)
+    while True:
+        multipliers = np.rint(np.array(gains) * 2.0 ** (shift + 16)).astype(np.int64)
+        largest = (largest_dots * multipliers / 65536 + 1).sum(axis=0) + np.abs(
+            offsets
+        ) * 2.0**shift
+        if largest.max() < _SUM_LIMIT:
+            break
+        shift -= 1
+
+    kept = max(shift, 0)
+    # Each term rounds down, by half a unit on average, and so does the last shift.
+    correction = (len(pieces) + 2**kept - 1) / 2
+    return Linear(
+        Vector(len(rounded.bias), scale * 2.0 ** (kept - shift)),
+        tuple(sources),
+        tuple(map(Matrix, starts, pieces, multipliers)),
+        np.rint(offsets * 2.0**shift + correction).astype(np.int64),
+        kept,
+    )
+
+
+def degree(polynomial: Polynomial) -> int:
+    """The most factors in a term. Coefficients that differ between elements count as one."""
+    return max(len(factors) + bool(np.ptp(values)) for factors, values in polynomial.items())
+
+
+def elementwise(
+    polynomial: Polynomial, scale: float, bounds: tuple[float, float] = (-math.inf, math.inf)
+) -> Sum:
+    """A polynomial of degree 2 at most, held within `bounds`."""
+    size = len(next(iter(polynomial.values())))
+    constant = 0.0
+    # A term's reach is its value, in units of the output, when every factor is 32768.
+    terms = []
+    for vectors, values in polynomial.items():
+        coefficient, table = float(values[0]), None
+        if np.ptp(values):
+            coefficient = float(np.abs(values).max()) / 32767
+            table = np.pad(np.rint(values / coefficient).astype(np.int64), (0, -size % 4))
+            coefficient *= 32768
+        reach = coefficient * math.prod(32768 * vector.scale for vector in vectors) / scale
+        if not vectors and table is None:
+            constant = reach
+        elif reach:
+            terms.append((vectors, table, _significant(reach)))
+
+    reaches = [abs(reach) for *_, reach in terms]
+    shift = min(
+        _largest_shift(sum(reaches) + abs(constant), _SUM_LIMIT),
+        _largest_shift(max(reaches, default=0), 2**29 - 1),
+    )
+    kept = max(shift, 0)
+    scale *= 2.0 ** (kept - shift)
+    products = tuple(
+        Product(vectors, table, round(abs(reach) * 2.0 ** (shift + 2)), 1 if reach > 0 else -1)
+        for vectors, table, reach in terms
+    )
+    # With multipliers such as 1/2, many sums fall halfway. Rounding those up would make a state
+    # that adds them drift.
+    grain = math.gcd(*(product.multiplier or 1 for product in products))
+    ties_to_even = kept > 0 and grain % 2**kept != 0 and (grain << 8) % 2**kept == 0
+    low, high = np.rint(np.clip(np.array(bounds) / scale, -32768, 32767))
+    return Sum(
+        Vector(size, scale),
+        tuple(dict.fromkeys(vector for product in products for vector in product.vectors)),
+        products,
+        round(constant * 2.0**shift) + 2**kept // 2 - ties_to_even,
+        kept,
+        ties_to_even,
+        (int(low), int(high)),
+    )
+
+
+def rescale(source: Vector, scale: float) -> Sum:
+    """`source` at exactly `scale`."""
+    if source.scale < 2**13 * scale:
+        return elementwise({(source,): np.ones(source.size)}, scale)
+    # Beyond 2^15 every value but zero saturates anyway.
+    multiplier = min(round(source.scale / scale), 2**15)
+    product = Product((source,), None, multiplier << 17, 1)
+    return Sum(Vector(source.size, scale), (source,), (product,), 0, 0, False, (-32768, 32767))
+
+
+def lookup(index: Vector, table: np.ndarray) -> Lookup:
+    """The scale comes from the whole table, since calibration may not have met every token."""
+    scale = float(np.abs(table).max()) / 32760 or 1.0
+    wanted = table.astype(np.float64) / scale * 128
+    scales = np.maximum(np.ceil(np.abs(wanted).max(axis=1) / 127), 1).astype(np.int64)
+    rows = np.rint(wanted / scales[:, None]).astype(np.int64)
+    return Lookup(Vector(table.shape[1], scale), (index,), rows, scales)
+
+
+def softmax(logits: Vector) -> Softmax:
+    # At the limit, one step of the input is 32 octaves, which is as good as infinite.
+    rate = min(round(logits.scale / math.log(2) * 2**27), 2**32 - 1)
+    return Softmax(Vector(logits.size, UNIT_SCALE), (logits,), rate)
+
+
+def _largest_shift(value: float, limit: float) -> int:
+    """The largest shift, possibly negative, with `value * 2^shift <= limit`."""
+    return min(math.floor(math.log2(limit / value)), _MAX_SHIFT) if value else _MAX_SHIFT
+
+
+def _significant(value: float) -> float:
+    """Rounds to 20 bits, so that float32 noise does not hide a power of two."""
+    mantissa, exponent = math.frexp(value)
+    return math.ldexp(round(mantissa * 2**20), exponent - 20)

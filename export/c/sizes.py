@@ -1,0 +1,83 @@
+"""The flash and RAM that a model's C will take, worked out without a compiler.
+
+Weights and structs are counted exactly. The sizes of code and stack are the largest that gcc -O2
+gives on the Cortex-M0, M4F and M55, rounded up; the tests compare them with real builds.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from export.c.model import Model, plan
+from export.c.program import Gather, Instruction, Linear, Sum
+from export.integer import IntegerGraph
+from export.metadata import Metadata
+
+_STEP_BYTES = 200
+_KERNEL_BYTES = {"sum": 100, "linear": 560, "activation": 720, "lookup": 100, "softmax": 700}
+_CALL_BYTES = 28
+_LOOP_BYTES = 64
+_PRODUCT_BYTES = 40
+_CONVERSION_BYTES = 300
+_FRONT_END_BYTES = 2200
+_STACK_BYTES = 160
+_TERM_STACK_BYTES = 32
+_FRONT_END_STACK_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Upper bounds in bytes.
+
+    Attributes:
+        weights: with their biases and scales.
+        code: the step and its tables. For a model that does not take audio, the float conversions
+            too, but not the compiler's float routines, which a core without an FPU needs for them.
+        ram: the state struct, the stack, and the caller's int16 `x` and `y`.
+        front_end_flash, front_end_ram: what turning samples into features adds.
+    """
+
+    weights: int
+    code: int
+    ram: int
+    front_end_flash: int = 0
+    front_end_ram: int = 0
+
+    @property
+    def flash(self) -> int:
+        return self.weights + self.code
+
+
+def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footprint:
+    model = plan(integer, metadata or Metadata(), "model")
+    program, places = model.program, model.memory.places
+    terms = max(
+        (len(op.inputs) for op in program.instructions if isinstance(op, Linear)), default=0
+    )
+    weights = sum(op.weight_bytes for op in program.instructions)
+    code = _STEP_BYTES + sum(_KERNEL_BYTES[kernel] for kernel in model.kernels)
+    code += sum(_statement_bytes(op, terms) for op in program.instructions)
+    code += _CALL_BYTES * sum(places[old] != places[new] for old, new in program.states.items())
+    ram = 2 * (model.memory.size + program.x.size + program.y.size)
+    ram += _STACK_BYTES + _TERM_STACK_BYTES * terms
+    if model.front_end is None:
+        return Footprint(weights, code + _conversion_bytes(model), ram)
+    mel = model.front_end.mel
+    audio_ram = 4 * (mel.fft_size + 4) + 2 * mel.window + _FRONT_END_STACK_BYTES
+    return Footprint(weights, code, ram, model.front_end.table_bytes + _FRONT_END_BYTES, audio_ram)
+
+
+def _statement_bytes(instruction: Instruction, terms: int) -> int:
+    match instruction:
+        case Linear():
+            return _CALL_BYTES + 8 + 4 * terms
+        case Sum():
+            return _LOOP_BYTES + _PRODUCT_BYTES * len(instruction.products)
+        case Gather():
+            return _CALL_BYTES * len(instruction.ranges)
+    return _CALL_BYTES
+
+
+def _conversion_bytes(model: Model) -> int:
+    tables = [values for values in vars(model.conversions).values() if len(np.unique(values)) > 1]
+    return _CONVERSION_BYTES + sum(table.nbytes for table in tables)

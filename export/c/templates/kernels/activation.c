@@ -1,0 +1,36 @@
+/* 32768 * tanh(i / 32), rounded up. It serves both functions, as sigmoid(2x) = (1 + tanh(x)) / 2.
+ * Inputs are in units of 2^-12 for tanh and 2^-11 for sigmoid, and outputs in units of 2^-15. */
+static const uint16_t tanh_table[] = {
+{{ tanh_table | c_values }}
+};
+
+enum { TANH, SIGMOID };
+
+KERNEL void activate(int function, int16_t *y, const int16_t *x, size_t count)
+{
+    const int16_t *const end = x + count;
+#ifdef HELIUM
+    const int16x8_t centre = vdupq_n_s16((int16_t)(function << 14));
+    const int16x8_t halve = vdupq_n_s16((int16_t)-function);
+    const uint16x8_t top = vdupq_n_u16(INT16_MAX);
+    do {
+        const int16x8_t v = vldrhq_s16(x);
+        const uint16x8_t size = vreinterpretq_u16_s16(vabsq_s16(v)), at = vshrq_n_u16(size, 7);
+        const uint16x8_t low = vldrhq_gather_shifted_offset_u16(tanh_table, at);
+        const uint16x8_t high = vldrhq_gather_shifted_offset_u16(tanh_table + 1, at);
+        const uint16x8_t t = vshlq_u16(low + vrmulhq_u16(high - low, vshlq_n_u16(size, 9)), halve);
+        const uint16x8_t above = vminq_u16(vreinterpretq_u16_s16(centre) + t, top);
+        vstrhq_s16(y, vsubq_m_s16(vreinterpretq_s16_u16(above), centre, vreinterpretq_s16_u16(t),
+                                  vcmpltq_n_s16(v, 0)));
+        y += 8;
+    } while ((x += 8) < end);
+#else
+    const int32_t centre = (int32_t)function << 14;
+    do {
+        const int32_t v = *x++, size = v < 0 ? -v : v;
+        const uint16_t *at = tanh_table + (size >> 7);
+        const int32_t t = (at[0] + ((((int32_t)at[1] - at[0]) * (size & 127) + 64) >> 7)) >> function;
+        *y++ = (int16_t)saturate(v < 0 ? centre - t : centre + t);
+    } while (x != end);
+#endif
+}

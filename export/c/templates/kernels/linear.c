@@ -1,0 +1,237 @@
+{% set layers = program.instructions | selectattr("kind", "eq", "linear") | list %}
+{% set terms = layers | map(attribute="inputs") | map("length") | max %}
+{% set ragged = layers | sum(attribute="columns", start=()) | reject("divisibleby", 8) | list %}
+/* A linear layer is a sum of terms, each an int8 matrix times a vector of at most 512 values.
+ * So a row's dot product stays below 512 * 127 * 32768 < 2^31.
+ *
+ * The table is in the order it is read. For each block of four rows it holds:
+ *     4 biases, each as its low and high half
+ *     for each term:
+ *         for each two columns: 4 pairs (rows 0-1 of both columns, then rows 2-3)
+ *         4 row scales, in units of 2^-16
+ *
+ * A pair is 256 * odd_row + even_row + 128. Multiplying it whole, modulo 2^32, serves both rows
+ * and spares unpacking the even one: that row is what remains after taking away 256 times the odd
+ * row and 128 times the sum of the vector. */
+typedef {{ "uint16_t" if memory.size < 65536 else "uint32_t" }} place;
+
+typedef struct {
+    const int16_t *table;
+    place output, rows;
+    uint16_t shift, terms;
+    struct { place start, columns; } inputs[{{ terms }}];
+} layer;
+
+#ifdef HELIUM
+
+typedef int32x4_t block;
+
+/* The first values of the registers in add_term, in the order of their numbers. */
+typedef struct {
+    uint32_t even_groups, pairs01;
+    const int16_t *x;
+    uint32_t pairs23, row1, row3, overrun, passes;
+} term;
+
+INLINE void start_term(term *t, int16_t *x, uint32_t columns)
+{
+    const uint32_t groups = (columns + 7) / 8;
+    int32_t total = 0;
+{% if ragged %}
+    /* The last group of 8 runs past the weights, so the vector's padding must be zero. */
+    vstrhq_p_s16(x + 8 * (groups - 1), vdupq_n_s16(0), (mve_pred16_t)~vctp16q(columns - 8 * (groups - 1)));
+{% endif %}
+    t->x = x;
+    for (uint32_t i = groups; i; i--, x += 8) total = vaddvaq_s16(total, vldrhq_s16(x));
+    t->pairs01 = t->pairs23 = (uint32_t)total * (uint32_t)-128;
+    t->row1 = t->row3 = 0;
+    t->even_groups = ~groups & 1;
+    t->passes = (groups + 1) / 2;
+    t->overrun = 8 * (4 * groups - (columns + 1) / 2);
+}
+
+INLINE const int16_t *start_block(block *sums, const int16_t *w)
+{
+    __asm__("vldrw.32 %q0, [%1], #16" : "=w"(*sums), "+r"(w) : : "memory");
+    return w;
+}
+
+#define EIGHT_COLUMNS                                                                              \
+    "vld20.32 {q0, q1}, [%[w]]\n vld21.32 {q0, q1}, [%[w]]!\n vldrh.16 q2, [r5], #16\n"            \
+    "vmlava.s16 r4, q0, q2\n vshr.s16 q0, q0, #8\n vmlava.s16 r6, q1, q2\n"                        \
+    "vshr.s16 q1, q1, #8\n vmlava.s16 r8, q0, q2\n vmlava.s16 r10, q1, q2\n"
+
+INLINE const int16_t *add_term(block *sums, const int16_t *w, const term *t)
+{
+    __asm__("ldm %[t], {r3, r4, r5, r6, r8, r10, r11, lr}\n"
+            "cbz r3, 2f\n"
+            "1:\n" EIGHT_COLUMNS "2:\n" EIGHT_COLUMNS "le lr, 1b\n"
+{% if ragged %}
+            "sub %[w], %[w], r11\n"
+{% endif %}
+            "vldrh.s32 q1, [%[w]], #8\n"
+            "sub r4, r4, r8, lsl #8\n"
+            "sub r6, r6, r10, lsl #8\n"
+            "vmov q0[2], q0[0], r4, r6\n"
+            "vmov q0[3], q0[1], r8, r10\n"
+            "vshl.i32 q1, q1, #16\n"
+            "vmulh.s32 q0, q0, q1\n"
+            "vadd.i32 %q[sums], %q[sums], q0"
+            : [sums] "+w"(*sums), [w] "+l"(w)
+            : [t] "r"(t)
+            : "r3", "r4", "r5", "r6", "r8", "r10", "r11", "lr", "q0", "q1", "q2", "memory");
+    return w;
+}
+
+INLINE void store_block(int16_t *y, const block *sums, int32_t shift)
+{
+    store(y, vshlq_s32(*sums, spread(-shift)));
+}
+
+#else
+
+typedef struct { int32_t row[4]; } block;
+
+typedef struct {
+    const int16_t *x, *end;
+    uint32_t offset;
+} term;
+
+#ifdef ARM_DSP
+
+typedef int32_t __attribute__((may_alias)) word;
+
+INLINE int32_t add_both(int32_t sum, const int16_t *x)
+{
+    __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(*(const word *)(const void *)x), "r"(0x10001));
+    return sum;
+}
+
+INLINE int32_t join(const int16_t *halves) { return *(const word *)(const void *)halves; }
+
+#define TWO_COLUMNS(x, w01, w23)                                                                   \
+    "smlad %[p01], " w01 ", " x ", %[p01]\n sxtb16 " w01 ", " w01 ", ror #8\n"                     \
+    "smlad %[p23], " w23 ", " x ", %[p23]\n sxtb16 " w23 ", " w23 ", ror #8\n"                     \
+    "smlad %[r1], " w01 ", " x ", %[r1]\n smlad %[r3], " w23 ", " x ", %[r3]\n"
+#define FOUR_COLUMNS                                                                               \
+    "ldrd r10, r11, [%[x]], #8\n ldm %[w]!, {r4, r5, r6, r8}\n"                                    \
+    TWO_COLUMNS("r10", "r4", "r5") TWO_COLUMNS("r11", "r6", "r8")
+#define ACCUMULATE(code)                                                                           \
+    __asm__(code                                                                                   \
+            : [p01] "+r"(pairs01), [p23] "+r"(pairs23), [r1] "+r"(row1), [r3] "+r"(row3),          \
+              [x] "+r"(x), [w] "+r"(w)                                                             \
+            :                                                                                      \
+            : "r4", "r5", "r6", "r8", "r10", "r11", "memory")
+
+INLINE const int16_t *add_term(block *sums, const int16_t *w, const term *t)
+{
+    const int16_t *x = t->x;
+    uint32_t pairs01 = t->offset, pairs23 = pairs01, row1 = 0, row3 = 0;
+    int32_t *row = sums->row;
+    const int16_t *const end = t->end;
+{% if ragged %}
+    while ((end - x) % 8)
+        ACCUMULATE("ldr r10, [%[x]], #4\n ldrd r4, r5, [%[w]], #8\n" TWO_COLUMNS("r10", "r4", "r5"));
+    while (x != end) ACCUMULATE(FOUR_COLUMNS FOUR_COLUMNS);
+{% else %}
+    do ACCUMULATE(FOUR_COLUMNS FOUR_COLUMNS);
+    while (x != end);
+{% endif %}
+    __asm__("smlawb %0, %2, %4, %0\n smlawt %1, %3, %4, %1"
+            : "+&r"(row[0]), "+r"(row[1]) : "r"(pairs01 - (row1 << 8)), "r"(row1), "r"(join(w)));
+    __asm__("smlawb %0, %2, %4, %0\n smlawt %1, %3, %4, %1"
+            : "+&r"(row[2]), "+r"(row[3]) : "r"(pairs23 - (row3 << 8)), "r"(row3), "r"(join(w + 2)));
+    return w + 4;
+}
+
+#else
+
+INLINE int32_t add_both(int32_t sum, const int16_t *x) { return sum + x[0] + x[1]; }
+
+INLINE int32_t join(const int16_t *halves)
+{
+    return (int32_t)halves[1] * 65536 + (uint16_t)halves[0];
+}
+
+/* dot * scale >> 16, without a 64-bit product, which a Cortex-M0 does not have. */
+INLINE int32_t scaled(uint32_t dot, int32_t scale)
+{
+    return ((int32_t)dot >> 16) * scale + ((int32_t)(dot & 0xffff) * scale >> 16);
+}
+
+/* Two rows at a time are as many as fit the registers of the smallest cores. */
+KERNEL void add_two_rows(int32_t *row, const int16_t *w, const term *t, const int16_t *scales)
+{
+    const int16_t *x = t->x;
+    uint32_t pairs = t->offset, odd = 0;
+    do {
+        pairs += (uint32_t)((int32_t)w[0] * x[0]) + (uint32_t)((int32_t)w[1] * x[1]);
+        odd += (uint32_t)((int32_t)(w[0] >> 8) * x[0] + (int32_t)(w[1] >> 8) * x[1]);
+        w += 4;
+        x += 2;
+    } while (x != t->end);
+    row[0] += scaled(pairs - (odd << 8), scales[0]);
+    row[1] += scaled(odd, scales[1]);
+}
+
+INLINE const int16_t *add_term(block *sums, const int16_t *w, const term *t)
+{
+    const int16_t *scales = w + 2 * (t->end - t->x);
+    add_two_rows(sums->row, w, t, scales);
+    add_two_rows(sums->row + 2, w + 2, t, scales + 2);
+    return scales + 4;
+}
+
+#endif
+
+/* An odd vector takes in one value of its padding, whose weights are zero. */
+INLINE void start_term(term *t, const int16_t *x, uint32_t columns)
+{
+    int32_t total = 0;
+    t->x = x;
+    t->end = x + (columns + 1) / 2 * 2;
+    do total = add_both(total, x);
+    while ((x += 2) != t->end);
+    t->offset = (uint32_t)total * (uint32_t)-128;
+}
+
+INLINE const int16_t *start_block(block *sums, const int16_t *w)
+{
+    sums->row[0] = join(w);
+    sums->row[1] = join(w + 2);
+    sums->row[2] = join(w + 4);
+    sums->row[3] = join(w + 6);
+    return w + 8;
+}
+
+INLINE void store_block(int16_t *y, const block *sums, int32_t shift)
+{
+    y[0] = (int16_t)saturate(sums->row[0] >> shift);
+    y[1] = (int16_t)saturate(sums->row[1] >> shift);
+    y[2] = (int16_t)saturate(sums->row[2] >> shift);
+    y[3] = (int16_t)saturate(sums->row[3] >> shift);
+}
+
+#endif
+
+KERNEL void linear(const layer *l, int16_t *memory)
+{
+    term terms[{{ terms }}];
+    const term *const last = terms + l->terms;
+    const int16_t *w = l->table;
+    int16_t *y = memory + l->output;
+    const int16_t *const end = y + l->rows;
+    const int32_t shift = l->shift;
+    uint32_t i = 0;
+
+    do start_term(&terms[i], memory + l->inputs[i].start, l->inputs[i].columns);
+    while (++i < l->terms);
+    do {
+        block sums;
+        const term *t = terms;
+        w = start_block(&sums, w);
+        do w = add_term(&sums, w, t);
+        while (++t != last);
+        store_block(y, &sums, shift);
+    } while ((y += 4) < end);
+}
