@@ -1,0 +1,1 @@
+"""The commands `train`, `evaluate` and `predict`, and the stages that they are made of."""

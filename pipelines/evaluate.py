@@ -1,0 +1,51 @@
+"""Scores a trained model, and any of its exported files, on other data. The run is not changed.
+
+python -m pipelines.evaluate --run_dir=DIR --data=PATH [--targets=keras,micro]
+"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from export.console import one_line_errors
+from pipelines.config import TARGETS, FlagError, flag
+from pipelines.inference import InferenceOptions, open_run
+from pipelines.run_folder import write_json
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(InferenceOptions):
+    """What to score"""
+
+    data: str = flag("", "Labelled data, in any form that training reads.")
+    targets: tuple[str, ...] = flag(("keras",), "The models to score.", choices=("keras", *TARGETS))
+    output: str = flag("", "A new JSON file to write every metric to.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.data and self.targets):
+            raise FlagError("Give --data to score on, and at least one of --targets.")
+        if self.output and Path(self.output).exists():
+            raise FlagError(f"--output={self.output} exists already. Name a new file.")
+
+
+def main(arguments: Sequence[str]) -> None:
+    options, folder, task = open_run(arguments, __doc__, EvaluateOptions)
+    from pipelines.data.loading import load_encoded
+    from pipelines.devices import open_runner
+    from pipelines.scoring import metric_cells, score, table
+
+    runners = {target: open_runner(folder, task, target) for target in options.targets}
+    dataset = load_encoded(options.data, task.encoding)
+    print(dataset.summary, end="\n\n", flush=True)
+    scores = {target: score(task, runner, dataset.examples) for target, runner in runners.items()}
+    print(table(metric_cells(task, scores)))
+    if options.output:
+        metrics = {target: one.metrics for target, one in scores.items()}
+        write_json(Path(options.output), {"test": metrics})
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main(sys.argv[1:])

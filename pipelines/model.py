@@ -1,0 +1,72 @@
+"""Builds the plain Keras model that a run saves: raw features or token ids in, answers out."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+import kgate
+from pipelines.config import ModelOptions
+from pipelines.job import Job
+from pipelines.tasks.base import Head
+
+
+def build_model(job: Job) -> keras.Model:
+    """Maps `[batch, time, features]` or ids `[batch, time]` to `[batch, (time,) outputs]`."""
+    options, encoding = job.config.model, job.splits.encoding
+    keras.utils.set_random_seed(job.config.training.seed)
+
+    if encoding.vocabulary:
+        x = keras.Input((None,), dtype="int32", name="x")
+        features = keras.layers.Embedding(len(encoding.vocabulary), options.embedding)(x)
+        hidden = _dropout(features, options)
+    else:
+        x = keras.Input((None, len(encoding.mean)), name="x")
+        hidden = features = _scaling(encoding.mean, encoding.deviation)(x)
+    if options.temporal_dropout:
+        hidden = kgate.TemporalDropout(options.temporal_dropout)(hidden)
+    for above in reversed(range(options.layers)):
+        layer = _recurrent(options, return_sequences=job.task.per_step or above > 0)
+        hidden = _dropout(layer(hidden), options)
+    return keras.Model(x, _output(hidden, features, job.head), name=str(encoding.need))
+
+
+def _scaling(mean: Any, deviation: Any, invert: bool = False) -> keras.Layer:
+    mean, variance = np.asarray(mean).tolist(), np.square(deviation).tolist()
+    return keras.layers.Normalization(mean=mean, variance=variance, invert=invert)
+
+
+def _dropout(x: Any, options: ModelOptions) -> Any:
+    return keras.layers.Dropout(options.dropout)(x) if options.dropout else x
+
+
+def _recurrent(options: ModelOptions, return_sequences: bool) -> keras.Layer:
+    cell = kgate.CELLS[options.cell](
+        options.units,
+        recurrent_dropout=options.recurrent_dropout,
+        rank=options.rank,
+        **({"chrono": options.chrono} if options.chrono else {}),
+    )
+    layer = kgate.RNN(cell, return_sequences=return_sequences)
+    return kgate.Bidirectional(layer) if options.bidirectional else layer
+
+
+def _output(hidden: Any, features: Any, head: Head) -> Any:
+    if head.mean is None:
+        logits = keras.layers.Dense(head.size)(hidden)
+        return keras.layers.Activation("softmax")(logits) if head.softmax else logits
+    if head.base is None:
+        normalised = keras.layers.Dense(head.size)(hidden)
+    else:
+        normalised = _latest_plus_change(hidden, features, head)
+    return _scaling(head.mean, head.deviation, invert=True)(normalised)
+
+
+def _latest_plus_change(hidden: Any, features: Any, head: Head) -> Any:
+    # The latest value passes through weights of exactly 0 and 1, which int8 holds without error.
+    pick = keras.layers.Dense(head.size, use_bias=False, trainable=False, name="latest")
+    latest = pick(features)
+    pick.set_weights([np.equal.outer(np.arange(features.shape[-1]), head.base).astype("float32")])
+    change = keras.layers.Dense(head.size, kernel_initializer="zeros", name="change")(hidden)
+    size = np.divide(head.unit, head.deviation)  # type: ignore[arg-type]
+    return keras.layers.Add()([latest, _scaling(np.zeros_like(size), size, invert=True)(change)])

@@ -1,0 +1,139 @@
+"""Tasks that answer with a class: once per sequence, or at every step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipelines.data.examples import UNLABELLED, Example
+from pipelines.runner import Rule, Runner
+from pipelines.tasks.base import (
+    Head,
+    Lesson,
+    Metrics,
+    Predictions,
+    Reader,
+    Task,
+    labels_of,
+    long_memory_defaults,
+)
+
+# The step of an int16 probability. Rarer outcomes count as this rare, so that no log is infinite.
+LEAST_PROBABILITY = 2.0**-15
+
+
+class Classify(Task):
+    """One class per sequence, read at its last step."""
+
+    per_step = False
+    flags: tuple[str, ...] = ("class_weights",)
+    shown: tuple[str, ...] = ("accuracy", "macro_f1")
+    baseline_name = "majority class"
+
+    def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
+        # A text comes with its ends marked; a signal runs on.
+        carry = 0.0 if self.encoding.vocabulary else 0.8
+        return {"carry": carry} | long_memory_defaults(train, self.options.max_length)
+
+    def head(self, train: Sequence[Example]) -> Head:
+        return Head(len(self.encoding.labels))
+
+    def targets(self, example: Example) -> np.ndarray:
+        """The class that is due at each of the model's last outputs, or UNLABELLED."""
+        return labels_of(example).reshape(1)
+
+    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+        targets = [self.targets(example) for example in train]
+        weights = self._class_weights(np.concatenate(targets))
+        return [
+            Lesson(self.inputs(example.x), np.maximum(y, 0), weights[y] * (y != UNLABELLED))
+            for example, y in zip(train, targets, strict=True)
+        ]
+
+    def baseline(self, train: Sequence[Example]) -> Runner:
+        counts = self._counts(np.concatenate([self.targets(example) for example in train]))
+        return Rule.always(counts / counts.sum())
+
+    def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
+        y = self.targets(example)
+        return Predictions(y[y != UNLABELLED], outputs[-len(y) :][y != UNLABELLED])
+
+    def loss(self, predictions: Predictions) -> float:
+        return self._mean(-np.log(np.maximum(_hit(predictions), LEAST_PROBABILITY)), predictions)
+
+    def criterion(self, predictions: Predictions) -> float:
+        """The Brier score.
+
+        Accuracy on a small split is too coarse to choose by, and cross-entropy turns upwards on a
+        few confident mistakes while accuracy is still rising.
+        """
+        squares = np.square(predictions.predicted).sum(axis=1)
+        return self._mean(squares - 2 * _hit(predictions) + 1, predictions)
+
+    def metrics(self, predictions: Predictions) -> Metrics:
+        from sklearn.metrics import f1_score
+
+        truth, answers = predictions.truth, predictions.predicted.argmax(axis=1)
+        present = np.union1d(truth, answers)
+        f1 = f1_score(truth, answers, labels=present, average=None)
+        names = self.encoding.labels
+        return {"accuracy": float(np.mean(truth == answers)), "macro_f1": float(f1.mean())} | {
+            f"f1:{names[label]}": float(score) for label, score in zip(present, f1, strict=True)
+        }
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("label", "probability")
+
+    def reader(self) -> Reader:
+        return lambda step, outputs: (self.encoding.labels[outputs.argmax()], outputs.max())
+
+    def _counts(self, y: np.ndarray) -> np.ndarray:
+        return np.bincount(y[y != UNLABELLED], minlength=len(self.encoding.labels))
+
+    def _class_weights(self, y: np.ndarray) -> np.ndarray:
+        counts = np.maximum(self._counts(y), 1).astype(np.float32)
+        return counts.mean() / counts if self.options.class_weights else np.ones_like(counts)
+
+    def _mean(self, values: np.ndarray, predictions: Predictions) -> float:
+        weights = self._class_weights(predictions.truth)[predictions.truth]
+        return float(np.average(values, weights=weights))
+
+
+class Tag(Classify):
+    """One class per step, given `label_delay` steps later."""
+
+    per_step = True
+    flags = ("class_weights", "label_delay")
+    shown = ("entity_f1", "accuracy", "macro_f1")
+
+    defaults = Task.defaults
+
+    def targets(self, example: Example) -> np.ndarray:
+        return np.pad(labels_of(example), (self.options.label_delay, 0), constant_values=UNLABELLED)
+
+    def metrics(self, predictions: Predictions) -> Metrics:
+        result = super().metrics(predictions)
+        labels = self.encoding.labels
+        if all(label == "O" or label[:2] in ("B-", "I-") for label in labels):
+            true = _entities([labels[index] for index in predictions.truth])
+            found = _entities([labels[index] for index in predictions.predicted.argmax(axis=1)])
+            result["entity_f1"] = 2 * len(true & found) / max(len(true) + len(found), 1)
+        return result
+
+
+def _hit(predictions: Predictions) -> np.ndarray:
+    """The probability that was given to the true class."""
+    return predictions.predicted[np.arange(len(predictions.truth)), predictions.truth]
+
+
+def _entities(tags: Sequence[str]) -> set[tuple[int, int, str]]:
+    """The start, end and kind of each span of BIO tags. A stray I- opens one, as in CoNLL."""
+    spans = set()
+    start, kind = 0, ""
+    for index, tag in enumerate([*tags, "O"]):
+        if tag != f"I-{kind}":
+            if kind:
+                spans.add((start, index, kind))
+            start, kind = index, tag[2:]
+    return spans

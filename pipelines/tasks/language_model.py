@@ -1,0 +1,78 @@
+"""Language modelling: at every step, the logit of each next character or word."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pipelines.data.examples import Example
+from pipelines.runner import Rule, Runner
+from pipelines.tasks.base import Head, Lesson, Metrics, Predictions, Reader, Task
+
+# Tokens run at a time, since a whole text's outputs would take tokens x vocabulary floats.
+_BLOCK = 1_024
+
+
+class LanguageModel(Task):
+    predicts_input = True
+    shown = ("bits_per_character", "perplexity")
+    baseline_name = "unigram"
+
+    def head(self, train: Sequence[Example]) -> Head:
+        # In int16, the probabilities of rare tokens would round to 0.
+        return Head(len(self.encoding.vocabulary), softmax=False)
+
+    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+        texts = [example.x for example in train if len(example.x) > 1]
+        return [Lesson(x[:-1], x[1:], np.ones(len(x) - 1, bool)) for x in texts]
+
+    def baseline(self, train: Sequence[Example]) -> Runner:
+        tokens = np.concatenate([example.x for example in train])
+        counts = np.bincount(tokens, minlength=len(self.encoding.vocabulary)) + 1
+        return Rule.always(np.log(counts))
+
+    def predict(self, runner: Runner, examples: Sequence[Example]) -> Predictions:
+        parts = []
+        for example in examples:
+            runner.reset()
+            for start in range(0, len(example.x), _BLOCK):
+                block = dataclasses.replace(example, x=example.x[start : start + _BLOCK + 1])
+                parts.append(self.judge(block, runner.run(block.x[:_BLOCK])))
+        return Predictions.join(parts)
+
+    def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
+        following = example.x[1:]
+        return Predictions(following, _softmax(outputs)[np.arange(len(following)), following])
+
+    def loss(self, predictions: Predictions) -> float:
+        return float(-np.log(predictions.predicted).mean())
+
+    def metrics(self, predictions: Predictions) -> Metrics:
+        nats = self.loss(predictions)
+        token = "word" if self.encoding.options.tokens == "words" else "character"
+        return {f"bits_per_{token}": float(nats / np.log(2)), "perplexity": float(np.exp(nats))}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("next", "probability")
+
+    def reader(self) -> Reader:
+        tokens = self.encoding.vocabulary
+        return lambda step, logits: (tokens[logits.argmax()], _softmax(logits).max())
+
+
+def sample(
+    runner: Runner, prompt: np.ndarray, temperature: float, rng: np.random.Generator
+) -> Iterator[int]:
+    """Endless token ids that continue the ids in `prompt`. The unknown token is never drawn."""
+    runner.reset()
+    while True:
+        logits = runner.run(prompt)[-1, 1:] / temperature
+        token = 1 + int(np.argmax(logits + rng.gumbel(size=len(logits))))
+        yield token
+        prompt = np.array([token], np.int32)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    return powers / powers.sum(axis=-1, keepdims=True)

@@ -1,0 +1,152 @@
+"""Tasks that answer with numbers in the data's own units."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from pipelines.data.examples import Example
+from pipelines.runner import Rule, Runner
+from pipelines.tasks.base import (
+    Head,
+    Lesson,
+    Metrics,
+    Predictions,
+    Task,
+    labels_of,
+    long_memory_defaults,
+)
+
+
+class _Numbers(Task):
+    shown: tuple[str, ...] = ("rmse", "mae")
+
+    def loss(self, predictions: Predictions) -> float:
+        return float(np.nanmean(np.square((predictions.predicted - predictions.truth) / self.unit)))
+
+    def metrics(self, predictions: Predictions) -> Metrics:
+        errors = predictions.predicted.astype(np.float64) - predictions.truth
+        scored = ~np.isnan(predictions.truth)
+        mse = float(np.square(errors[scored]).mean())
+        result = {"rmse": mse**0.5, "mae": float(np.abs(errors[scored]).mean()), "mse": mse}
+        for name, column, known in zip(self.output_names, errors.T, scored.T, strict=True):
+            if len(self.output_names) > 1 and known.any():
+                result[f"rmse:{name}"] = float(np.sqrt(np.square(column[known]).mean()))
+        return result
+
+
+class Regress(_Numbers):
+    """One or more numbers per sequence, read at its last step."""
+
+    per_step = False
+    baseline_name = "mean"
+
+    def fitted(self, train: Sequence[Example]) -> Self:
+        deviation = _answers(train).std(axis=0)
+        return dataclasses.replace(self, unit=tuple(np.where(deviation, deviation, 1).tolist()))
+
+    def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
+        return {"dropout": 0.0} | long_memory_defaults(train, self.options.max_length)
+
+    def head(self, train: Sequence[Example]) -> Head:
+        unit = np.array(self.unit)
+        return Head(len(unit), _answers(train).mean(axis=0), deviation=unit, unit=unit)
+
+    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+        weight = np.ones((1, len(self.unit)), bool)
+        return [Lesson(self.inputs(one.x), labels_of(one)[None], weight) for one in train]
+
+    def baseline(self, train: Sequence[Example]) -> Runner:
+        return Rule.always(_answers(train).mean(axis=0))
+
+    def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
+        return Predictions(labels_of(example)[None], outputs[-1:].copy())
+
+
+class Forecast(_Numbers):
+    """At every step, the target features of each of the next `horizon` steps, nearest first.
+
+    The network gives the change from the latest value, so it starts out as good as the baseline.
+    """
+
+    predicts_input = True
+    flags: tuple[str, ...] = ("horizon",)
+    baseline_name = "last value"
+
+    def fitted(self, train: Sequence[Example]) -> Self:
+        squares, counts = np.zeros((2, self.options.horizon, len(self.encoding.targets)))
+        for example in train:
+            targets, latest = self._readings(example)
+            for ahead in range(self.options.horizon):
+                change = targets[ahead + 1 :] - latest[: -ahead - 1]
+                squares[ahead] += np.nansum(np.square(change, dtype=np.float64), axis=0)
+                counts[ahead] += np.isfinite(change).sum(axis=0)
+        unit = np.sqrt(squares / np.maximum(counts, 1)).ravel()
+        unit = np.where(unit, unit, np.take(self.encoding.deviation, self._base))
+        return dataclasses.replace(self, unit=tuple(unit.tolist()))
+
+    def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
+        return super().defaults(train) | {"dropout": 0.0}
+
+    def head(self, train: Sequence[Example]) -> Head:
+        return Head(
+            len(self._base),
+            mean=np.take(self.encoding.mean, self._base),
+            deviation=np.take(self.encoding.deviation, self._base),
+            unit=np.array(self.unit),
+            base=self._base,
+            span=self.options.horizon,
+        )
+
+    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+        futures = (self._future(example) for example in train)
+        return [
+            Lesson(example.x, np.nan_to_num(future), np.isfinite(future))
+            for example, future in zip(train, futures, strict=True)
+        ]
+
+    def baseline(self, train: Sequence[Example]) -> Runner:
+        return Rule(lambda x: x[:, self._base])
+
+    def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
+        """A value is scored if it and the latest before it were measured, not filled in."""
+        future, steps = self._future(example), len(example.x)
+        stale = np.isnan(self._readings(example)[1])
+        ahead = range(self.options.horizon)
+        truth = np.hstack([np.where(stale, np.nan, future[h : h + steps]) for h in ahead])
+        return Predictions(truth, outputs[:steps])
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        features, horizon = self.encoding.features, self.options.horizon
+        return tuple(
+            f"{features[target]}+{ahead + 1}"
+            for ahead in range(horizon)
+            for target in self.encoding.targets
+        )
+
+    @property
+    def _latest(self) -> np.ndarray:
+        """For each target, the feature that holds its channel's newest sample in a step."""
+        features = len(self.encoding.mean)
+        channels = features // self.encoding.options.samples_per_step
+        return features - channels + np.array(self.encoding.targets) % channels
+
+    @property
+    def _base(self) -> np.ndarray:
+        return np.tile(self._latest, self.options.horizon)
+
+    def _readings(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
+        """The targets and their newest samples, each `[time, targets]`, NaN where filled in."""
+        x = example.x if example.missing is None else np.where(example.missing, np.nan, example.x)
+        return x[:, self.encoding.targets], x[:, self._latest]
+
+    def _future(self, example: Example) -> np.ndarray:
+        """Row t holds the targets of step t + 1; `horizon` rows of NaN follow the last."""
+        rows = ((0, self.options.horizon), (0, 0))
+        return np.pad(self._readings(example)[0][1:], rows, constant_values=np.nan)
+
+
+def _answers(examples: Sequence[Example]) -> np.ndarray:
+    return np.array([example.y for example in examples], np.float64)

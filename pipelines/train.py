@@ -1,0 +1,125 @@
+"""Trains a model, tests it, and exports verified device files. With no flags: the quickstart.
+
+python -m pipelines.train [--flagfile=models/NAME.flags] [flags]
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from export.console import import_tensorflow, one_line_errors
+from export.errors import UserError
+from export.files import replacing, write_file
+from pipelines.config import Config, FlagError
+from pipelines.flags import training_flags
+from pipelines.run_folder import RunFolder, claim, write_json
+
+if TYPE_CHECKING:
+    from pipelines.job import Job
+    from pipelines.outcome import Outcome
+    from pipelines.training.cluster import Cluster
+    from pipelines.training.fit import Trained
+
+_NOT_REPEATED = ("run_dir", "resume")
+_MAY_CHANGE = (*_NOT_REPEATED, "epochs", "patience", "targets", "emulate", "replicas")
+
+
+def main(arguments: Sequence[str]) -> None:
+    config = read_config(arguments)
+    if config.run.emulate:
+        from export import c
+
+        c.require_emulator()
+    import_tensorflow()
+    from pipelines.job import load_splits, prepare
+    from pipelines.model import build_model
+    from pipelines.training.cluster import connect
+    from pipelines.training.fit import follow
+
+    cluster = connect(config.run.replicas)
+    if not cluster.is_chief:
+        job = prepare(config, load_splits(config))
+        follow(build_model(job), job, cluster)
+        return
+    with claim(config.run) as folder:
+        splits = load_splits(config)
+        print(splits.summary, flush=True)
+        job = prepare(config, splits)
+        write_file(folder.flags, flagfile(config))
+        outcome = run(job, folder, cluster)
+    print(f"\nOn the test set, with the weights of epoch {outcome.trained.best.epoch}:")
+    print(outcome.table(), f"\nThe run is in {folder.path}", sep="\n", flush=True)
+    if outcome.failure:
+        raise UserError(f"{outcome.failure} The trained model is kept as {folder.model}.")
+
+
+def read_config(arguments: Sequence[str]) -> Config:
+    """A resumed run takes its flags from its folder, and refuses those that would change it."""
+    flags = training_flags(__doc__)
+    given = flags.parse(arguments)
+    config = Config().replace(**given)
+    folder = RunFolder(Path(config.run.run_dir))
+    if not (config.run.resume and folder.flags.exists()):
+        return config
+    folder.check_format()
+    saved = Config().replace(**flags.parse([f"--flagfile={folder.flags}"]))
+    for name, value in given.items():
+        if name not in _MAY_CHANGE and value != saved.values[name]:
+            raise FlagError(
+                f"--{name} differs from {folder.flags}. Leave it out to resume that run, or "
+                "choose another --run_dir."
+            )
+    return saved.replace(**given)
+
+
+def flagfile(config: Config) -> str:
+    """The flags that repeat a run, in a new folder."""
+    values = {name: value for name, value in config.values.items() if name not in _NOT_REPEATED}
+    return training_flags().flagfile(values)
+
+
+def run(job: "Job", folder: RunFolder, cluster: "Cluster | None" = None) -> "Outcome":
+    """Trains, exports and tests, and leaves the results in `folder`."""
+    from pipelines.outcome import deploy
+
+    trained = _train(job, folder, cluster)
+    folder.save_task(trained.task)
+    outcome = deploy(job, trained, folder)
+    write_json(folder.metrics, outcome.to_json())
+    return outcome
+
+
+def _train(job: "Job", folder: RunFolder, cluster: "Cluster | None") -> "Trained":
+    from pipelines.model import build_model
+    from pipelines.training.checkpoints import Checkpoints
+    from pipelines.training.fit import DivergedError, fit
+    from pipelines.training.progress import Progress
+
+    model = build_model(job)
+    print(f"\nTraining {model.count_params():,} parameters in {folder.path}", flush=True)
+
+    def save() -> None:
+        with replacing(folder.model) as draft:
+            model.save(draft)
+
+    try:
+        with Progress(folder.logs, job.metric) as progress:
+            trained = fit(
+                model,
+                job,
+                cluster=cluster,
+                checkpoints=Checkpoints(folder.path),
+                on_epoch=progress.on_epoch,
+                on_updates=progress.on_updates,
+            )
+    except DivergedError as error:
+        save()
+        raise UserError(f"{error} The weights are kept as {folder.model}.") from None
+    save()
+    return trained
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""From lessons to trained weights: `fit.fit` drives the rest."""

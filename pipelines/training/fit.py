@@ -1,0 +1,209 @@
+"""The epochs of a run: validation, early stopping, checkpoints, and leading the other workers."""
+
+import contextlib
+import math
+import signal
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from export.errors import UserError
+from pipelines.job import Job
+from pipelines.network import KerasRunner
+from pipelines.run_folder import how_to_resume
+from pipelines.tasks.base import Metrics, Task
+from pipelines.training.checkpoints import Checkpoint, Checkpoints, Epoch
+from pipelines.training.cluster import Cluster
+from pipelines.training.trainer import Trainer
+
+# Long enough to hide the cost of a call of the graph, short enough to answer Ctrl-C.
+_SECONDS_PER_CALL = 0.5
+
+
+class DivergedError(UserError):
+    """The loss is no longer finite. The model holds the best weights from before."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model with the weights of its best epoch, and its task calibrated on validation data."""
+
+    model: keras.Model
+    runner: KerasRunner
+    task: Task
+    history: tuple[Epoch, ...]
+    best: Epoch
+    validation: Metrics
+
+
+def fit(
+    model: keras.Model,
+    job: Job,
+    *,
+    cluster: Cluster | None = None,
+    checkpoints: Checkpoints | None = None,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    on_updates: Callable[[int, int], None] = lambda done, total: None,
+) -> Trained:
+    """Trains `model`, from `build_model(job)`, in place. The test data is not touched.
+
+    Args:
+        cluster: Where to train. This must be its chief; the other workers call `follow`.
+        checkpoints: Where to resume from, and to save to after each epoch and on Ctrl-C.
+        on_epoch: Told of each epoch. It may raise to end the run.
+        on_updates: Told how many of all planned updates are done.
+    """
+    run = _Run(model, job, cluster or Cluster(), checkpoints)
+    with _watch_workers(), _deferred_interrupt(checkpoints is not None) as interrupts:
+        run.resume()
+        while not run.finished():
+            epoch = run.advance()
+            on_updates(run.trainer.step, job.config.training.epochs * run.trainer.updates_per_epoch)
+            if epoch or interrupts:
+                run.save()
+            if epoch:
+                on_epoch(epoch)
+            if checkpoints and interrupts:
+                advice = how_to_resume(checkpoints.run_dir)
+                raise KeyboardInterrupt(f"Saved all {run.trainer.step} updates. To go on, {advice}")
+        run.cluster.broadcast(np.array(0))
+    return run.result()
+
+
+def follow(model: keras.Model, job: Job, cluster: Cluster) -> None:
+    """Takes this worker's share of each update that the chief asks for, until it asks for none."""
+    with _watch_workers():
+        trainer = Trainer(model, job, cluster)
+        _take_chiefs_state(trainer, cluster)
+        while count := int(cluster.broadcast(np.array(0))):
+            trainer.advance(count)
+
+
+class _Run:
+    def __init__(
+        self, model: keras.Model, job: Job, cluster: Cluster, checkpoints: Checkpoints | None
+    ) -> None:
+        self.model, self.job, self.cluster, self.checkpoints = model, job, cluster, checkpoints
+        self.trainer = Trainer(model, job, cluster)
+        self.runner = KerasRunner(model)
+        self.history: tuple[Epoch, ...] = ()  # `model` has the weights of the best of these.
+        self._data = _checksum(job)
+        self._updates_per_call = 1
+
+    def resume(self) -> None:
+        if checkpoint := self.checkpoints and self.checkpoints.newest():
+            if checkpoint.data != self._data:
+                raise UserError("The data has changed since this run began; start a new run.")
+            self.trainer.set_state(checkpoint.step, checkpoint.trainer)
+            self.model.set_weights(checkpoint.best_weights)
+            self.history = checkpoint.history
+            print(f"Resuming after epoch {len(self.history)}, update {checkpoint.step}.")
+        _take_chiefs_state(self.trainer, self.cluster)
+
+    def save(self) -> None:
+        if self.checkpoints:
+            state, best = self.trainer.get_state(), self.model.get_weights()
+            self.checkpoints.save(
+                Checkpoint(self.trainer.step, state, best, self.history, self._data)
+            )
+
+    @property
+    def best(self) -> Epoch:
+        return min(self.history, key=lambda epoch: epoch.criterion)
+
+    def finished(self) -> bool:
+        options, done = self.job.config.training, len(self.history)
+        return done >= options.epochs or 0 < options.patience <= (done and done - self.best.epoch)
+
+    def advance(self) -> Epoch | None:
+        """Trains for a moment. Returns the epoch's record if that ended it."""
+        left = (len(self.history) + 1) * self.trainer.updates_per_epoch - self.trainer.step
+        count = int(self.cluster.broadcast(np.array(min(self._updates_per_call, left))))
+        start = time.perf_counter()
+        self.trainer.advance(count)
+        self._updates_per_call = math.ceil(
+            count * _SECONDS_PER_CALL / (time.perf_counter() - start)
+        )
+        self._require_finite(sum(self.trainer.totals()))
+        return self._validate() if count == left else None
+
+    def result(self) -> Trained:
+        self.runner.network.set_weights(self.model.get_weights())
+        predictions = self.job.task.predict(self.runner, self.job.splits.validation)
+        task = self.job.task.calibrated(predictions)
+        metrics = task.metrics(predictions)
+        return Trained(self.model, self.runner, task, self.history, self.best, metrics)
+
+    def _validate(self) -> Epoch:
+        task, totals, weights = (
+            self.job.task,
+            self.trainer.totals(),
+            self.trainer.averaged_weights(),
+        )
+        self.runner.network.set_weights(weights)
+        predictions = task.predict(self.runner, self.job.splits.validation)
+        loss = task.loss(predictions)
+        self._require_finite(loss)
+        metrics = task.calibrated(predictions).metrics(predictions)
+        epoch = Epoch(
+            epoch=len(self.history) + 1,
+            loss=totals.loss / totals.weight if totals.weight else 0.0,
+            validation_loss=loss,
+            validation_metric=metrics[self.job.metric],
+            criterion=task.criterion(predictions),
+            gradient_norm=totals.gradient_norm / self.trainer.updates_per_epoch,
+            clipped_share=totals.clipped / self.trainer.updates_per_epoch,
+        )
+        self.history += (epoch,)
+        if self.best is epoch:
+            self.model.set_weights(weights)
+        return epoch
+
+    def _require_finite(self, value: float) -> None:
+        if not math.isfinite(value):
+            rate = min(self.job.config.training.learning_rate, 0.01) / 10
+            kept = f"those of epoch {self.best.epoch}" if self.history else "the initial ones"
+            raise DivergedError(
+                f"The loss is no longer finite in epoch {len(self.history) + 1}; the last good "
+                f"weights are {kept}. Try --learning_rate={rate:g} with --clip_norm=1, and look "
+                "for extreme values in the data."
+            )
+
+
+def _take_chiefs_state(trainer: Trainer, cluster: Cluster) -> None:
+    """Only the chief reads the checkpoint, so the workers need no shared disk."""
+    step = int(cluster.broadcast(np.array(trainer.step)))
+    trainer.set_state(step, [cluster.broadcast(value) for value in trainer.get_state()])
+
+
+def _checksum(job: Job) -> int:
+    checksum = 0
+    for example in (*job.splits.train, *job.splits.validation):
+        for values in (example.x, example.y):
+            if values is not None:
+                checksum = zlib.crc32(np.ascontiguousarray(values), checksum)
+    return checksum
+
+
+@contextlib.contextmanager
+def _watch_workers() -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.UnavailableError, tf.errors.AbortedError):
+        raise UserError("A worker was lost. Start all workers again with --resume.") from None
+
+
+@contextlib.contextmanager
+def _deferred_interrupt(enabled: bool) -> Iterator[list[int]]:
+    """Notes Ctrl-C in the list instead of raising, so that no update is cut in half."""
+    interrupts: list[int] = []
+    with contextlib.ExitStack() as undo:
+        if enabled:
+            previous = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+            undo.callback(signal.signal, signal.SIGINT, previous)
+        yield interrupts

@@ -1,0 +1,80 @@
+"""Which steps of which sequences make up each batch of an epoch. Indices only: no data moves."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+# An epoch of little data repeats it up to this many updates, so that defaults suit any size.
+LEAST_UPDATES = 32
+# Sequences are sorted by length within so many batches: little padding, yet new batches each epoch.
+_BUCKET = 8
+
+
+class Pieces(NamedTuple):
+    """Stretches of sequences; each field is `[pieces]` or `[updates, batch]`."""
+
+    sequence: np.ndarray
+    begin: np.ndarray
+    length: np.ndarray
+    carry: np.ndarray  # Whether it starts from the state that its row of the last batch ended in.
+
+    def take(self, index: np.ndarray) -> "Pieces":
+        return Pieces(*(column[index] for column in self))
+
+
+class Schedule:
+    """Deals sequences of the given `lengths` into batches, with as many updates every epoch.
+
+    Args:
+        window: Longer sequences are cut into pieces of this length, at a new phase each time.
+        lanes: Whether such pieces follow one another in a row of the batch, handing on the state.
+            That is truncated backpropagation through time.
+        carry: The chance that a whole sequence starts from another's final state.
+    """
+
+    def __init__(
+        self, lengths: np.ndarray, batch_size: int, window: int | None, lanes: bool, carry: float
+    ) -> None:
+        self._lengths, self._batch_size, self._carry = lengths, batch_size, carry
+        self._window = window or int(lengths.max())
+        self._lanes = lanes and lengths.max() > self._window
+        self.pieces = int(np.ceil(lengths / self._window).sum())
+        self.updates = max(math.ceil(self.pieces / batch_size), LEAST_UPDATES)
+
+    def epoch(self, rng: np.random.Generator) -> Pieces:
+        """`[updates, batch]`. The first batch starts from the zero state."""
+        needed = self.updates * self._batch_size
+        passes = range(math.ceil(needed / self.pieces))
+        order = np.concatenate([rng.permutation(len(self._lengths)) for _ in passes])
+        pieces = self._cut(order, rng)
+        count = len(pieces.sequence)
+        if self._lanes:
+            index = (rng.integers(count) + np.arange(needed)) % count
+            batches = pieces.take(index.reshape(self._batch_size, self.updates).T)
+        else:
+            # Whole sequences are in random order already; the pieces of one are not.
+            index = np.arange(needed) if count == len(order) else rng.permutation(count)[:needed]
+            batches = pieces.take(self._bucket(index, pieces.length[index], rng))
+            batches = batches._replace(carry=rng.random(batches.carry.shape) < self._carry)
+        batches.carry[0] = False
+        return batches
+
+    def _cut(self, order: np.ndarray, rng: np.random.Generator) -> Pieces:
+        lengths, window = self._lengths[order], self._window
+        phases = rng.integers(window, size=len(order)) * (lengths > window)
+        counts = -(-(lengths + phases) // window)
+        owner = np.repeat(np.arange(len(order)), counts)
+        number = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+        edge = number * window - phases[owner]
+        begin, end = np.maximum(edge, 0), np.minimum(edge + window, lengths[owner])
+        return Pieces(order[owner], begin, end - begin, number > 0)
+
+    def _bucket(
+        self, index: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        bucket = np.arange(len(index)) // (_BUCKET * self._batch_size)
+        # A bucket that holds the data twice over would sort the copies into the same batch.
+        if self.pieces >= _BUCKET * self._batch_size:
+            index = index[np.lexsort((lengths, bucket))]
+        return rng.permutation(index.reshape(self.updates, self._batch_size))

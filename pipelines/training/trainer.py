@@ -1,0 +1,189 @@
+"""The training step, the same on one device, on several, and on several machines.
+
+Keras's `fit` is not used. It cannot hand a state from batch to batch, it clips each replica's
+gradient before they are summed, and it fails under MultiWorkerMirroredStrategy.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from pipelines.job import Job
+from pipelines.network import Network
+from pipelines.training.cluster import Cluster
+from pipelines.training.feed import Batch, Feed, Plan
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
+_WARM_UP = 0.02  # The share of the updates over which the learning rate rises.
+
+
+class Rates(NamedTuple):
+    """What changes from update to update, worked out beforehand to keep it out of the graph."""
+
+    learning_rate: Any
+    beta_1_power: Any
+    beta_2_power: Any
+    averaging: Any  # The share that the new weights get in the running average.
+
+
+class Totals(NamedTuple):
+    """Sums over the updates of the epoch so far."""
+
+    loss: float
+    weight: float
+    gradient_norm: float
+    clipped: float
+
+
+class Trainer:
+    """Trains a copy of `model` with Adam, and keeps a running average of its weights.
+
+    `step` and `get_state()` are all there is to resume from, and are the same on every replica.
+    The result does not depend on how the updates are divided among calls of `advance`.
+    """
+
+    def __init__(self, model: keras.Model, job: Job, cluster: Cluster) -> None:
+        self._options, self._head, self._cluster = job.config.training, job.head, cluster
+        self._feed = Feed(job)
+        self._shards = cluster.shards(self._options.batch_size)
+        self.updates_per_epoch = self._feed.updates
+        self.step = 0
+        self._planned: tuple[int, Plan] = (0, self._feed.plan(0))
+
+        with cluster.strategy.scope():
+            self._network = Network(model)
+            self._weights = [weight.value for weight in self._network.weights if weight.trainable]
+            self._first, self._second = (
+                [tf.Variable(tf.zeros(weight.shape)) for weight in self._weights] for _ in range(2)
+            )
+            self._average = [tf.Variable(weight.numpy()) for weight in self._weights]
+            self._carried = tf.Variable(
+                tf.zeros([self._options.batch_size, self._network.state_size])
+            )
+            self._totals = tf.Variable(tf.zeros(len(Totals._fields)))
+        slots = [*self._weights, *self._first, *self._second, *self._average]
+        self._state = [*slots, self._carried, self._totals]
+
+        plan = (tf.TensorSpec([None, *part.shape[1:]], part.dtype) for part in self._planned[1])
+        signature = (
+            Plan(*plan),
+            tf.TensorSpec([None, len(Rates._fields)]),
+            tf.TensorSpec([], "int64"),
+        )
+        self._run = tf.function(self._updates, input_signature=signature, autograph=False)
+
+    def advance(self, count: int) -> None:
+        """Makes `count` updates in one call of the graph. They must lie within one epoch."""
+        epoch, done = divmod(self.step, self.updates_per_epoch)
+        if self._planned[0] != epoch:
+            self._planned = (epoch, self._feed.plan(epoch))
+        if done == 0:
+            self._totals.assign(tf.zeros(self._totals.shape))
+        plan = Plan(*(part[done : done + count] for part in self._planned[1]))
+        self._run(plan, self._rates(self.step + np.arange(count)), self.step)
+        self.step += count
+
+    def totals(self) -> Totals:
+        return Totals(*self._totals.numpy().tolist())
+
+    def averaged_weights(self) -> list[np.ndarray]:
+        """In the order of `model.weights`."""
+        average = iter(self._average)
+        return [(next(average) if one.trainable else one).numpy() for one in self._network.weights]
+
+    def get_state(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self._state]
+
+    def set_state(self, step: int, values: Sequence[np.ndarray]) -> None:
+        self.step = step
+        for variable, value in zip(self._state, values, strict=True):
+            variable.assign(value)
+
+    def _rates(self, steps: np.ndarray) -> np.ndarray:
+        total = self._options.epochs * self.updates_per_epoch
+        rise = np.minimum((steps + 1) / (_WARM_UP * total), 1)
+        fall = (1 + np.cos(np.pi * steps / total)) / 2
+        rates = Rates(
+            learning_rate=self._options.learning_rate * rise * fall,
+            beta_1_power=_BETA_1 ** (steps + 1),
+            beta_2_power=_BETA_2 ** (steps + 1),
+            # The average spans the last fifth or so of the updates, however many there have been.
+            averaging=6 / (steps + 6),
+        )
+        return np.stack(rates, axis=1).astype(np.float32)
+
+    def _updates(self, plan: Plan, rates: Any, first_step: Any) -> None:
+        strategy = self._cluster.strategy
+        batches = iter(self._feed.dataset(plan, self._shards))
+
+        def update(index: Any) -> tuple[Any]:
+            shards = next(batches)
+            batch = strategy.experimental_distribute_values_from_function(
+                lambda context: shards[context.replica_id_in_sync_group % len(shards)]
+            )
+            strategy.run(
+                self._update, (batch, Rates(*tf.unstack(rates[index])), first_step + index)
+            )
+            return (index + 1,)
+
+        count = tf.shape(rates, tf.int64)[0]
+        tf.while_loop(lambda index: index < count, update, [np.int64(0)], parallel_iterations=1)
+
+    def _update(self, batch: Batch, rates: Rates, step: Any) -> None:
+        """Runs on each replica."""
+        self._seed_dropout(step, batch.rows[0])
+        state = tf.where(batch.carry[:, None], tf.gather(self._carried, batch.rows), 0.0)
+        with tf.GradientTape() as tape:
+            outputs, state = self._network(batch.x, batch.mask, state, training=True)
+            loss = tf.reduce_sum(self._losses(batch.y, outputs) * batch.weight)
+        gradients = tape.gradient(loss, self._weights, tf.constant(1 / self._feed.batch_weight))
+
+        # Each replica fills in its own rows of the state, so the sum is the whole batch's.
+        state = tf.math.unsorted_segment_sum(state, batch.rows, self._options.batch_size)
+        shares = [loss, tf.reduce_sum(batch.weight), state, *map(tf.convert_to_tensor, gradients)]
+        loss, weight, state, *gradients = tf.distribute.get_replica_context().all_reduce(
+            tf.distribute.ReduceOp.SUM, shares
+        )
+        self._carried.assign(state)
+
+        norm = tf.linalg.global_norm(gradients)
+        limit = self._options.clip_norm
+        scale = limit / tf.maximum(norm, limit) if limit else tf.constant(1.0)
+        self._apply([gradient * scale for gradient in gradients], rates)
+        self._totals.assign_add(tf.stack([loss, weight, norm, tf.cast(scale < 1, tf.float32)]))
+
+    def _seed_dropout(self, step: Any, row: Any) -> None:
+        """Each layer's masks follow from the seed, the step and the replica's first row."""
+        rng = np.random.default_rng(self._options.seed)
+        for seed in self._network.seeds:
+            # A layer counts its draws in the second number, so replicas start far apart in it.
+            start = int(rng.integers(2**30)) + 1_024 * row
+            seed.value.assign([tf.cast(step, seed.dtype), tf.cast(start, seed.dtype)])
+
+    def _losses(self, y: Any, outputs: Any) -> Any:
+        if self._head.unit is None:
+            return tf.nn.sparse_softmax_cross_entropy_with_logits(y, outputs)
+        return tf.square((outputs - y) / self._head.unit.astype(np.float32))
+
+    def _apply(self, gradients: Sequence[Any], rates: Rates) -> None:
+        """Adam as one fused op per weight; Keras's optimizer takes about fifteen."""
+        slots = zip(self._weights, self._first, self._second, self._average, strict=True)
+        for gradient, (weight, first, second, average) in zip(gradients, slots, strict=True):
+            if self._options.weight_decay and weight.shape.rank > 1:
+                weight.assign_sub(weight * (rates.learning_rate * self._options.weight_decay))
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle,
+                m=first.handle,
+                v=second.handle,
+                beta1_power=rates.beta_1_power,
+                beta2_power=rates.beta_2_power,
+                lr=rates.learning_rate,
+                beta1=_BETA_1,
+                beta2=_BETA_2,
+                epsilon=_EPSILON,
+                grad=gradient,
+            )
+            average.assign_add((weight - average) * rates.averaging)
