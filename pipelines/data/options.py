@@ -90,6 +90,10 @@ class DataOptions:
     synthetic_length: int = _flag(200, "Steps in each synthetic sequence.")
     synthetic_count: int = _flag(10_000, "Number of synthetic sequences.")
 
+    @property
+    def declares_groups(self) -> bool:
+        return bool(self.group_column or self.group_pattern)
+
     def __post_init__(self) -> None:
         for name, least in _MINIMUM.items():
             if (value := getattr(self, name)) < least:
@@ -130,3 +134,16 @@ _MINIMUM = {
     "synthetic_length": 2,
     "synthetic_count": 3,
 }
+
+# What may differ between the files a model was trained on and those it is later given.
+READING_FLAGS = (
+    "data_format",
+    "text_encoding",
+    "decimal",
+    "date_order",
+    "missing_values",
+    "sequence_column",
+    "ignore_columns",
+    "unlabelled",
+    "label_pattern",
+)

@@ -1,0 +1,162 @@
+"""Columns to model inputs: fitting on the training part, and the one encoder for all data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines.data import limits
+from pipelines.data.examples import Column, Encoding
+from pipelines.data.names import Codebook, find_name, listing, natural_order
+from pipelines.data.options import DataError
+from pipelines.data.recordings import Notes, Recording
+
+# Work arrays hold about this many values, however long a recording is.
+_BLOCK_VALUES = 1 << 19
+
+
+def fit_columns(
+    encoding: Encoding, columns: Sequence[Column], train: list[Recording], notes: Notes
+) -> Encoding:
+    """Adds the columns with their categories, fill values, mean and deviation."""
+    count, total, squares = np.zeros((3, len(columns)))
+    seen = {i: set[float]() for i, column in enumerate(columns) if column.categories is not None}
+    for block in _blocks(train):
+        count += (~np.isnan(block)).sum(axis=0)
+        total += np.nansum(block, axis=0)
+        for index, codes in seen.items():
+            codes.update(np.unique(block[~np.isnan(block[:, index]), index]))
+    means = total / np.maximum(count, 1)
+    for block in _blocks(train):  # A second pass keeps 100,000 ± 0.1 exact.
+        squares += np.nansum((block - means) ** 2, axis=0)
+    deviations = np.sqrt(squares / np.maximum(count, 1))
+
+    fitted, mean, deviation = [], list[float](), list[float]()
+    for index, column in enumerate(columns):
+        if not count[index]:
+            notes[f"columns left out, being empty in training ({column.name})"] += 1
+        elif column.categories is not None:
+            names = sorted((column.categories[int(c)] for c in seen[index]), key=natural_order)
+            fitted.append(Column(column.name, tuple(names)))
+            mean += [0.0] * len(names)
+            deviation += [1.0] * len(names)
+        else:
+            constant = deviations[index] <= 1e-9 * abs(means[index])
+            notes[f"columns that are constant in training ({column.name})"] += int(constant)
+            fitted.append(Column(column.name, fill=float(means[index])))
+            mean.append(float(means[index]))
+            deviation.append(max(abs(mean[-1]), 1.0) if constant else float(deviations[index]))
+    if not fitted:
+        raise DataError("The training part has no values in any input column.")
+    samples = encoding.options.samples_per_step
+    limits.FEATURES.check(len(mean) * samples, "One step")
+    return replace(
+        encoding,
+        columns=tuple(fitted),
+        mean=tuple(mean * samples),
+        deviation=tuple(deviation * samples),
+    )
+
+
+def _blocks(recordings: list[Recording]) -> Iterator[np.ndarray]:
+    """All rows as float64 `[rows, columns]` blocks: short recordings joined, long ones cut."""
+    rows = _BLOCK_VALUES // recordings[0].values.shape[1]
+    pending, held = [], 0
+    for recording in recordings:
+        for start in range(0, len(recording), rows):
+            pending.append(recording.values[start : start + rows])
+            held += len(pending[-1])
+            if held >= rows:
+                yield np.concatenate(pending, dtype=np.float64)
+                pending, held = [], 0
+    if pending:
+        yield np.concatenate(pending, dtype=np.float64)
+
+
+class ColumnMatch:
+    """Where an encoding's columns and categories are among those that were read."""
+
+    def __init__(self, encoding: Encoding, columns: Sequence[Column]) -> None:
+        names = [column.name for column in columns]
+        found = [find_name(column.name, names) for column in encoding.columns]
+        unnamed = all(name.startswith("channel_") for name in names)
+        if unnamed and len(names) == len(found):
+            found = list(names)
+        if None in found or not found:
+            expected = listing(column.name for column in encoding.columns) or "text"
+            raise DataError(f"The model takes {expected}; the data has {listing(names) or 'text'}.")
+        self.encoding = encoding
+        self.indices = [names.index(str(name)) for name in found]
+        self.in_place = self.indices == list(range(len(names)))
+        self.widths = [len(column.features) for column in encoding.columns]
+        self.category_codes = {}
+        for place, column in enumerate(encoding.columns):
+            if column.categories is not None:
+                book, read = Codebook(column.categories), columns[self.indices[place]].categories
+                if read is None:
+                    raise DataError(f"The model takes categories in {column.name!r}, not numbers.")
+                # The last entry is for rows before the first value.
+                self.category_codes[place] = np.array([*map(book.find, read), -1], np.int16)
+
+
+class StepEncoder:
+    """Turns one sequence's rows into steps, whether they come all at once or one by one.
+
+    A missing value takes the last one seen, so no step depends on a later row.
+    """
+
+    def __init__(self, encoding: Encoding, notes: Notes) -> None:
+        self._notes = notes
+        self._samples = encoding.options.samples_per_step
+        start = [column.fill if column.categories is None else -1 for column in encoding.columns]
+        self._last = np.array(start, np.float32)
+        self._waiting = np.empty((0, len(start)), np.float32)
+
+    def push(self, rows: np.ndarray, match: ColumnMatch) -> tuple[np.ndarray, np.ndarray | None]:
+        """Takes over `[rows, columns]`, and gives `x` and `missing`, `[steps, features]`."""
+        rows = rows if match.in_place else rows.take(match.indices, axis=1)
+        if len(self._waiting):
+            rows = np.concatenate([self._waiting, rows])
+        steps = len(rows) // self._samples
+        rows, self._waiting = rows[: steps * self._samples], rows[steps * self._samples :]
+        missing = self._fill(rows, match.encoding.columns)
+        if match.category_codes:
+            rows = self._one_hot(rows, match)
+            missing = None if missing is None else missing.repeat(match.widths, axis=1)
+        shape = (steps, self._samples * rows.shape[1])
+        return rows.reshape(shape), None if missing is None else missing.reshape(shape)
+
+    def finish(self) -> None:
+        self._notes["last rows that do not fill a step"] += len(self._waiting)
+
+    def _fill(self, rows: np.ndarray, columns: Sequence[Column]) -> np.ndarray | None:
+        if not len(rows):
+            return None
+        if not np.isnan(rows.min()):
+            self._last = rows[-1].copy()
+            return None
+        missing = np.isnan(rows)
+        for index in np.flatnonzero(missing.any(axis=0)):
+            last = self._last[index]
+            for start in range(0, len(rows), _BLOCK_VALUES):
+                part = slice(start, start + _BLOCK_VALUES)
+                values, gaps = rows[part, index], missing[part, index]
+                values[:] = np.append(last, values[~gaps])[np.cumsum(~gaps)]
+                last = values[-1]
+            note = f"missing values filled in {columns[index].name}"
+            self._notes[note] += int(missing[:, index].sum())
+        self._last = rows[-1].copy()
+        return missing
+
+    def _one_hot(self, rows: np.ndarray, match: ColumnMatch) -> np.ndarray:
+        wide, start = np.empty((len(rows), sum(match.widths)), np.float32), 0
+        for place, width in enumerate(match.widths):
+            values = rows[:, place, None]
+            if place in match.category_codes:
+                codes = match.category_codes[place][values.astype(np.int16)]
+                note = f"values of {match.encoding.columns[place].name} not seen in training"
+                self._notes[note] += int(((codes < 0) & (values >= 0)).sum())
+                values = codes == np.arange(width)
+            wide[:, start : start + width] = values
+            start += width
+        return wide

@@ -1,0 +1,35 @@
+"""The largest inputs that are read. Each is checked before the memory for it is taken."""
+
+from dataclasses import dataclass
+
+from pipelines.data.options import DataError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    advice: str
+
+    def check(self, amount: float, subject: object) -> None:
+        if amount > self.most:
+            raise DataError(f"{subject} has more than {self.most:,} {self.unit}. {self.advice}")
+
+
+ROWS = Limit(200_000_000, "rows or samples", "Cut it into shorter recordings.")
+FEATURES = Limit(4_096, "columns", "Time must run down the rows, with a column per channel.")
+CATEGORIES = Limit(256, "different values", "Leave it out with --ignore_columns.")
+CLASSES = Limit(1_000, "classes", "For numbers, use --task=regress or --task=forecast.")
+VOCABULARY = Limit(1_000_000, "tokens", "Choose a smaller one.")
+LINE = Limit(16 << 20, "characters in one line", "Is it a text file, with every quote closed?")
+UNPACKED = Limit(16 << 30, "bytes when unpacked", "Use a part of it.")
+# Real recordings pack 3 to 30 times. Without this, reaching UNPACKED would take minutes.
+PACKING = Limit(500, "bytes for each byte on disk", "If it is genuine, store it uncompressed.")
+_ALWAYS_UNPACKED = 64 << 20
+
+
+def check_unpacked(unpacked: int, packed: int, subject: object) -> None:
+    """Refuses a compressed file that grows out of all proportion."""
+    UNPACKED.check(unpacked, subject)
+    if unpacked > _ALWAYS_UNPACKED:
+        PACKING.check(unpacked / max(packed, 1), subject)

@@ -1,0 +1,64 @@
+"""When two spellings are the same column name, label or category."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+_NUMBER = re.compile(r"[-+]?\d{1,9}[.,]\d*(e[-+]?\d\d?)?|0\d{1,8}", re.IGNORECASE)
+
+
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
+def name_key(name: str) -> str:
+    return tidy(name).casefold()
+
+
+def find_name(wanted: str, names: Sequence[str]) -> str | None:
+    """The exact name, or else the only one that differs just in case or spacing."""
+    if wanted in names:
+        return wanted
+    matches = [name for name in names if name_key(name) == name_key(wanted)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def value_key(value: str) -> str:
+    """`1.0` is `1` and `Walk` is `walk`, but single letters keep their case: `A` is not `a`."""
+    value = tidy(value)
+    if _NUMBER.fullmatch(value):
+        return f"{float(value.replace(',', '.')):.12g}"
+    return value.casefold() if len(value) > 1 else value
+
+
+def natural_order(value: str) -> tuple[float, str]:
+    """A sort key that puts 2 before 10."""
+    key = value_key(value)
+    return (float(key) if re.fullmatch(r"-?\d+(\.\d+)?", key) else float("inf"), key)
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """Names for a one-line message."""
+    shown = [tidy(name)[:60] for name in names]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+class Codebook:
+    """Numbers the distinct values of a label or category, under their first spelling."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self.values = list(known)
+        self._codes = {value_key(value): code for code, value in enumerate(self.values)}
+
+    def find(self, value: str) -> int:
+        """The value's code, or -1."""
+        return self._codes.get(value_key(value), -1)
+
+    def code(self, value: str) -> int:
+        """The value's code, which is new if the value is."""
+        key = value_key(value)
+        if key not in self._codes:
+            self._codes[key] = len(self.values)
+            self.values.append(key if _NUMBER.fullmatch(tidy(value)) else tidy(value))
+        return self._codes[key]

@@ -1,0 +1,121 @@
+"""What every source gives: recordings as they were read, before splitting and encoding."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from export.audio import LogMel
+from pipelines.data.examples import Column, Encoding
+from pipelines.data.options import DataOptions, Need
+
+TRAIN, VALIDATION, TEST = PARTS = ("train", "validation", "test")
+
+
+class Notes(Counter[str]):
+    """Counts of all that was skipped, filled in or changed, by description."""
+
+    def lines(self) -> list[str]:
+        return [f"{what}: {count:,}" for what, count in self.items() if count]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a source is asked for. With an `encoding`, the inputs must be the ones it names."""
+
+    options: DataOptions
+    need: Need | None = None
+    encoding: Encoding | None = None
+    notes: Notes = field(default_factory=Notes)
+
+
+@dataclass(frozen=True)
+class File:
+    """A data file and what its path says. `part` is TRAIN until something says otherwise."""
+
+    path: Path
+    name: str
+    folders: tuple[str, ...] = ()
+    part: str = TRAIN
+    label: str = ""
+    group: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One unbroken sequence.
+
+    Attributes:
+        name: For people to read.
+        file: Where it is from.
+        values: Float32 `[rows, columns]`, with NaN where missing and categories as codes; or,
+            for text, int32 `[rows]` indices into `Corpus.tokens`.
+        labels: Float32 `[rows, label columns]`, coded like `values`; a single row labels the whole
+            recording. `labels.code_classes` turns them into int32 `[rows]` or `[1]`.
+        times: Float64 `[rows]`, never decreasing.
+        group: The person or device, where the file's content names one.
+        samples: Reads an audio clip's PCM again.
+    """
+
+    name: str
+    file: File
+    values: np.ndarray
+    labels: np.ndarray | None = None
+    times: np.ndarray | None = None
+    group: str = ""
+    samples: Callable[[], np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def cut(self, start: int, stop: int) -> "Recording":
+        """Rows `start` to `stop`, without a copy."""
+        if (start, stop) == (0, len(self)):
+            return self
+        rows, labels = slice(start, stop), self.labels
+        return replace(
+            self,
+            name=f"{self.name}[{start}:{stop}]",
+            values=self.values[rows],
+            labels=labels if labels is None or len(labels) == 1 else labels[rows],
+            times=None if self.times is None else self.times[rows],
+            samples=None,
+        )
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The recordings of one data set.
+
+    Attributes:
+        options: The options, with whatever the source worked out filled in.
+        columns: What the columns of `values` are, with the categories that the codes stand for.
+        label_columns: The same for `labels`.
+        tokens: The distinct tokens of a text.
+        continuous: Whether a recording may be cut in time, unlike a sentence or a spoken word.
+        dated: Whether `times` are seconds since 1970.
+        roles: For the summary: each role other than input, with the columns that have it.
+    """
+
+    recordings: list[Recording]
+    options: DataOptions
+    columns: tuple[Column, ...] = ()
+    label_columns: tuple[Column, ...] = ()
+    tokens: tuple[str, ...] = ()
+    audio: LogMel | None = None
+    continuous: bool = False
+    dated: bool = False
+    roles: tuple[tuple[str, str], ...] = ()
+
+
+def whole_label(*values: float) -> np.ndarray:
+    """`Recording.labels` for a recording that has one label."""
+    return np.array([values], np.float32)
+
+
+def runs(values: np.ndarray) -> list[tuple[int, int]]:
+    """Start and stop of each stretch of equal values in `[rows]`."""
+    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    return list(zip(edges, edges[1:], strict=False))

@@ -1,0 +1,171 @@
+"""The table of sources, and the choice of one from a path."""
+
+import importlib
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pipelines.data import paths
+from pipelines.data.examples import Column
+from pipelines.data.names import Codebook, listing
+from pipelines.data.options import DataError, Need
+from pipelines.data.recordings import TEST, VALIDATION, Corpus, File, Request, whole_label
+from pipelines.data.sources.sniff import sniff_format
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file format. Its functions are named, not imported, since each needs other libraries.
+
+    Attributes:
+        module: Under `pipelines.data`.
+        reader: `(files, request) -> Corpus`.
+        suffixes: The file name endings that settle the format.
+        streamer: `(path, request) -> Iterator[Step]`, if it can be read as it arrives.
+    """
+
+    module: str
+    reader: str
+    suffixes: tuple[str, ...] = ()
+    streamer: str = ""
+
+    def function(self, name: str) -> Callable[..., Any]:
+        return getattr(importlib.import_module(f"pipelines.data.{self.module}"), name)
+
+
+SOURCES = {
+    "table": Source("tables.reader", "read", (".csv", ".tsv", ".parquet", ".pq"), "stream"),
+    "wav": Source("sources.audio", "read", (".wav", ".flac"), "stream"),
+    "ts": Source("sources.archives", "read_ts", (".ts",)),
+    "ucr": Source("sources.archives", "read_ucr"),
+    "npz": Source("sources.npz", "read", (".npz",)),
+    "conll": Source("sources.text", "read_conll", (".conll", ".conllu"), "stream_conll"),
+    "lines": Source("sources.text", "read_labelled_lines", (), "stream_lines"),
+    "text": Source("sources.text", "read_plain", (), "stream_plain"),
+}
+# For `--data=PREFIX:NAME`. Their readers take the name in place of files.
+PREFIXES = {
+    "synthetic": Source("sources.synthetic", "read"),
+    "tfds": Source("sources.tfds", "read"),
+}
+DEFAULT_DATA = "JapaneseVowels"
+_UCR_NAME = re.compile(r"(.+_)(TRAIN|TEST)(\.\w+)")
+
+
+def read_corpus(request: Request) -> Corpus:
+    """Reads --data, --validation_data and --test_data."""
+    options = request.options
+    prefix, _, name = options.data.partition(":")
+    if source := PREFIXES.get(prefix):
+        if options.test_data or options.validation_data:
+            raise DataError(f"{prefix}: data has its own splits; drop --test_data and the like.")
+        return source.function(source.reader)(name, request)
+    data_format, files = _find_all(request)
+    request = replace(request, options=replace(options, data_format=data_format))
+    source = SOURCES[data_format]
+    corpus = source.function(source.reader)(files, request)
+    return _with_path_labels(corpus, request)
+
+
+def format_of(path: Path, request: Request) -> str:
+    """The key in SOURCES for a file, or "" if it is not data."""
+    name = path.name.lower().removesuffix(".gz")
+    known = next((key for key, s in SOURCES.items() if name.endswith(s.suffixes)), "")
+    if known and not (name.endswith(".tsv") and _UCR_NAME.fullmatch(path.name)):
+        return known
+    return sniff_format(path, request, archive=bool(_UCR_NAME.fullmatch(path.name)))
+
+
+def _find_all(request: Request) -> tuple[str, list[File]]:
+    options = request.options
+    data_format, files = _find(options.data or DEFAULT_DATA, request, options.data_format)
+    if request.encoding is None:
+        paths.check_patterns(files, options)
+    files = paths.with_pattern_parts(files, options)
+    for part, place in ((VALIDATION, options.validation_data), (TEST, options.test_data)):
+        if place:
+            given = _find(place, request, data_format, part)[1]
+            taken = {file.path.resolve() for file in given}
+            others = [file for file in files if file.path.resolve() not in taken]
+            files = [file for file in others if file.part != part]
+            request.notes[f"files replaced by --{part}_data"] += len(others) - len(files)
+            if not files:
+                raise DataError(f"--{part}_data holds all of --data: nothing is left to train on.")
+            files += given
+    return data_format, files
+
+
+def _find(place: str, request: Request, data_format: str, part: str = "") -> tuple[str, list[File]]:
+    """The format and the data files of one path or archive name."""
+    root = Path(place).expanduser()
+    if not root.exists():
+        if not re.fullmatch(r"[A-Z]\w+", place):
+            raise DataError(f"{place} does not exist. Give a file or a folder.")
+        root, data_format = SOURCES["ts"].function("locate")(place), "ts"
+    listed = paths.list_files(root)
+    if (pair := _UCR_NAME.fullmatch(root.name)) and pair[2] == "TRAIN" and not request.encoding:
+        test = root.with_name(f"{pair[1]}TEST{pair[3]}")
+        listed += paths.list_files(test) if test.is_file() and not part else []
+    by_format = defaultdict(list)
+    for file in listed:
+        by_format[format_of(file.path, request)].append(file)
+    if not data_format:
+        data_format = _main_format(by_format, place, request)
+    # Content can mislead, so files go with the chosen ones if they have the same suffix.
+    suffixes = {file.path.suffix for file in by_format.get(data_format, [])}
+    if not suffixes and (not root.is_dir() or data_format not in ("wav", "ts", "npz")):
+        suffixes = {file.path.suffix for file in listed}
+    files = [file for file in listed if file.path.suffix in suffixes]
+    if not files:
+        raise DataError(f"{place} holds no {data_format} files.")
+    files = paths.with_named_parts(files)
+    if part:
+        chosen = [file for file in files if file.part == part] or files
+        files = [replace(file, part=part) for file in chosen]
+    used = {file.path for file in files}
+    if unread := [file.name for file in listed if file.path not in used]:
+        request.notes[f"other files not read ({listing(unread, 3)})"] += len(unread)
+    return data_format, paths.with_labels(
+        paths.with_groups(files, request.options), request.options
+    )
+
+
+def _main_format(by_format: dict[str, list[File]], place: str, request: Request) -> str:
+    """The format that holds the most bytes: the rest is usually notes and lists."""
+    sizes = {
+        key: sum(file.path.stat().st_size for file in files if file.path.exists())
+        for key, files in by_format.items()
+        if key
+    }
+    if not sizes:
+        suffixes = listing((s for source in SOURCES.values() for s in source.suffixes), 20)
+        raise DataError(
+            f"{place} holds nothing that can be read: expected {request.options.text_encoding} "
+            f"text (see --text_encoding) or {suffixes}."
+        )
+    return "ts" if "ts" in sizes else max(sizes, key=lambda key: sizes[key])
+
+
+def _with_path_labels(corpus: Corpus, request: Request) -> Corpus:
+    """Labels each recording by its path, unless the files hold labels of their own."""
+    options, files = request.options, [recording.file for recording in corpus.recordings]
+    if request.need in (Need.FUTURE, Need.NEXT_TOKEN):
+        return corpus
+    if not options.label_pattern and (corpus.label_columns or not any(f.label for f in files)):
+        return corpus
+    meant = options.label_pattern or options.abnormal_labels
+    if request.need is Need.ABNORMAL and not (meant or any("normal" in f.label for f in files)):
+        return corpus  # Folders of normal data are as likely to be days or machines.
+    if stray := next((file for file in files if not file.label), None):
+        why = "does not match --label_pattern" if options.label_pattern else "is in no label folder"
+        raise DataError(f"{stray.path} {why}, so it has no label. Move it, or mend the pattern.")
+    book = Codebook()
+    recordings = [
+        replace(recording, labels=whole_label(book.code(recording.file.label)))
+        for recording in corpus.recordings
+    ]
+    label = Column("file name" if options.label_pattern else "folder", tuple(book.values))
+    return replace(corpus, recordings=recordings, label_columns=(label,))

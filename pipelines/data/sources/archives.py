@@ -1,0 +1,88 @@
+"""The UCR and UEA time-series archives: `.ts` files, the older text files, and data set names."""
+
+import difflib
+import importlib.util
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.data.names import tidy
+from pipelines.data.options import DataError
+from pipelines.data.recordings import Corpus, File, Request
+from pipelines.data.sources.arrays import ArrayCorpus
+from pipelines.data.textfile import read_lines
+
+
+def locate(name: str) -> Path:
+    """The folder of a named data set: inside sktime, or else fetched once into the user's cache."""
+    package = importlib.util.find_spec("sktime")
+    assert package is not None and package.origin is not None
+    cache = Path.home() / ".cache" / "kgate" / "archives"
+    for folder in (Path(package.origin).parent / "datasets" / "data" / name, cache / name):
+        if (folder / f"{name}_TRAIN.ts").is_file():
+            return folder
+
+    from sktime import datasets
+    from sktime.datasets.tsc_dataset_names import multivariate, univariate
+
+    known = [*univariate, *multivariate]
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise DataError(f"{name} is neither a file, a folder nor a UCR/UEA data set.{hint}")
+    try:
+        datasets.load_UCR_UEA_dataset(name, extract_path=str(cache))
+    except (OSError, ValueError, RuntimeError) as error:
+        raise DataError(
+            f"{name} could not be downloaded ({tidy(str(error))[:200]}). Fetch it from the "
+            "archive and give the path of its _TRAIN.ts file."
+        ) from None
+    return cache / name
+
+
+def read_ts(files: list[File], request: Request) -> Corpus:
+    """`.ts` files, through sktime."""
+    from sktime.datasets import load_from_tsfile_to_dataframe
+
+    corpus = ArrayCorpus(request)
+    for file in files:
+        numeric = _has_numeric_targets(file.path, request)
+        try:
+            loaded = load_from_tsfile_to_dataframe(
+                str(file.path), encoding=request.options.text_encoding
+            )
+            frame, labels = loaded if isinstance(loaded, tuple) else (loaded, None)
+            sequences = [np.column_stack(list(row)) for row in frame.to_numpy()]
+            labels = None if labels is None else labels.astype(float if numeric else str)
+        except Exception as error:  # sktime's parser raises many kinds on a damaged file.
+            raise DataError(
+                f"{file.path} is not a whole .ts file: {tidy(str(error))[:200]}"
+            ) from None
+        for index, x in enumerate(sequences):
+            corpus.add(file, index, x, None if labels is None else [[labels[index]]])
+    return corpus.finish()
+
+
+def _has_numeric_targets(path: Path, request: Request) -> bool:
+    for _, line in read_lines(path, request.options.text_encoding):
+        words = line.lower().split()
+        if words == ["@targetlabel", "true"] or words == ["@data"]:
+            return words != ["@data"]
+    raise DataError(f"{path} is not a .ts file: it has no @data line.")
+
+
+def read_ucr(files: list[File], request: Request) -> Corpus:
+    """One sequence a line: its label, then its values."""
+    corpus = ArrayCorpus(request)
+    for file in files:
+        for number, line in read_lines(file.path, request.options.text_encoding):
+            if not line.strip():
+                continue
+            label, *cells = re.split(r"\s*,\s*|\s+", line.strip())
+            try:
+                values = np.array(cells, float)
+            except ValueError as error:
+                raise DataError(f"{file.path}, line {number}: {error}.") from None
+            corpus.add(file, number, values, [[label]])
+    return corpus.finish()

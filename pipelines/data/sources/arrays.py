@@ -1,0 +1,84 @@
+"""Recordings from arrays in memory, shared by the sources that hold whole sequences."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pipelines.data import limits
+from pipelines.data.examples import Column
+from pipelines.data.names import Codebook
+from pipelines.data.options import DataError
+from pipelines.data.recordings import Corpus, File, Recording, Request
+
+
+class ArrayCorpus:
+    """Collects sequences, checking that they are numbers of one width."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._recordings: list[Recording] = []
+        self._book = Codebook()
+
+    def add(self, file: File, index: object, x: Any, y: Any = None, group: str = "") -> None:
+        """Adds `x`, `[time]` or `[time, channels]`, with `y`: `[1 or time, label columns]`."""
+        name = f"{file.name}#{index}"
+        values = _finite_or_missing(x, name)
+        if values.ndim not in (1, 2):
+            raise DataError(f"{name} has shape {values.shape}; expected [time, channels].")
+        values = values[:, None] if values.ndim == 1 else values
+        limits.ROWS.check(len(values), name)
+        limits.FEATURES.check(values.shape[1], name)
+        if len(values) and np.isnan(values[-1]).all():  # Archives pad short sequences with NaN.
+            present = np.flatnonzero(~np.isnan(values).all(axis=1))
+            length = present[-1] + 1 if len(present) else 0
+            self._request.notes["empty steps cut from the ends"] += len(values) - int(length)
+            values, y = values[:length], y if y is None or len(y) == 1 else y[:length]
+        recording = Recording(name, file, values, self._labels(y, name), group=group)
+        first = self._recordings[0] if self._recordings else recording
+        if _widths(recording) != _widths(first):
+            raise DataError(
+                f"{name} has (channels, labels) {_widths(recording)} but {first.name} has "
+                f"{_widths(first)}. All sequences must have the same."
+            )
+        self._recordings.append(recording)
+
+    def _labels(self, y: Any, name: str) -> np.ndarray | None:
+        if y is None:
+            return None
+        y = np.asarray(y)
+        if y.dtype.kind not in "US":
+            return _finite_or_missing(y, f"The label of {name}")
+        names, codes = np.unique(y.astype(str), return_inverse=True)
+        table = [self._book.code(name) if name.strip() else np.nan for name in names]
+        return np.array(table, np.float32)[codes].reshape(y.shape)
+
+    def finish(self, channels: Iterable[str] = (), continuous: bool = False) -> Corpus:
+        if not self._recordings:
+            raise DataError(f"{self._request.options.data} holds no sequences.")
+        width, outputs = _widths(self._recordings[0])
+        names = tuple(channels) or tuple(f"channel_{index}" for index in range(width))
+        labels = ["label"] if outputs == 1 else [f"label_{index}" for index in range(outputs)]
+        return Corpus(
+            self._recordings,
+            self._request.options,
+            columns=tuple(map(Column, names)),
+            label_columns=tuple(Column(name, tuple(self._book.values) or None) for name in labels),
+            continuous=continuous,
+        )
+
+
+def _widths(recording: Recording) -> tuple[int, int]:
+    return recording.values.shape[1], 0 if recording.labels is None else recording.labels.shape[1]
+
+
+def _finite_or_missing(array: Any, name: str) -> np.ndarray:
+    array = np.asarray(array)
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name} holds {array.dtype} values; expected real numbers.")
+    with np.errstate(over="ignore"):
+        values = np.require(array, np.float32, ["C", "W"])
+    if np.isinf(values).any():
+        step = np.argwhere(np.isinf(values))[0, 0]
+        raise DataError(f"{name} is infinite at step {step}. Write NaN for a missing value.")
+    return values

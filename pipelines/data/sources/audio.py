@@ -1,0 +1,138 @@
+"""Sound files of any rate, depth and channel count, as log-mel frames."""
+
+import statistics
+import struct
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from export.audio import LogMel, LogMelStream
+from pipelines.data import limits
+from pipelines.data.examples import Column, Step
+from pipelines.data.names import tidy
+from pipelines.data.options import DataError
+from pipelines.data.recordings import TRAIN, Corpus, File, Recording, Request
+from pipelines.data.textfile import STDIN
+
+_HIGHEST_DEFAULT_RATE = 16_000
+_BLOCK_SAMPLES = 1 << 18
+# Recorders that write to a pipe cannot know the length, and give one at least this large, or 0.
+_UNKNOWN_LENGTH = 0x7FFF0000
+
+
+def read(files: list[File], request: Request) -> Corpus:
+    training = [file for file in files if file.part == TRAIN] or files
+    front_end = choose_front_end((_rate(file.path) for file in training), request)
+    recordings = []
+    for file in files:
+        samples = partial(read_samples, file.path, front_end.sample_rate)
+        recordings.append(
+            Recording(file.name, file, front_end.features(samples()), samples=samples)
+        )
+    return Corpus(recordings, request.options, band_columns(front_end), audio=front_end)
+
+
+def choose_front_end(rates: Iterable[int], request: Request) -> LogMel:
+    """The saved front end, or one for the commonest of the training clips' rates."""
+    if request.encoding:
+        if request.encoding.audio is None:
+            raise DataError(f"{request.options.data} is audio, but the model does not take audio.")
+        return request.encoding.audio
+    options = request.options
+    if options.samples_per_step > 1 or options.window:
+        raise DataError("--samples_per_step and --window do not apply to audio; leave them out.")
+    rate = options.sample_rate or min(statistics.mode(rates), _HIGHEST_DEFAULT_RATE)
+    return LogMel(rate, options.mel_bands)
+
+
+def band_columns(front_end: LogMel) -> tuple[Column, ...]:
+    return tuple(Column(f"mel_{band}") for band in range(front_end.bands))
+
+
+def read_samples(path: Path, rate: int) -> np.ndarray:
+    """Mono float32 `[samples]` at `rate`."""
+    return np.concatenate([np.empty(0, np.float32), *_file_blocks(path, rate)])
+
+
+def stream(path: Path, request: Request) -> Iterator[Step]:
+    """The frames of a sound file, or of a WAV stream on standard input."""
+    front_end = choose_front_end((), request)
+    rate, frames = front_end.sample_rate, LogMelStream(front_end)
+    blocks = _piped_blocks(rate) if path == STDIN else _file_blocks(path, rate)
+    for index, x in enumerate(chain.from_iterable(map(frames.push, blocks))):
+        yield Step(path.name, index, x, f"{(index + 1) * front_end.hop / rate:.3f}")
+
+
+def _rate(path: Path) -> int:
+    with _open(path) as sound:
+        return sound.samplerate
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[soundfile.SoundFile]:
+    try:
+        with path.open("rb") as raw:
+            _check_whole(raw.read(4096), path)
+        with soundfile.SoundFile(path) as sound:
+            yield sound
+    except (OSError, soundfile.SoundFileError) as error:
+        raise DataError(f"{path} is not a whole sound file: {tidy(str(error))}") from None
+
+
+def _check_whole(head: bytes, path: Path) -> None:
+    """libsndfile reads what is left of a WAV file that was cut short, and does not say so."""
+    if found := _data_chunk(head):
+        start, size = found
+        present = path.stat().st_size - start
+        # Some recorders count the header into the size of the data.
+        if present + start < size < _UNKNOWN_LENGTH:
+            raise DataError(
+                f"{path} is cut short: it has {present:,} of {size:,} bytes of sound. Copy it "
+                "again, or remove it."
+            )
+
+
+def _data_chunk(head: bytes) -> tuple[int, int] | None:
+    """Where the samples of a WAV file start, and how many bytes its header promises."""
+    offset = 12
+    while head.startswith(b"RIFF") and offset + 8 <= len(head):
+        kind, size = struct.unpack_from("<4sI", head, offset)
+        if kind == b"data":
+            return offset + 8, size
+        offset += 8 + size + size % 2
+    return None
+
+
+def _file_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
+    with _open(path) as sound:
+        limits.ROWS.check(sound.frames * rate / sound.samplerate, path)
+        yield from _sound_blocks(sound, rate, _BLOCK_SAMPLES // sound.channels, path)
+
+
+def _sound_blocks(
+    sound: soundfile.SoundFile, rate: int, frames: int, name: object
+) -> Iterator[np.ndarray]:
+    resampler = None if sound.samplerate == rate else soxr.ResampleStream(sound.samplerate, rate, 1)
+    while len(block := sound.read(frames, "float32", always_2d=True)):
+        if not np.isfinite(block).all():
+            raise DataError(f"{name} holds samples that are not finite. Record it again.")
+        mono = block.mean(axis=1)
+        yield resampler.resample_chunk(mono) if resampler else mono
+    if resampler:
+        yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+
+def _piped_blocks(rate: int) -> Iterator[np.ndarray]:
+    """A WAV stream on standard input, read 10 ms at a time so that no prediction waits."""
+    try:
+        with soundfile.SoundFile(sys.stdin.fileno(), closefd=False) as sound:
+            yield from _sound_blocks(sound, rate, sound.samplerate // 100 + 1, "standard input")
+    except soundfile.SoundFileError:
+        raise DataError("Standard input is not a WAV stream, such as `arecord` writes.") from None

@@ -1,0 +1,131 @@
+"""NumPy `.npz` files: `x` and `y`, or `x_train`, `y_train`, `x_test` and so on."""
+
+import math
+import re
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.data import limits
+from pipelines.data.names import listing, tidy
+from pipelines.data.options import DataError, Need
+from pipelines.data.recordings import TEST, TRAIN, VALIDATION, Corpus, File, Request
+from pipelines.data.sources.arrays import ArrayCorpus
+
+_ROLES = {
+    "x": ("x", "data", "inputs", "features", "sequences", "arr_0"),
+    "y": ("y", "label", "labels", "target", "targets", "arr_1"),
+    "lengths": ("lengths", "length"),
+    "groups": ("groups", "group", "subject", "subjects"),
+}
+_PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION}
+_PARTS |= {"test": TEST}
+
+
+def read(files: list[File], request: Request) -> Corpus:
+    corpus, continuous = ArrayCorpus(request), True
+    for file in files:
+        for part, arrays in _by_part(_load(file.path), file.path, request).items():
+            piece = replace(file, part=part, name=f"{file.name}:{part}") if part else file
+            continuous &= _add(corpus, piece, arrays, request)
+    return corpus.finish(continuous=continuous)
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    """Reads every array, after checking that its header tells the truth about its size."""
+    formats = np.lib.format
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            limits.check_unpacked(sum(m.file_size for m in members), path.stat().st_size, path)
+            arrays = {}
+            for member in members:
+                with archive.open(member) as stream:
+                    old = formats.read_magic(stream) == (1, 0)
+                    header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
+                    shape, _, dtype = header(stream)
+                    if dtype.hasobject:
+                        raise DataError(
+                            f"{path}: {member.filename} holds Python objects, and loading them "
+                            "could run code. Pad the sequences into one array and add `lengths`."
+                        )
+                    if (
+                        math.prod(max(size, 1) for size in shape) * dtype.itemsize
+                        > member.file_size
+                    ):
+                        raise ValueError(f"{member.filename} is empty or shorter than it claims")
+                    stream.seek(0)
+                    name = member.filename.removesuffix(".npy")
+                    arrays[name] = formats.read_array(stream, allow_pickle=False)
+            return arrays
+    except DataError:
+        raise
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"{path} is not a whole .npz file: {tidy(str(error))[:200]}.") from None
+
+
+def _by_part(
+    arrays: dict[str, np.ndarray], path: Path, request: Request
+) -> dict[str, dict[str, np.ndarray]]:
+    options = request.options
+    named = {"y": options.label_column, "groups": options.group_column}
+    roles = _ROLES | {role: (name.lower(),) for role, name in named.items() if name}
+    parts: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in arrays.items():
+        words = re.split("[-_]", key.lower())
+        part = next((_PARTS[word] for word in words if word in _PARTS), "")
+        name = "_".join(word for word in words if word not in _PARTS)
+        if role := next((role for role, names in roles.items() if name in names), ""):
+            parts.setdefault(part, {})[role] = array
+        else:
+            request.notes[f"arrays named {listing([key])} not read"] += 1
+    wanted = {"x", *(["groups"] if options.group_column else [])}
+    if not parts or any(wanted - set(found) for found in parts.values()):
+        raise DataError(
+            f"{path} holds {listing(arrays) or 'nothing'}. Name the arrays x and y (and groups), "
+            "or x_train, y_train, x_test and y_test."
+        )
+    return parts
+
+
+def _add(corpus: ArrayCorpus, file: File, arrays: dict[str, np.ndarray], request: Request) -> bool:
+    """Adds the sequences of `x`, and says whether it was one long recording.
+
+    Two dimensions are `[sequences, time]` if each row has a label, unless the task is to tag.
+    """
+    x, y = arrays["x"], arrays.get("y")
+    for role, array in arrays.items():
+        if array.ndim == 0 or len(array) != len(x):
+            raise DataError(f"{file.path}: x has shape {x.shape} but {role} has {array.shape}.")
+    per_row = y is not None and y.ndim == 1 and request.need is Need.STEP_CLASS
+    if x.ndim == 1 or (x.ndim == 2 and (per_row or arrays.keys() == {"x"})):
+        corpus.add(file, 0, x, None if y is None else y.reshape(len(y), -1))
+        return True
+    lengths = arrays.get("lengths", np.full(len(x), x.shape[1]))
+    if lengths.ndim > 1 or lengths.dtype.kind not in "iu" or not _within(lengths, x.shape[1]):
+        raise DataError(f"{file.path}: lengths must be whole numbers from 0 to {x.shape[1]}.")
+    if y is not None and _is_one_hot(y, x.shape[1]) and request.need is not Need.SEQUENCE_NUMBER:
+        y = y.argmax(axis=-1)
+    per_step = y is not None and y.shape[1:2] == x.shape[1:2]
+    for index, length in enumerate(lengths):
+        label = None
+        if y is not None:
+            label = (
+                y[index].reshape(x.shape[1], -1)[:length] if per_step else y[index].reshape(1, -1)
+            )
+        group = str(arrays["groups"][index]) if "groups" in arrays else ""
+        corpus.add(file, index, x[index, :length], label, group)
+    return False
+
+
+def _within(lengths: np.ndarray, most: int) -> bool:
+    return bool(lengths.min() >= 0 and lengths.max() <= most)
+
+
+def _is_one_hot(y: np.ndarray, steps: int) -> bool:
+    if y.ndim < 2 or y.shape[-1] < 2 or y.shape[1:] == (steps,) or y.dtype.kind not in "biuf":
+        return False
+    return bool(((y == 0) | (y == 1)).all() and (y.sum(axis=-1) == 1).all())

@@ -1,0 +1,249 @@
+"""Splits that cannot leak: by group, by recording or by time, before any window is cut."""
+
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipelines.data.labels import class_counts
+from pipelines.data.names import listing
+from pipelines.data.options import DataError, Need
+from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, Notes, Recording, runs
+
+Pair = tuple[list[Recording], list[Recording]]  # What is kept, and what is held out.
+
+_FEWEST_RECORDINGS = 3
+_SEARCHED_SPLITS = 200
+_MOST_SEARCHED_UNITS = 2_000
+_SHORTEST_MEAN_SPAN = 20
+
+
+@dataclass(frozen=True)
+class Split:
+    """The recordings of each part, and in a few words how each held-out part was chosen."""
+
+    parts: dict[str, list[Recording]]
+    methods: dict[str, str]
+
+
+def split(corpus: Corpus, need: Need, classes: int, notes: Notes) -> Split:
+    """Keeps the parts that the user named, and holds the others out of the training part."""
+    options = corpus.options
+    parts, methods = named_parts(corpus), dict.fromkeys((VALIDATION, TEST), "as given")
+    _check_disjoint(parts, corpus, notes)
+    if not parts[TRAIN]:
+        raise DataError("Nothing is left to train on. Check the flags that name the other parts.")
+    random = np.random.default_rng(options.data_seed)
+    fractions = {TEST: options.test_fraction, VALIDATION: options.validation_fraction}
+    left = 1.0
+    for part, fraction in fractions.items():
+        if start := getattr(options, f"{part}_from"):
+            methods[part] = f"from {start}"
+            if not parts[part]:
+                raise DataError(f"--{part}_from={start} leaves no rows for the {part} part.")
+        elif not parts[part]:
+            chooser = _HoldOut(corpus, need, classes, fraction / left, random)
+            (parts[TRAIN], parts[part]), methods[part] = chooser.choose(parts[TRAIN], part)
+            left -= fraction
+    return Split(parts, methods)
+
+
+def named_parts(corpus: Corpus) -> dict[str, list[Recording]]:
+    """The parts as given by paths, --test_from and --validation_from. Any may be empty."""
+    parts = {part: [r for r in corpus.recordings if r.file.part == part] for part in PARTS}
+    for part in (TEST, VALIDATION):
+        if start := getattr(corpus.options, f"{part}_from"):
+            from pipelines.data.tables.times import parse_moment
+
+            if any(recording.times is None for recording in parts[TRAIN]):
+                raise DataError(f"--{part}_from needs a time column. Name it with --time_column.")
+            moment = parse_moment(start, corpus.dated, f"--{part}_from")
+            parts[TRAIN], later = _cut_at(parts[TRAIN], moment)
+            parts[part] += later
+    return parts
+
+
+def group_of(recording: Recording) -> str:
+    return recording.group or recording.file.group
+
+
+def _fingerprint(recording: Recording) -> tuple[int, int]:
+    return len(recording), zlib.crc32(np.ascontiguousarray(recording.values).data)
+
+
+def _check_disjoint(parts: dict[str, list[Recording]], corpus: Corpus, notes: Notes) -> None:
+    """Parts that the user named must not share a declared group, nor a copy of a recording."""
+    for part in (VALIDATION, TEST):
+        held = [recording for recording in parts[part] if recording.file.part == part]
+        if not held:
+            continue
+        shared = set(map(group_of, held)) & set(map(group_of, parts[TRAIN])) - {""}
+        if shared and corpus.options.declares_groups:
+            raise DataError(
+                f"{listing(sorted(shared), 5)} is in both the training and the {part} part. Move "
+                "each group into one part, or drop the flag that names the groups."
+            )
+        notes[f"groups in both the training and the {part} part"] += len(shared)
+        trained = set(map(_fingerprint, parts[TRAIN]))
+        copies = [recording for recording in held if _fingerprint(recording) in trained]
+        if len(copies) == len(held):
+            raise DataError(f"The {part} part ({held[0].file.path}) is a copy of training data.")
+        notes[f"{part} sequences that are also in the training part"] += len(copies)
+
+
+def _cut_at(recordings: list[Recording], moment: float) -> Pair:
+    rows = [int(np.searchsorted(np.asarray(r.times), moment)) for r in recordings]
+    return _cut_rows(recordings, rows)
+
+
+def _cut_rows(recordings: list[Recording], rows: list[int]) -> Pair:
+    cuts = list(zip(recordings, rows, strict=True))
+    return (
+        [recording.cut(0, row) for recording, row in cuts if row],
+        [recording.cut(row, len(recording)) for recording, row in cuts if row < len(recording)],
+    )
+
+
+@dataclass(frozen=True)
+class _HoldOut:
+    """Holds out `fraction` of the data by the safest method that it allows."""
+
+    corpus: Corpus
+    need: Need
+    classes: int
+    fraction: float
+    random: np.random.Generator
+
+    def choose(self, recordings: list[Recording], part: str) -> tuple[Pair, str]:
+        corpus, options = self.corpus, self.corpus.options
+        groups = {group_of(recording) for recording in recordings} - {""}
+        pair: Pair | None
+        timed = all(recording.times is not None for recording in recordings)
+        # Places measured over the same days share their weather: only later days are unseen.
+        by_date = self.need is Need.FUTURE and corpus.dated and timed
+        if by_date and not options.declares_groups and all(pair := self._by_date(recordings)):
+            return pair, "by time"
+        if len(groups) > 1 and (pair := self._by_unit(recordings, grouped=True)):
+            return pair, "by group"
+        if options.declares_groups and part == TEST:
+            raise DataError(
+                f"The groups ({listing(sorted(groups), 5)}) are too few to test on unseen ones and "
+                "still train on every class. Add groups, or drop the flag that names them."
+            )
+        whole = self.need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER) and not options.window
+        cuttable = corpus.continuous and not (whole and all(map(_has_one_label, recordings)))
+        by_recording = len(recordings) >= _FEWEST_RECORDINGS or not cuttable
+        if by_recording and (pair := self._by_unit(recordings, grouped=False, strict=cuttable)):
+            return pair, "by sequence"
+        if cuttable and all(pair := self._by_time(recordings)):
+            if self._is_balanced(pair) or not (spans := self._by_time_in_class(recordings)):
+                return pair, "by time"
+            return spans, "by time within each class"
+        raise DataError(
+            f"{len(recordings)} sequences are too few to hold out a {part} part. Add more, name "
+            f"one with --{part}_data, or cut long recordings with --window or --task=tag."
+        )
+
+    def _by_unit(
+        self, recordings: list[Recording], grouped: bool, strict: bool = True
+    ) -> Pair | None:
+        """Holds out whole groups or recordings. Copies of a recording stay together.
+
+        If `strict`, it gives up where most classes would have nothing held out.
+        """
+        by_key = defaultdict(list)
+        for recording in recordings:
+            key = group_of(recording) if grouped else ""
+            by_key[key or _fingerprint(recording)].append(recording)
+        units = list(by_key.values())
+        counts = np.array([self._counts(unit) for unit in units], np.float32)
+        if (np.count_nonzero(counts, axis=1) <= 1).all():
+            held = self._from_each_class(counts.argmax(axis=1))
+        else:
+            held = self._closest_mix(counts)
+        covered = np.count_nonzero(counts[held].sum(axis=0)) / np.count_nonzero(counts.sum(axis=0))
+        if held.all() or not held.any() or (strict and covered <= 0.5):
+            return None
+        chosen = {id(r) for unit, out in zip(units, held, strict=True) if out for r in unit}
+        return (
+            [recording for recording in recordings if id(recording) not in chosen],
+            [recording for recording in recordings if id(recording) in chosen],
+        )
+
+    def _counts(self, recordings: list[Recording]) -> np.ndarray:
+        """Labels of each class; without classes, rows."""
+        if self.classes and (counts := class_counts(recordings, self.classes)).any():
+            return counts
+        return np.eye(1, max(self.classes, 1))[0] * sum(map(len, recordings))
+
+    def _from_each_class(self, classes: np.ndarray) -> np.ndarray:
+        held = np.zeros(len(classes), bool)
+        for label in np.unique(classes):
+            members = self.random.permutation(np.flatnonzero(classes == label))
+            count = min(max(round(self.fraction * len(members)), 1), len(members) - 1)
+            held[members[:count]] = True
+        return held
+
+    def _closest_mix(self, counts: np.ndarray) -> np.ndarray:
+        """Of some random choices of units, the one whose share of each class is nearest right."""
+        shares = counts[:, counts.any(axis=0)]
+        shares /= shares.sum(axis=0)
+        sizes = counts.sum(axis=1) / counts.sum()
+        best, least = np.zeros(len(counts), bool), np.inf
+        for _ in range(_SEARCHED_SPLITS if len(counts) <= _MOST_SEARCHED_UNITS else 1):
+            order = self.random.permutation(len(counts))
+            held = np.zeros(len(counts), bool)
+            held[order[: np.abs(sizes[order].cumsum() - self.fraction).argmin() + 1]] = True
+            for lost in np.flatnonzero(~shares[~held].any(axis=0)):  # Train on every class.
+                held[shares[:, lost].argmax()] = False
+            error = np.square(shares[held].sum(axis=0) - self.fraction).sum()
+            if held.any() and error < least:
+                best, least = held, error
+        return best
+
+    def _by_date(self, recordings: list[Recording]) -> Pair:
+        stride = sum(map(len, recordings)) // 100_000 + 1
+        times = np.concatenate([np.asarray(r.times)[::stride] for r in recordings])
+        return _cut_at(recordings, np.quantile(times, 1 - self.fraction, method="higher"))
+
+    def _by_time(self, recordings: list[Recording]) -> Pair:
+        step = self.corpus.options.samples_per_step
+        rows = [round(len(r) * (1 - self.fraction) / step) * step for r in recordings]
+        return _cut_rows(
+            recordings, [min(n, len(r)) for n, r in zip(rows, recordings, strict=True)]
+        )
+
+    def _is_balanced(self, pair: Pair) -> bool:
+        """Whether both sides see every common class, and training sees most of each class."""
+        if not self.classes or self.need is Need.ABNORMAL:
+            return True
+        kept, held = (class_counts(side, self.classes) for side in pair)
+        common = kept + held >= 0.05 * (kept + held).sum()
+        return bool((kept >= held).all() and held[common].all())
+
+    def _by_time_in_class(self, recordings: list[Recording]) -> Pair | None:
+        """Holds out the last rows of each class, for activities that were recorded in turn."""
+        budget = np.ceil(class_counts(recordings, self.classes) * (1 - self.fraction)).astype(int)
+        pair: Pair = ([], [])
+        for recording in recordings:
+            labels = np.asarray(recording.labels)
+            if np.count_nonzero(labels[1:] != labels[:-1]) * _SHORTEST_MEAN_SPAN > len(labels):
+                return None
+            held, last = np.zeros(len(recording), bool), False
+            for start, stop in runs(np.broadcast_to(labels, len(recording))):
+                label = labels[min(start, len(labels) - 1)]
+                if label < 0:
+                    held[start:stop] = last
+                    continue
+                held[start + max(budget[label], 0) : stop] = True
+                budget[label] -= stop - start
+                last = held[stop - 1]
+            for start, stop in runs(held):
+                pair[int(held[start])].append(recording.cut(start, stop))
+        return pair if all(pair) else None
+
+
+def _has_one_label(recording: Recording) -> bool:
+    labels = np.asarray(recording.labels)
+    return len(labels) == 1 or labels[labels >= 0].min() == labels.max()

@@ -1,0 +1,62 @@
+"""Text from a file, a gzip file or standard input, in blocks of whole lines."""
+
+import codecs
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from pipelines.data import limits
+from pipelines.data.options import DataError
+
+STDIN = Path("-")
+BLOCK_BYTES = 2 << 20
+
+
+def display_name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def read_blocks(path: Path, encoding: str) -> Iterator[str]:
+    """Yields blocks with `\\n` line ends. On standard input it never waits for a block to fill."""
+    name, rest = display_name(path), ""
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(), translate=True)
+    try:
+        for data in _read_bytes(path):
+            whole, newline, rest = (rest + decoder.decode(data)).rpartition("\n")
+            limits.LINE.check(len(rest), name)
+            if newline:
+                yield whole + newline
+        if rest := rest + decoder.decode(b"", final=True):
+            yield rest
+    except UnicodeError:
+        raise DataError(
+            f"{name} is not {encoding} text. If it is text, save it as UTF-8 or name its "
+            "encoding, such as --text_encoding=cp1252 or utf-16."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{name} is damaged or cannot be read: {error}.") from None
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Yields each line without its end, with its number counted from 1."""
+    blocks = (block.removesuffix("\n").split("\n") for block in read_blocks(path, encoding))
+    return enumerate((line for block in blocks for line in block), 1)
+
+
+def _read_bytes(path: Path) -> Iterator[bytes]:
+    if path == STDIN:
+        yield from iter(lambda: sys.stdin.buffer.read1(BLOCK_BYTES), b"")  # type: ignore[attr-defined]
+        return
+    with ExitStack() as stack:
+        raw = stack.enter_context(path.open("rb"))
+        packed = path.suffix.lower() == ".gz"
+        source = stack.enter_context(gzip.GzipFile(fileobj=raw)) if packed else raw
+        while data := source.read(BLOCK_BYTES):
+            if packed:
+                limits.check_unpacked(source.tell(), raw.tell(), path)
+            yield data

@@ -1,0 +1,116 @@
+"""Text to token ids and back.
+
+A word outside the vocabulary is not simply unknown. It falls back on its lower-case form, then on
+a class for its shape and ending, such as `<Xx:ing>`. Rare training words go the same way, which
+is how the model learns what each class means.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pipelines.data import limits
+from pipelines.data.examples import Encoding
+from pipelines.data.options import DataOptions, Need
+
+UNKNOWN = "<unk>"
+_WORD = re.compile(r"\w+(?:[-'\u2019.]\w+)*|['\u2019]\w+|\.{2,}|-{2,}|[^\w\s]|\n")
+_LEAST_WORDS_IN_CLASS = 12
+_ENDINGS = (3, 2, 1)
+_SHAPES = {
+    "url": re.compile(r"https?:|www\.|\S+@\S+\.\w"),
+    "@": re.compile(r"@\w"),
+    "#": re.compile(r"#\w"),
+    "9": re.compile(r"[\W\d]*\d[\W\d]*$"),
+    "x9": re.compile(r".*\d"),
+    ".": re.compile(r"[\W_]+$"),
+}
+
+
+def split_text(text: str, tokens: str) -> Sequence[str]:
+    """The characters of a text, or its words, punctuation marks and line ends."""
+    text = unicodedata.normalize("NFC", text)
+    return text if tokens == "characters" else _WORD.findall(text)
+
+
+def fit_vocabulary(counts: Counter[str], options: DataOptions, need: Need) -> tuple[str, ...]:
+    """The commonest training tokens, after UNKNOWN and the classes for the others."""
+    limits.VOCABULARY.check(options.vocabulary_size, "--vocabulary_size")
+    words = options.tokens != "characters"
+    if words and need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER):
+        # Case says little about a whole sentence, and halves the examples of each word.
+        counts = _total((token.lower(), count) for token, count in counts.items())
+    least = options.min_count if words else 1
+    ranked = sorted(counts.keys() - {UNKNOWN}, key=lambda token: (-counts[token], token))
+    common = [token for token in ranked if counts[token] >= least]
+    classes: list[str] = []
+    if words and need is not Need.NEXT_TOKEN:  # A language model must write real words.
+        kept = set(common[: options.vocabulary_size - 1])
+        rare = [token for token in ranked if token not in kept and token.lower() not in kept]
+        classes = _fit_classes(rare)[: options.vocabulary_size // 8]
+    return tuple(dict.fromkeys((UNKNOWN, *classes, *common)))[: options.vocabulary_size]
+
+
+def _total(counts: Iterable[tuple[str, int]]) -> Counter[str]:
+    total = Counter[str]()
+    for token, count in counts:
+        total[token] += count
+    return total
+
+
+def _fit_classes(rare: list[str]) -> list[str]:
+    """The classes that enough rare words fall into, longest endings first, commonest first."""
+    chosen = Counter[str]()
+    waiting = [_classes(word) for word in rare]
+    for level in range(len(_ENDINGS) + 1):
+        sizes = Counter(classes[level] for classes in waiting)
+        chosen.update({name: n for name, n in sizes.items() if n >= _LEAST_WORDS_IN_CLASS})
+        waiting = [classes for classes in waiting if classes[level] not in chosen]
+    return [name for name, _ in chosen.most_common()]
+
+
+def _classes(word: str) -> list[str]:
+    """The classes of a word, from the most to the least specific."""
+    if shape := next((name for name, rule in _SHAPES.items() if rule.match(word)), ""):
+        return [f"<{shape}>"] * (len(_ENDINGS) + 1)
+    shape = (
+        "XX" if word.isupper() else "Xx" if word[:1].isupper() else "x-x" if "-" in word else "x"
+    )
+    return [*(f"<{shape}:{word[-size:].lower()}>" for size in _ENDINGS), f"<{shape}>"]
+
+
+class TokenEncoder:
+    """Gives each token its id under an encoding."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._ids = {token: index for index, token in enumerate(encoding.vocabulary)}
+        self._words = encoding.options.tokens != "characters"
+
+    def knows(self, token: str) -> bool:
+        return token in self._ids or (self._words and token.lower() in self._ids)
+
+    def encode(self, tokens: Sequence[str]) -> np.ndarray:
+        """Int32 `[tokens]`."""
+        return np.fromiter(map(self._id, tokens), np.int32, len(tokens))
+
+    def _id(self, token: str) -> int:
+        if token in self._ids or not self._words:
+            return self._ids.get(token, 0)
+        forms = (token.lower(), *_classes(token))
+        return next((self._ids[form] for form in forms if form in self._ids), 0)
+
+
+def encode_text(text: str, encoding: Encoding) -> np.ndarray:
+    """The int32 token ids `[time]` of a text."""
+    return TokenEncoder(encoding).encode(split_text(text, encoding.options.tokens))
+
+
+def decode_text(ids: Iterable[int], encoding: Encoding) -> str:
+    """The text that token ids stand for."""
+    tokens = [encoding.vocabulary[index] for index in ids]
+    if encoding.options.tokens == "characters":
+        return "".join(tokens)
+    return re.sub(r" (?=[\n.,;:!?])|(?<=\n) ", "", " ".join(tokens))
