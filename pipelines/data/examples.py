@@ -135,6 +135,8 @@ class Step:
         x: Float32 `[features]`, or an int32 token id `[]`.
         at: Its time or its token, as the input spells it; else empty.
         missing: Bool `[features]`, as in `Example`.
+        last: True on a sequence's final step, where that is known without waiting for more input.
+        samples: For audio, the hop of float32 PCM `[samples]` that this step ends with.
     """
 
     sequence: str
@@ -142,6 +144,8 @@ class Step:
     x: np.ndarray
     at: str = ""
     missing: np.ndarray | None = None
+    last: bool = False
+    samples: np.ndarray | None = None
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

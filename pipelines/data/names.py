@@ -34,7 +34,10 @@ def value_key(value: str) -> str:
 def natural_order(value: str) -> tuple[float, str]:
     """A sort key that puts 2 before 10."""
     key = value_key(value)
-    return (float(key) if re.fullmatch(r"-?\d+(\.\d+)?", key) else float("inf"), key)
+    return (
+        float(key) if re.fullmatch(r"-?\d+(\.\d+)?", key) else float("inf"),
+        key.casefold() + key,
+    )
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,15 @@ class Notes(Counter[str]):
 
 @dataclass(frozen=True)
 class Request:
-    """What a source is asked for. With an `encoding`, the inputs must be the ones it names."""
+    """What a source is asked for.
+
+    With an `encoding`, the inputs must be the ones it names. Unless `labelled`, no labels are read.
+    """
 
     options: DataOptions
     need: Need | None = None
     encoding: Encoding | None = None
+    labelled: bool = True
     notes: Notes = field(default_factory=Notes)
 
 
@@ -118,4 +123,4 @@ def whole_label(*values: float) -> np.ndarray:
 def runs(values: np.ndarray) -> list[tuple[int, int]]:
     """Start and stop of each stretch of equal values in `[rows]`."""
     edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
-    return list(zip(edges, edges[1:], strict=False))
+    return list(pairwise(edges))

@@ -14,6 +14,7 @@ from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, No
 Pair = tuple[list[Recording], list[Recording]]  # What is kept, and what is held out.
 
 _FEWEST_RECORDINGS = 3
+_COMMON_SHARE = 0.05
 _SEARCHED_SPLITS = 200
 _MOST_SEARCHED_UNITS = 2_000
 _SHORTEST_MEAN_SPAN = 20
@@ -124,7 +125,7 @@ class _HoldOut:
         by_date = self.need is Need.FUTURE and corpus.dated and timed
         if by_date and not options.declares_groups and all(pair := self._by_date(recordings)):
             return pair, "by time"
-        if len(groups) > 1 and (pair := self._by_unit(recordings, grouped=True)):
+        if len(groups) > 1 and (pair := self._by_unit(recordings, grouped=True, coverage=0.51)):
             return pair, "by group"
         if options.declares_groups and part == TEST:
             raise DataError(
@@ -134,7 +135,7 @@ class _HoldOut:
         whole = self.need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER) and not options.window
         cuttable = corpus.continuous and not (whole and all(map(_has_one_label, recordings)))
         by_recording = len(recordings) >= _FEWEST_RECORDINGS or not cuttable
-        if by_recording and (pair := self._by_unit(recordings, grouped=False, strict=cuttable)):
+        if by_recording and (pair := self._by_unit(recordings, grouped=False, coverage=cuttable)):
             return pair, "by sequence"
         if cuttable and all(pair := self._by_time(recordings)):
             if self._is_balanced(pair) or not (spans := self._by_time_in_class(recordings)):
@@ -145,12 +146,10 @@ class _HoldOut:
             f"one with --{part}_data, or cut long recordings with --window or --task=tag."
         )
 
-    def _by_unit(
-        self, recordings: list[Recording], grouped: bool, strict: bool = True
-    ) -> Pair | None:
+    def _by_unit(self, recordings: list[Recording], grouped: bool, coverage: float) -> Pair | None:
         """Holds out whole groups or recordings. Copies of a recording stay together.
 
-        If `strict`, it gives up where most classes would have nothing held out.
+        Gives up if less than `coverage` of the common classes would have something held out.
         """
         by_key = defaultdict(list)
         for recording in recordings:
@@ -162,8 +161,9 @@ class _HoldOut:
             held = self._from_each_class(counts.argmax(axis=1))
         else:
             held = self._closest_mix(counts)
-        covered = np.count_nonzero(counts[held].sum(axis=0)) / np.count_nonzero(counts.sum(axis=0))
-        if held.all() or not held.any() or (strict and covered <= 0.5):
+        common = counts.sum(axis=0) >= _COMMON_SHARE * counts.sum()
+        covered = counts[held][:, common].any(axis=0)
+        if held.all() or not held.any() or covered.sum() < coverage * len(covered):
             return None
         chosen = {id(r) for unit, out in zip(units, held, strict=True) if out for r in unit}
         return (
@@ -219,7 +219,7 @@ class _HoldOut:
         if not self.classes or self.need is Need.ABNORMAL:
             return True
         kept, held = (class_counts(side, self.classes) for side in pair)
-        common = kept + held >= 0.05 * (kept + held).sum()
+        common = kept + held >= _COMMON_SHARE * (kept + held).sum()
         return bool((kept >= held).all() and held[common].all())
 
     def _by_time_in_class(self, recordings: list[Recording]) -> Pair | None:

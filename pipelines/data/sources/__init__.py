@@ -63,7 +63,7 @@ def read_corpus(request: Request) -> Corpus:
         if options.test_data or options.validation_data:
             raise DataError(f"{prefix}: data has its own splits; drop --test_data and the like.")
         return source.function(source.reader)(name, request)
-    data_format, files = _find_all(request)
+    data_format, files = find_files(request)
     request = replace(request, options=replace(options, data_format=data_format))
     source = SOURCES[data_format]
     corpus = source.function(source.reader)(files, request)
@@ -79,7 +79,8 @@ def format_of(path: Path, request: Request) -> str:
     return sniff_format(path, request, archive=bool(_UCR_NAME.fullmatch(path.name)))
 
 
-def _find_all(request: Request) -> tuple[str, list[File]]:
+def find_files(request: Request) -> tuple[str, list[File]]:
+    """The format of the data, and its files in every part."""
     options = request.options
     data_format, files = _find(options.data or DEFAULT_DATA, request, options.data_format)
     if request.encoding is None:
@@ -152,7 +153,7 @@ def _main_format(by_format: dict[str, list[File]], place: str, request: Request)
 def _with_path_labels(corpus: Corpus, request: Request) -> Corpus:
     """Labels each recording by its path, unless the files hold labels of their own."""
     options, files = request.options, [recording.file for recording in corpus.recordings]
-    if request.need in (Need.FUTURE, Need.NEXT_TOKEN):
+    if request.need in (Need.FUTURE, Need.NEXT_TOKEN) or not request.labelled:
         return corpus
     if not options.label_pattern and (corpus.label_columns or not any(f.label for f in files)):
         return corpus

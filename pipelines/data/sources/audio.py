@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -61,13 +60,25 @@ def read_samples(path: Path, rate: int) -> np.ndarray:
     return np.concatenate([np.empty(0, np.float32), *_file_blocks(path, rate)])
 
 
+def convert_samples(pcm: np.ndarray, given_rate: int, rate: int) -> np.ndarray:
+    """Int16 or float32 `[samples]` or `[samples, channels]` to mono float32 at `rate`."""
+    scaled = pcm / np.float32(2**15) if pcm.dtype == np.int16 else pcm
+    mono = scaled.mean(axis=1) if scaled.ndim == 2 else scaled
+    return mono if given_rate == rate else soxr.resample(mono, given_rate, rate)
+
+
 def stream(path: Path, request: Request) -> Iterator[Step]:
     """The frames of a sound file, or of a WAV stream on standard input."""
     front_end = choose_front_end((), request)
     rate, frames = front_end.sample_rate, LogMelStream(front_end)
     blocks = _piped_blocks(rate) if path == STDIN else _file_blocks(path, rate)
-    for index, x in enumerate(chain.from_iterable(map(frames.push, blocks))):
-        yield Step(path.name, index, x, f"{(index + 1) * front_end.hop / rate:.3f}")
+    hop, index, pending = front_end.hop, 0, np.empty(0, np.float32)
+    for block in blocks:
+        pending = np.concatenate([pending, block])
+        for x in frames.push(block):
+            at = f"{(index + 1) * hop / rate:.3f}"
+            yield Step(request.options.data, index, x, at, samples=pending[:hop])
+            index, pending = index + 1, pending[hop:]
 
 
 def _rate(path: Path) -> int:

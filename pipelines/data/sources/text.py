@@ -1,0 +1,230 @@
+"""Text: a labelled line per sequence, CoNLL and CoNLL-U sentences, or plain running text."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, count, groupby, islice
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.data import limits
+from pipelines.data.examples import Column, Step
+from pipelines.data.names import Codebook, listing, name_key
+from pipelines.data.options import DataError, Need
+from pipelines.data.recordings import Corpus, File, Recording, Request
+from pipelines.data.sources.sniff import LABEL_FIRST
+from pipelines.data.textfile import display_name, read_blocks, read_lines
+from pipelines.data.vocabulary import TokenEncoder, split_text
+
+_CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_LABEL_HEADINGS = ("label", "labels", "class", "category", "target", "sentiment", "intent")
+_HEAD_LINES = 200
+
+
+class TextCorpus:
+    """Collects token sequences, numbering tokens and labels as they come."""
+
+    def __init__(self, request: Request, default_tokens: str = "words") -> None:
+        self.options = replace(request.options, tokens=request.options.tokens or default_tokens)
+        self._recordings: list[Recording] = []
+        self._tokens: dict[str, int] = defaultdict(count().__next__)
+        self._book = Codebook()
+        self._label_codes = {"": np.nan}
+
+    def add(
+        self,
+        name: str,
+        file: File,
+        tokens: Iterable[str],
+        labels: Sequence[str] | None,
+        group: str = "",
+    ) -> None:
+        """Adds a sequence with no labels, one, or one a token. An empty label is a missing one."""
+        values = np.fromiter(
+            map(self._tokens.__getitem__, islice(tokens, limits.ROWS.most + 1)), "i4"
+        )
+        limits.ROWS.check(len(values), name)
+        codes = None
+        if labels is not None:
+            for label in labels:
+                if label not in self._label_codes:
+                    self._label_codes[label] = self._book.code(label)
+            codes = np.array([self._label_codes[label] for label in labels], np.float32)[:, None]
+        self._recordings.append(Recording(name, file, values, codes, group=group))
+
+    def finish(self, label: str = "", continuous: bool = False) -> Corpus:
+        return Corpus(
+            self._recordings,
+            self.options,
+            label_columns=(Column(label, tuple(self._book.values)),) if label else (),
+            tokens=tuple(self._tokens),
+            continuous=continuous,
+        )
+
+
+def read_plain(files: list[File], request: Request) -> Corpus:
+    """Each file is one sequence: running text, or a document that its path labels."""
+    labelled = request.options.label_pattern or len({file.label for file in files}) > 1
+    running = request.need is Need.NEXT_TOKEN or (request.need is None and not labelled)
+    corpus = TextCorpus(request, "characters" if running else "words")
+    for file in files:
+        blocks = read_blocks(file.path, request.options.text_encoding)
+        tokens = chain.from_iterable(split_text(block, corpus.options.tokens) for block in blocks)
+        corpus.add(file.name, file, tokens, None)
+    return corpus.finish(continuous=running)
+
+
+def read_labelled_lines(files: list[File], request: Request) -> Corpus:
+    """`LABEL text` on each line, or the label and the text in either order with a tab between."""
+    corpus = TextCorpus(request)
+    for file in files:
+        lines = list(_filled_lines(file.path, request))
+        label_last = _is_label_last([line for _, line in lines[:_HEAD_LINES]])
+        for place, (number, line) in enumerate(lines):
+            label, text = _label_and_text(line, label_last)
+            if not text:
+                raise DataError(
+                    f"{file.path}, line {number}: expected a label and then text, but found "
+                    f"{line[:40]!r}. Mend or remove the line."
+                )
+            if place == 0 and name_key(label) in _LABEL_HEADINGS:
+                request.notes["header lines skipped"] += 1
+            else:
+                tokens = split_text(text, corpus.options.tokens)
+                corpus.add(f"{file.name}:{number}", file, tokens, [label])
+    return corpus.finish("label")
+
+
+def _filled_lines(path: Path, request: Request) -> Iterator[tuple[int, str]]:
+    for number, line in read_lines(path, request.options.text_encoding):
+        if line.strip():
+            yield number, line.strip()
+        else:
+            request.notes["blank lines skipped"] += 1
+
+
+def _is_label_last(lines: list[str]) -> bool:
+    pairs = [line.split("\t") for line in lines if "\t" in line]
+    return sum(len(pair[-1]) - len(pair[0]) for pair in pairs) < 0
+
+
+def _label_and_text(line: str, label_last: bool) -> tuple[str, str]:
+    if label_last:
+        text, _, label = line.rpartition("\t")
+    else:
+        label, text = [*line.split("\t" if "\t" in line else None, 1), ""][:2]
+    return label.strip().removeprefix("__label__"), text.strip()
+
+
+def read_conll(files: list[File], request: Request) -> Corpus:
+    """A token a line and a blank line between sentences. The tag is UPOS, or the last column."""
+    corpus = TextCorpus(request)
+    if corpus.options.tokens != "words":
+        raise DataError("CoNLL files tag words; leave out --tokens.")
+    for file in files:
+        for number, rows in _sentences(file.path, request):
+            column = _tag_column(rows[0], request.options.label_column)
+            if len(rows[0]) < 2 or column >= len(rows[0]):
+                raise DataError(f"{file.path}, line {number} has no column for the tag.")
+            tags = ["" if row[column] == "_" else row[column] for row in rows]
+            corpus.add(f"{file.name}:{number}", file, map(_word, rows), tags)
+    return corpus.finish(request.options.label_column or "tag")
+
+
+def _is_conllu(row: list[str]) -> bool:
+    return len(row) == len(_CONLLU) and bool(re.fullmatch(r"\d+([-.]\d+)?", row[0]))
+
+
+def _word(row: list[str]) -> str:
+    return unicodedata.normalize("NFC", row[_is_conllu(row)])
+
+
+def _tag_column(row: list[str], named: str) -> int:
+    if not named:
+        return _CONLLU.index("upos") if _is_conllu(row) else len(row) - 1
+    if named.isdecimal() and int(named) > 0:
+        return int(named) - 1
+    if name_key(named) not in _CONLLU or not _is_conllu(row):
+        raise DataError(
+            f"--label_column={named}: give a column's number from 1, or in CoNLL-U one of "
+            f"{listing(_CONLLU[2:])}."
+        )
+    return _CONLLU.index(name_key(named))
+
+
+def _sentences(path: Path, request: Request) -> Iterator[tuple[int, list[list[str]]]]:
+    """The first line number and the rows of each sentence."""
+    lines, width = read_lines(path, request.options.text_encoding), 0
+    for filled, sentence in groupby(lines, lambda line: bool(line[1].strip())):
+        rows, first = list[list[str]](), 0
+        for number, line in sentence if filled else ():
+            row = [cell.strip() for cell in line.strip().split("\t" if "\t" in line else None)]
+            # `#` also starts a hashtag, or is a token itself: those have the usual columns.
+            comment = line.startswith("#") and "\t" not in line and not rows
+            if (comment and (len(row) != width or "=" in row)) or row[0] == "-DOCSTART-":
+                continue
+            width = width or len(row)
+            if len(row) != width:
+                raise DataError(
+                    f"{display_name(path)}, line {number} has {len(row)} columns where earlier "
+                    f"lines have {width}: {line[:40]!r}. Mend or remove the line."
+                )
+            if _is_conllu(row) and not row[0].isdecimal():
+                request.notes["multiword and empty-node lines skipped"] += 1
+            else:
+                rows.append(row)
+                first = first or number
+        if rows:
+            yield first, rows
+
+
+def stream_plain(path: Path, request: Request) -> Iterator[Step]:
+    """The whole input as one sequence."""
+    encoder, index = _encoder(request), 0
+    for block in read_blocks(path, request.options.text_encoding):
+        tokens = split_text(block, request.options.tokens)
+        for token, x in zip(tokens, encoder.encode(tokens), strict=True):
+            yield Step(request.options.data, index, x, token)
+            index += 1
+
+
+def stream_lines(path: Path, request: Request) -> Iterator[Step]:
+    """A sequence a line. A known label before or after the text, as in training, is left out."""
+    assert request.encoding is not None
+    known = Codebook(request.encoding.labels if request.need is Need.SEQUENCE_CLASS else ())
+
+    def unlabelled(line: str) -> str:
+        for label, text in (_label_and_text(line, last) for last in (False, True)):
+            if text and known.find(label) >= 0 and ("\t" in line or LABEL_FIRST.match(line)):
+                request.notes["labels left out of lines"] += 1
+                return text
+        return line
+
+    lines = _filled_lines(path, request)
+    split = ((n, split_text(unlabelled(line), request.options.tokens)) for n, line in lines)
+    return stream_sequences(split, request)
+
+
+def stream_conll(path: Path, request: Request) -> Iterator[Step]:
+    sentences = _sentences(path, request)
+    return stream_sequences(((n, [*map(_word, rows)]) for n, rows in sentences), request)
+
+
+def stream_sequences(
+    sequences: Iterable[tuple[int, Sequence[str]]], request: Request
+) -> Iterator[Step]:
+    """The steps of token sequences, each given with its line number."""
+    encoder = _encoder(request)
+    for number, tokens in sequences:
+        name = f"{request.options.data}:{number}"
+        for index, x in enumerate(encoder.encode(tokens)):
+            yield Step(name, index, x, tokens[index], last=index == len(tokens) - 1)
+
+
+def _encoder(request: Request) -> TokenEncoder:
+    if not (request.encoding and request.encoding.vocabulary):
+        raise DataError(f"{request.options.data} is text, but the model does not take text.")
+    return TokenEncoder(request.encoding)

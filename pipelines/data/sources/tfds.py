@@ -1,0 +1,121 @@
+"""`tfds:NAME`: audio, text and numeric sequences from tensorflow-datasets."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from export.console import import_tensorflow
+from pipelines.data.examples import Column
+from pipelines.data.names import Codebook, listing, tidy
+from pipelines.data.options import DataError, Need
+from pipelines.data.recordings import (
+    PARTS,
+    Corpus,
+    File,
+    Recording,
+    Request,
+    whole_label,
+)
+from pipelines.data.sources import audio
+from pipelines.data.sources.arrays import ArrayCorpus
+from pipelines.data.sources.text import TextCorpus
+from pipelines.data.vocabulary import split_text
+
+# The file, position, input, label and group of each example.
+Items = Iterator[tuple[File, int, Any, Any, str]]
+
+
+def read(name: str, request: Request) -> Corpus:
+    """Inputs and labels are the set's supervised keys, or --feature_columns and --label_column."""
+    import_tensorflow()
+    import tensorflow_datasets as tfds
+
+    try:
+        if Path(name).is_dir():
+            builder = tfds.builder_from_directory(name)
+        else:
+            builder = tfds.builder(name)
+            builder.download_and_prepare()
+    except Exception as error:  # TFDS passes on whatever a data set's own builder raises.
+        raise DataError(f"tfds:{name} cannot be prepared: {tidy(str(error))[:200]}") from None
+    features = builder.info.features
+    input_key, label_key = _keys(builder.info, request)
+    items = _items(builder, input_key, label_key, request)
+    feature = features[input_key]
+    if isinstance(feature, tfds.features.Audio):
+        return _audio(items, feature, label_key, request)
+    if isinstance(feature, tfds.features.Text):
+        return _text(items, label_key, request)
+    corpus = ArrayCorpus(request)
+    for file, index, x, y, group in items:
+        per_step = np.ndim(y) > 0 and len(y) == len(x)
+        label = None if y is None else np.reshape(y, (len(x) if per_step else 1, -1))
+        corpus.add(file, index, x, label, group)
+    return corpus.finish()
+
+
+def _keys(info: Any, request: Request) -> tuple[str, str]:
+    options, names = request.options, list(info.features.keys())
+    usual = [key for key in info.supervised_keys or () if isinstance(key, str)]
+    if len(usual) != 2:
+        inputs = [name for name in ("audio", "speech", "text", "sentence") if name in names]
+        usual = [next(iter(inputs), ""), "label" if "label" in names else ""]
+    input_key = options.feature_columns[0] if options.feature_columns else usual[0]
+    label_key = options.label_column or usual[1]
+    if input_key not in names or {label_key, options.group_column} - {"", *names}:
+        raise DataError(
+            f"tfds:{info.name} has {listing(names)}. Name its input with --feature_columns and "
+            "its label with --label_column."
+        )
+    unlabelled = request.need in (Need.FUTURE, Need.NEXT_TOKEN)
+    return input_key, "" if unlabelled else label_key
+
+
+def _items(builder: Any, input_key: str, label_key: str, request: Request) -> Items:
+    splits, group_key = builder.info.splits, request.options.group_column
+    if not (parts := [part for part in PARTS if part in splits]):
+        raise DataError(f"tfds:{builder.name} has no train split, only {listing(splits)}.")
+    for other in splits.keys() - set(parts):
+        request.notes[f"examples of the split {other} not read"] += splits[other].num_examples
+    classes = getattr(builder.info.features[label_key], "names", None) if label_key else None
+    for part in parts:
+        file = File(Path(builder.name), f"{builder.name}:{part}", part=part)
+        for index, item in enumerate(builder.as_dataset(split=part).as_numpy_iterator()):
+            label = item[label_key] if label_key else None
+            if classes:  # TFDS writes -1 for a label that is withheld.
+                label = np.array([*classes, ""])[label]
+            elif isinstance(label, bytes):
+                label = label.decode()
+            yield file, index, item[input_key], label, str(item.get(group_key, ""))
+
+
+def _text(items: Items, label_key: str, request: Request) -> Corpus:
+    corpus = TextCorpus(request, "words" if label_key else "characters")
+    for file, index, text, label, group in items:
+        tokens = split_text(text.decode(errors="replace"), corpus.options.tokens)
+        corpus.add(f"{file.name}#{index}", file, tokens, [str(label)] if label_key else None, group)
+    return corpus.finish(label_key, continuous=not label_key)
+
+
+def _audio(items: Items, feature: Any, label_key: str, request: Request) -> Corpus:
+    rate = feature.sample_rate or request.options.sample_rate
+    if not rate:
+        raise DataError(f"{request.options.data} does not state its rate. Give --sample_rate.")
+    front_end, book, recordings = audio.choose_front_end([rate], request), Codebook(), []
+    for file, index, pcm, label, group in items:
+        # TFDS widens 16-bit samples to int64; keeping them narrow takes a quarter of the memory.
+        if pcm.dtype.kind == "i" and np.abs(pcm).max(initial=0) > 2**15:
+            raise DataError(f"{file.name}#{index} is not 16-bit audio. Use its WAV files instead.")
+        pcm = pcm.astype(np.int16 if pcm.dtype.kind == "i" else np.float32)
+        samples = partial(audio.convert_samples, pcm, rate, front_end.sample_rate)
+        x = front_end.features(samples())
+        recording = Recording(f"{file.name}#{index}", file, x, group=group, samples=samples)
+        code = book.code(str(label)) if str(label) else np.nan
+        recordings.append(replace(recording, labels=whole_label(code) if label_key else None))
+    labels = (Column(label_key, tuple(book.values)),) if label_key else ()
+    columns = audio.band_columns(front_end)
+    return Corpus(recordings, request.options, columns, labels, audio=front_end)

@@ -1,0 +1,86 @@
+"""Steps from a file, a folder or standard input, as they arrive, encoded as in training."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from pipelines.data.examples import Encoding, Step
+from pipelines.data.loading import ExampleEncoder, read_recordings, request_under
+from pipelines.data.options import DataError, Need
+from pipelines.data.recordings import Request
+from pipelines.data.sources import PREFIXES, SOURCES, find_files
+from pipelines.data.textfile import STDIN, display_name
+
+
+def _to_stderr(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def stream(
+    path: str, encoding: Encoding, report: Callable[[str], None] = _to_stderr
+) -> Iterator[Step]:
+    """Yields the steps of `path`, or of standard input if it is `-`. Labels are not needed.
+
+    Afterwards `report` is given a line for each kind of thing that was skipped or filled in.
+    """
+    request = request_under(path, encoding)
+    unlabelled = replace(request.options, label_column="", label_pattern="", label_filter="")
+    request = replace(request, options=unlabelled, labelled=False)
+    if Path(path) == STDIN:
+        source = SOURCES[request.options.data_format or _usual_format(encoding)]
+        if not source.streamer:
+            raise DataError(f"{request.options.data_format} data cannot be piped in; give a path.")
+        steps = source.function(source.streamer)(STDIN, _named(request, display_name(STDIN)))
+    else:
+        steps = _from_path(request)
+    if (first := next(steps, None)) is None:
+        raise DataError(f"{display_name(Path(path))} holds no data, or less than one step of it.")
+    yield from chain([first], steps)
+    for line in request.notes.lines():
+        report(line)
+
+
+def _usual_format(encoding: Encoding) -> str:
+    if encoding.vocabulary:
+        return "text" if encoding.need is Need.NEXT_TOKEN else "lines"
+    return "wav" if encoding.audio else "table"
+
+
+def _named(request: Request, name: str) -> Request:
+    """Streamers call their sequences after `options.data`."""
+    return replace(request, options=replace(request.options, data=name))
+
+
+def _from_path(request: Request) -> Iterator[Step]:
+    if request.options.data.partition(":")[0] in PREFIXES:
+        yield from _from_memory(request)
+        return
+    data_format, files = find_files(request)
+    assert request.encoding is not None
+    if data_format in ("text", "lines") and not request.options.data_format:
+        data_format = _usual_format(request.encoding)  # Without labels, content cannot tell.
+    source = SOURCES[data_format]
+    if not source.streamer:
+        yield from _from_memory(request)
+        return
+    for file in files:
+        steps = source.function(source.streamer)(file.path, _named(request, file.name))
+        if held := next(steps, None):
+            for step in steps:
+                yield held
+                held = step
+            yield replace(held, last=True)
+
+
+def _from_memory(request: Request) -> Iterator[Step]:
+    """Formats that hold whole arrays are read whole."""
+    assert request.encoding is not None
+    corpus = read_recordings(request)
+    encoder = ExampleEncoder(corpus, request.encoding, (), request.notes)
+    for recording in corpus.recordings:
+        x, missing = encoder.inputs(recording)
+        for index, row in enumerate(x):
+            gaps = None if missing is None else missing[index]
+            yield Step(recording.name, index, row, missing=gaps, last=index == len(x) - 1)

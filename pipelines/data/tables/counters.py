@@ -1,0 +1,39 @@
+"""Finds columns that only count rows or time, whatever they are called.
+
+Where classes were recorded in turn, such a column gives the label away in training and means
+nothing on a device.
+"""
+
+import numpy as np
+
+_SAMPLED_ROWS = 2_000
+_SAMPLED_RECORDINGS = 50
+_FEWEST_STEPS = 8
+_UNIX_TIMES = 5e8  # 1985, in seconds.
+
+
+def find_counters(recordings: list[np.ndarray]) -> list[int]:
+    """The columns of `[rows, columns]` arrays that climb steadily in every one of them."""
+    spread = recordings[:: len(recordings) // _SAMPLED_RECORDINGS + 1]
+    # Every n-th row covers the whole recording, and evens out jitter and repeated stamps.
+    samples = [values[:: len(values) // _SAMPLED_ROWS + 1].astype(float) for values in spread]
+    if sum(len(values) - 1 for values in samples) < _FEWEST_STEPS:
+        return []
+    columns = range(samples[0].shape[1])
+    return [
+        c
+        for c in columns
+        if all(_climbs(values[:, c]) for values in samples)
+        and np.ptp(np.concatenate([values[:, c] for values in samples])) > 0
+    ]
+
+
+def _climbs(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    if not len(steps):
+        return True
+    if values.min() > _UNIX_TIMES:  # In float32, these move in jumps of minutes.
+        return bool((steps >= 0).all())
+    usual = np.median(steps)
+    # A few pauses and restarts do not make a clock a measurement.
+    return bool(usual > 0 and np.mean(np.abs(steps - usual) <= 0.35 * usual) >= 0.9)

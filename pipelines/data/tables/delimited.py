@@ -1,0 +1,156 @@
+"""Delimited text to blocks of string columns, with every line accounted for."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pipelines.data import limits
+from pipelines.data.options import DataError
+from pipelines.data.recordings import Notes, Request
+from pipelines.data.tables.blocks import Block
+from pipelines.data.tables.layout import HEAD_LINES, Layout, find_layout, is_enough, is_remark
+from pipelines.data.textfile import display_name, read_blocks
+
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.IGNORECASE)
+
+
+def delimited_blocks(path: Path, wanted: Sequence[str], request: Request) -> Iterator[Block]:
+    """The blocks of a file whose header, wherever it is, should hold the `wanted` names."""
+    source, texts, head = display_name(path), read_blocks(path, request.options.text_encoding), ""
+    for text in texts:
+        head += text
+        if is_enough(head.split("\n", HEAD_LINES)[:HEAD_LINES], wanted):
+            break
+    layout = find_layout(head.split("\n", HEAD_LINES)[:HEAD_LINES], wanted, source)
+    *above, head = [*head.split("\n", layout.start), ""][: layout.start + 1]
+    skipped = sum(bool(line.strip()) for line in above) - layout.headed
+    request.notes["lines of titles or units skipped"] += skipped
+    parser = _Parser(layout, source, request.notes)
+    for text in _whole_records(chain([head], texts), layout.separator, source):
+        if text and len(block := parser.parse(text)):
+            yield block
+
+
+def _whole_records(texts: Iterator[str], separator: str, source: str) -> Iterator[str]:
+    """Joins blocks that end inside a quoted cell."""
+    held = ""
+    for text in texts:
+        held += text
+        quote = held.rfind('"')
+        if quote >= 0 and held.count('"') % 2 and _is_open(held, separator):
+            limits.LINE.check(len(held) - quote, source)
+        else:
+            yield held
+            held = ""
+    if held:
+        cut = held[held.rfind('"') :].split("\n")[0][:40]
+        raise DataError(f"{source} has a quote that is never closed, at {cut!r}. Close it.")
+
+
+def _is_open(text: str, separator: str) -> bool:
+    """A quote opens a cell only at its start; elsewhere it may be a mark for inches."""
+    cells = re.finditer(f'(?:^|(?<=[\\n{separator}]))"(?:[^"]++|"")*+("?)', text)
+    return not all(cell[1] for cell in cells)
+
+
+class _Parser:
+    def __init__(self, layout: Layout, source: str, notes: Notes) -> None:
+        self._layout, self._source, self._notes = layout, source, notes
+        self._line = layout.start + 1
+        self._footer: DataError | None = None  # Raised if it turns out not to be the end.
+        self._convert = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(layout.names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+
+    def parse(self, text: str) -> Block:
+        layout, odd = self._layout, list[pyarrow.csv.InvalidRow]()
+        if layout.separator == " ":
+            text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
+
+        def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
+            odd.append(row)
+            return "skip"
+
+        data = text.encode()
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=layout.names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator, ignore_empty_lines=False, invalid_row_handler=on_odd_row
+            ),
+            self._convert,
+            pa.system_memory_pool(),
+        )
+        count = text.count("\n") + (not text.endswith("\n"))
+        lines, odd_lines = self._line_numbers(table, odd, count)
+        self._line += count
+        if not (keep := self._is_data(table)).all():
+            table, lines = table.filter(keep), lines[keep]
+        if self._footer and len(lines):
+            raise self._footer
+        for row, line in zip(odd, odd_lines, strict=True):
+            self._check_odd(row, line, at_end=not len(lines) or line > lines[-1])
+        columns = {name: table[name].combine_chunks() for name in layout.names}
+        return Block(self._source, columns, lines, layout.separator)
+
+    def _line_numbers(
+        self, table: pa.Table, odd: list[pyarrow.csv.InvalidRow], count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The first line of each regular and of each odd row."""
+        regular = np.ones(len(table) + len(odd), bool)
+        regular[[row.number - 1 for row in odd]] = False
+        heights = np.ones(len(regular), np.int64)
+        if len(regular) != count:  # Some quoted cells span lines.
+            heights[~regular] += np.array([row.text.count("\n") for row in odd], int)
+            for cells in table.columns:
+                heights[regular] += pc.count_substring(cells, "\n").fill_null(0).to_numpy()
+        lines = self._line + heights.cumsum() - heights
+        return lines[regular], lines[~regular]
+
+    def _is_data(self, table: pa.Table) -> np.ndarray:
+        """False for blank rows, comments and a last row of totals."""
+        first = table.column(0)
+        blank = pc.fill_null(pc.utf8_is_space(first), True).to_numpy()
+        for cells in table.columns[1:] if blank.any() else ():
+            blank = blank & pc.fill_null(pc.utf8_is_space(cells), True).to_numpy()
+        self._notes["blank rows skipped"] += int(blank.sum())
+        keep = ~blank
+        marked = pc.or_(pc.starts_with(first, "# "), pc.starts_with(first, "```"))
+        remarks = pc.fill_null(marked, False).to_numpy()
+        self._notes["comment lines skipped"] += int(remarks.sum())
+        keep &= ~remarks
+        if len(rows := np.flatnonzero(keep)) > 1:
+            last = first[rows[-1]]
+            if _TOTAL.fullmatch(last.as_py() or "") and pc.index(first, last).as_py() == rows[-1]:
+                self._notes["rows of totals skipped"] += 1
+                keep[rows[-1]] = False
+        return keep
+
+    def _check_odd(self, row: pyarrow.csv.InvalidRow, line: int, at_end: bool) -> None:
+        """A row with too few or too many cells must be blank, a comment or a closing remark."""
+        if not row.text.strip(f" \t{self._layout.separator}"):
+            self._notes["blank rows skipped"] += 1
+        elif is_remark(row.text):
+            self._notes["comment lines skipped"] += 1
+        else:
+            error = DataError(
+                f"{self._source}, line {line} has {row.actual_columns} cells where the table has "
+                f"{row.expected_columns}: {row.text[:60]!r}. If the file was cut short or the "
+                "row is damaged, mend or remove the line."
+            )
+            prose = re.match(r'"?[^\W\d]{2,}:? +\S', row.text)
+            cells = row.text.split(self._layout.separator)
+            if not (at_end and prose) or any(re.fullmatch(r"[-\d.,]+", cell) for cell in cells):
+                raise error
+            self._footer = self._footer or error
+            self._notes["lines of text below the table skipped"] += 1

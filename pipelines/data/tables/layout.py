@@ -1,0 +1,169 @@
+"""Finds a delimited file's separator and header among titles, comments and units."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipelines.data import limits
+from pipelines.data.names import find_name, tidy
+from pipelines.data.options import DataError
+
+HEAD_LINES = 200
+# In order of preference: commas may also be decimal marks, and spaces may be anywhere.
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+_NUMBER_LIKE = re.compile(r"[^\w\s\[]{0,2}\d|\w{3,9}\.? \d\d?,? \d{4}")
+_NO_NUMBER = re.compile(r"|-?(nan?|n/a|null|inf)", re.IGNORECASE)
+_UNNAMED = re.compile(r"column_\d+")
+Rows = dict[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`start` is the index of the first line of data. Nameless columns are `column_1` and so on."""
+
+    separator: str
+    names: tuple[str, ...]
+    start: int
+    headed: bool
+
+
+def is_remark(line: str) -> bool:
+    """A comment, or the fence around text copied from a web page."""
+    return line.startswith(("```", "//")) or (line[:1] == "#" and not line.startswith("#N/A"))
+
+
+def is_enough(lines: list[str], wanted: Sequence[str]) -> bool:
+    """Whether a stream has shown its header and a row, so that nothing more need be awaited."""
+    if len(lines) >= HEAD_LINES:
+        return True
+    for separator in _SEPARATORS if wanted else ():
+        rows = _split(lines, separator)
+        header = -1 if all(map(_UNNAMED.fullmatch, wanted)) else _named_row(rows, wanted)
+        later = [row for index, row in rows.items() if header is not None and index > header]
+        if any(_NUMBER_LIKE.match(cell) for row in later for cell in row):
+            return True
+    return False
+
+
+def find_layout(lines: list[str], wanted: Sequence[str], source: str) -> Layout:
+    """The layout of a file that starts with `lines` and should have the `wanted` columns."""
+    if any("\0" in line for line in lines[:2]):
+        raise DataError(f"{source} is not a text table. If it is UTF-16, see --text_encoding.")
+    splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
+    if not any(_content(rows, lines) for rows in splits.values()):
+        raise DataError(f"{source} is empty.")
+    separator = max(splits, key=lambda s: _fitness(splits[s], lines, wanted, s))
+    rows = splits[separator]
+    if _fitness(rows, lines, wanted, separator)[1] == 0 or _is_one_comma_column(rows, separator):
+        separator = "\t"  # One column.
+        rows = splits[separator]
+    content = _content(rows, lines)
+    width = _width(content)
+    limits.FEATURES.check(width, source)
+    header, start = _header_and_start(rows, content, width, wanted)
+    names = [""] * width if header is None else [tidy(name) for name in rows[header]]
+    if any(names[width:]) or (len(names) < width and _is_used(content, start, len(names))):
+        raise DataError(
+            f"{source}, line {(header or 0) + 1} names {len(names)} columns, but the rows below "
+            f"have {width}. Give every column a name, and quote numbers that hold a {separator!r}."
+        )
+    names = [name or f"column_{n}" for n, name in enumerate([*names, *[""] * width][:width], 1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"{source} has several columns named {repeated[0]!r}. Rename all but one.")
+    return Layout(separator, tuple(names), start, header is not None)
+
+
+def _split(lines: list[str], separator: str) -> Rows:
+    """The cells of each line that has any. A comment is split too: it may be the header."""
+    rows = {}
+    for index, line in enumerate(lines):
+        line = " ".join(line.split()) if separator == " " else line
+        if line.count(separator) > limits.FEATURES.most or len(line) > csv.field_size_limit():
+            cells = line.split(separator, limits.FEATURES.most)  # Enough to refuse it.
+        else:
+            line = re.sub(r"^#+ *(?=[^\W\d])(?!N/A)", "", line)
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        if any(cell.strip(",; ") for cell in cells):
+            rows[index] = [cell.strip() for cell in cells]
+    return rows
+
+
+def _content(rows: Rows, lines: list[str]) -> Rows:
+    content = {index: row for index, row in rows.items() if not is_remark(lines[index])}
+    return content or rows
+
+
+def _width(rows: Rows) -> int:
+    """The usual number of cells, judged below any preamble; the larger of two equally usual."""
+    counts = Counter(map(len, list(rows.values())[len(rows) // 2 :]))
+    return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def _named_row(rows: Rows, wanted: Sequence[str]) -> int | None:
+    """The widest row that holds all the wanted names."""
+    found = [i for i, row in rows.items() if wanted and all(find_name(w, row) for w in wanted)]
+    return max(found, key=lambda index: len(rows[index]), default=None)
+
+
+def _fitness(
+    rows: Rows, lines: list[str], wanted: Sequence[str], separator: str
+) -> tuple[bool, float]:
+    content = _content(rows, lines)
+    if (width := _width(content)) == 1:
+        return False, 0
+    regular = sum(len(row) == width for row in content.values()) / len(content)
+    # A little less regular is fine: titles and footers hold commas and spaces by chance.
+    preference = 1 - 0.15 * _SEPARATORS.index(separator)
+    return _named_row(rows, wanted) is not None, regular * preference
+
+
+def _is_one_comma_column(rows: Rows, separator: str) -> bool:
+    """One name above numbers such as `20,7`."""
+    first, *others = rows.values()
+    numbers = all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row)) for row in others)
+    return separator == "," and len(first) == 1 and numbers
+
+
+def _header_and_start(
+    rows: Rows, content: Rows, width: int, wanted: Sequence[str]
+) -> tuple[int | None, int]:
+    full = {index: row for index, row in content.items() if len(row) == width}
+    lower = list(full.values())[len(full) // 2 :]
+    numeric = [
+        column
+        for column in range(width)
+        if 2 * sum(bool(_NUMBER_LIKE.match(row[column])) for row in lower)
+        > sum(not _NO_NUMBER.fullmatch(row[column]) for row in lower)
+    ]
+
+    def numbers(row: list[str]) -> int:
+        return sum(bool(_NUMBER_LIKE.match(row[c])) for c in numeric if c < len(row))
+
+    header = _named_row(rows, wanted)
+    top = next(iter(content))
+    if header is None and (not numeric or rows[top] == [str(n) for n in range(max(width, 2))]):
+        header = next(iter(full))  # All text, or pandas's default names.
+    if header is None:
+        data = next(i for i, row in full.items() if 2 * numbers(row) > len(numeric) or row in lower)
+        above = [i for i in rows if i < data and abs(len(rows[i]) - width) <= (width > 2)]
+        above = [i for i in above if 2 * numbers(rows[i]) < len(numeric)]
+        if not above:
+            return None, next(index for index, row in content.items() if numbers(row))
+        # Titles, group names and units leave cells empty or repeat them. Units come second.
+        header = max(above, key=lambda i: (len(set(rows[i]) - {""}), i + 1 not in above[1:], i))
+        if header - 1 in above and len(set(rows[header - 1]) - {""}) == width > 1:
+            header -= 1
+    units = rows.get(header + 1, [])
+    is_units = len(units) == len(rows[header]) and not numbers(units)
+    is_units = is_units and any(
+        not _NO_NUMBER.fullmatch(units[c]) for c in numeric if c < len(units)
+    )
+    # With a single numeric column, a row of units looks just like a row with a mistyped number.
+    is_units = is_units and (len(numeric) > 1 or any(cell[:1] in "[(" for cell in units if cell))
+    return header, header + 1 + is_units
+
+
+def _is_used(content: Rows, start: int, first_column: int) -> bool:
+    return any(any(row[first_column:]) for index, row in content.items() if index >= start)

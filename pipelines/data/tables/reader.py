@@ -1,0 +1,208 @@
+"""Tables as recordings, and as a stream of steps."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.data.examples import Step
+from pipelines.data.features import ColumnMatch, StepEncoder
+from pipelines.data.names import find_name, listing
+from pipelines.data.options import DataError, DataOptions, Need
+from pipelines.data.recordings import TEST, TRAIN, Corpus, File, Notes, Recording, Request, runs
+from pipelines.data.sources.text import TextCorpus, stream_sequences
+from pipelines.data.tables.blocks import Block
+from pipelines.data.tables.cells import NO_VALUE
+from pipelines.data.tables.counters import find_counters
+from pipelines.data.tables.events import Events, find_sidecars
+from pipelines.data.tables.roles import Roles, assign_roles, require
+from pipelines.data.tables.rows import Decoder, Rows, backwards_error, decode_whole, open_table
+from pipelines.data.vocabulary import split_text
+
+
+def read(files: list[File], request: Request) -> Corpus:
+    """Roles are decided on the first training file; the others are matched to it by name."""
+    files, sidecars = find_sidecars(files)
+    files.sort(key=lambda file: file.part != TRAIN)
+    first, blocks = open_table(files[0].path, _wanted(request), request)
+    own_labels = find_name(request.options.label_column, list(first.columns))
+    events = None
+    if sidecars and request.labelled and not own_labels and request.need is not Need.FUTURE:
+        events = Events(next(iter(sidecars.values())), request)
+        events = events if events.roles.labels else None
+    roles = assign_roles(first, request, has_events=events is not None)
+    if roles.text:
+        return _read_texts(files, roles, request)
+    decoder, recordings = Decoder(roles, request), []
+    for place, file in enumerate(files):
+        blocks = open_table(file.path, roles.used, request)[1] if place else blocks
+        rows = decode_whole(decoder, blocks)
+        if events:
+            if file.path not in sidecars:
+                raise DataError(f"{file.path} has no file of labels beside it, as others have.")
+            rows = replace(rows, labels=events.labels(sidecars[file.path], rows, decoder.times))
+        recordings += _sequences(file, rows, decoder, request)
+    if not (request.encoding or request.options.feature_columns):
+        recordings = _without_counters(recordings, roles)
+    if not roles.features and request.need not in (None, Need.FUTURE):
+        raise DataError(f"{first.source} has no input column beside {listing(roles.used)}.")
+    labelled = events.decoder if events else decoder
+    return Corpus(
+        recordings,
+        _resolved(request.options, roles, labelled.roles.labels),
+        decoder.columns(roles.features),
+        labelled.columns(labelled.roles.labels),
+        continuous=True,
+        dated=decoder.times.dated,
+        roles=_describe(roles, request),
+    )
+
+
+def _wanted(request: Request) -> list[str]:
+    """Names that mark the header line."""
+    options = request.options
+    if request.encoding:
+        return [column.name for column in request.encoding.columns] or [*options.feature_columns]
+    named = (options.label_column, *options.feature_columns, *options.time_column)
+    return [name for name in named if name and "," not in name]
+
+
+def _resolved(options: DataOptions, roles: Roles, labels: list[str]) -> DataOptions:
+    """The options with the roles spelled out, so that later files are read the same way."""
+    sequence = roles.sequence + ([] if options.group_column else roles.group)
+    return replace(
+        options,
+        label_column=",".join(labels) or options.label_column,
+        time_column=tuple(roles.time),
+        sequence_column=tuple(sequence),
+    )
+
+
+def _describe(roles: Roles, request: Request) -> tuple[tuple[str, str], ...]:
+    ignored = [f"{name} ({reason})" for name, reason in roles.ignored.items()]
+    lines = {"time": roles.time, "sequence": roles.sequence, "group": roles.group}
+    lines["ignored"] = [] if request.encoding else ignored
+    return tuple((role, listing(names)) for role, names in lines.items() if names)
+
+
+def _sequences(file: File, rows: Rows, decoder: Decoder, request: Request) -> list[Recording]:
+    """A file's rows as one recording for each value of the group and sequence columns."""
+    places: dict[int, slice | np.ndarray] = {-1: slice(0, len(rows.values))}
+    if (keys := rows.keys) is not None:
+        if np.count_nonzero(keys[1:] != keys[:-1]) < np.count_nonzero(np.bincount(keys)):
+            places = {keys[start]: slice(start, stop) for start, stop in runs(keys)}
+        else:  # Interleaved, as when several devices write to one log.
+            order = np.argsort(keys, kind="stable").astype(np.int32)
+            places = {keys[order[start]]: order[start:stop] for start, stop in runs(keys[order])}
+    names, recordings = [*decoder.keys, ()], []
+    for key, place in places.items():
+        times = None if rows.times is None else rows.times[place]
+        step = 1
+        if times is not None and (backwards := times[1:] < times[:-1]).any():
+            if (times[1:] > times[:-1]).any():
+                row = np.arange(len(rows.values))[place][backwards.argmax() + 1]
+                raise _backwards(file.path, int(row), decoder.roles, request)
+            request.notes["sequences reversed, having the newest row first"] += 1
+            step = -1
+        recordings.append(
+            Recording(
+                ":".join([file.name, *names[key]]),
+                file,
+                np.ascontiguousarray(rows.values[place][::step]),
+                None if rows.labels is None else rows.labels[place][::step],
+                None if times is None else times[::step],
+                names[key][0] if decoder.roles.group else "",
+            )
+        )
+    return recordings
+
+
+def _backwards(path: Path, row: int, roles: Roles, request: Request) -> DataError:
+    """Reads the file again to quote the row, which spares keeping every line's number."""
+    for block in open_table(path, roles.used, replace(request, notes=Notes()))[1]:
+        if row < len(block):
+            break
+        row -= len(block)
+    return backwards_error(block, row, roles)
+
+
+def _without_counters(recordings: list[Recording], roles: Roles) -> list[Recording]:
+    known = [recording.values for recording in recordings if recording.file.part != TEST]
+    counters = {roles.features[index] for index in find_counters(known)} - roles.categorical
+    if not counters or counters == set(roles.features):
+        return recordings
+    kept = [index for index, name in enumerate(roles.features) if name not in counters]
+    roles.ignored |= {name: "counts rows or time" for name in roles.features if name in counters}
+    roles.features = [roles.features[index] for index in kept]
+    return [replace(r, values=r.values.take(kept, axis=1)) for r in recordings]
+
+
+def _cells(block: Block, names: list[str]) -> list[str]:
+    """The first named column as text, empty where it is missing or there is no such column."""
+    if not names:
+        return [""] * len(block)
+    cells = block.columns[require(block, names[0], "as in the first file")].to_pylist()
+    texts = ("" if cell is None else str(cell).strip() for cell in cells)
+    return ["" if text.lower() in NO_VALUE else text for text in texts]
+
+
+def _read_texts(files: list[File], roles: Roles, request: Request) -> Corpus:
+    """A table whose one input is free text holds a sequence in each row."""
+    corpus = TextCorpus(request)
+    for file in files:
+        for block in open_table(file.path, roles.used, request)[1]:
+            columns = (_cells(block, names) for names in (roles.text, roles.labels, roles.group))
+            for line, text, label, group in zip(block.lines, *columns, strict=True):
+                tokens = split_text(text, corpus.options.tokens)
+                corpus.add(f"{file.name}:{line}", file, tokens, [label], group)
+    label = "".join(roles.labels[:1])
+    options = replace(corpus.options, label_column=label, feature_columns=tuple(roles.text))
+    return replace(corpus.finish(label), options=options, roles=_describe(roles, request))
+
+
+@dataclass
+class _Track:
+    """Where one sequence of a stream has got to."""
+
+    encoder: StepEncoder
+    rows: int = 0
+    time: float = -np.inf
+
+
+def stream(path: Path, request: Request) -> Iterator[Step]:
+    """Yields each step as soon as its last row has been read."""
+    encoding, notes = request.encoding, request.notes
+    assert encoding is not None
+    first, blocks = open_table(path, _wanted(request), request)
+    roles = assign_roles(first, request)
+    if roles.text:
+        rows_of = (zip(b.lines, _cells(b, roles.text), strict=True) for b in blocks)
+        texts = ((n, split_text(t, encoding.options.tokens)) for rows in rows_of for n, t in rows)
+        yield from stream_sequences(texts, request)
+        return
+    decoder, samples = Decoder(roles, request, patient=True), encoding.options.samples_per_step
+    tracks = defaultdict[int, _Track](lambda: _Track(StepEncoder(encoding, notes)))
+    names: list[tuple[str, ...]] = []
+    for block, rows in decoder.decode(blocks):
+        match = ColumnMatch(encoding, decoder.columns(roles.features))
+        keys = np.full(len(block), -1) if rows.keys is None else rows.keys
+        names = names if len(names) > len(decoder.keys) else [*decoder.keys, ()]
+        stamps = [
+            " ".join(row) for row in zip(*(_cells(block, [n]) for n in roles.time), strict=True)
+        ]
+        for start, stop in runs(keys):
+            track, name = tracks[keys[start]], ":".join([request.options.data, *names[keys[start]]])
+            if rows.times is not None:
+                if (backwards := np.diff(rows.times[start:stop], prepend=track.time) < 0).any():
+                    raise backwards_error(block, start + int(backwards.argmax()), roles)
+                track.time = rows.times[stop - 1]
+            x, missing = track.encoder.push(rows.values[start:stop], match)
+            ends = range(start + samples - 1 - track.rows % samples, stop, samples)
+            for step, end in enumerate(ends):
+                at, gaps = stamps[end] if stamps else "", None if missing is None else missing[step]
+                yield Step(name, track.rows // samples + step, x[step], at, gaps)
+            track.rows += stop - start
+    for track in tracks.values():
+        track.encoder.finish()

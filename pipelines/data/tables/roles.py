@@ -1,0 +1,258 @@
+"""What each column of a table is for: as the user says, or else by its name and first rows."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.data import limits
+from pipelines.data.labels import split_names
+from pipelines.data.names import find_name, listing, name_key
+from pipelines.data.options import DataError, Need
+from pipelines.data.recordings import Request
+from pipelines.data.tables.blocks import Block, is_text
+from pipelines.data.tables.cells import NO_NUMBER, present
+from pipelines.data.tables.times import CALENDAR, is_date_column
+
+# These are matched against a name's words in lower case, joined by `_`.
+_ID = r"(_?(id|no|nr|num|number|name|idx|index|code))?"
+_LABEL = re.compile(r"labels?|class|target|activity|gesture")
+_GROUP = re.compile(rf"(user|subject|subj|person|participant|patient|speaker|device|group){_ID}")
+_SEQUENCE = re.compile(
+    rf"(sequence|series|session|recording|record|trial|run|experiment|episode|clip|file|take){_ID}"
+    r"|(unit|machine|engine|station)" + _ID
+)
+_OTHER_ID = re.compile(r"(.*_)?(id|uuid|guid)|id_.*")
+_COUNTER = re.compile(r"unnamed_0|no|nr|index|idx|index_level_0|row(_.*)?|(sample|frame|seq)" + _ID)
+_UNIT = r"(_(s|sec|secs|seconds|ms|millis|us|ns|min|h|utc|local|stamp|unix|epoch|index|step))*"
+_TIME = re.compile(
+    rf"(time|timestamp|date|datetime|epoch|unix|unixtime|millis|micros|uptime|elapsed|timestep){_UNIT}"
+    r"|(.*_)?timestamp(_.*)?|(elapsed|date|unix)_time" + _UNIT
+)
+_NUMBER_LIKE = r"^[^\w]{0,2}\d[\d.,' ]*([eE][-+]?\d+)?[^\d]{0,6}$"
+_MOST_UNDECLARED_CATEGORIES = 64
+_SAMPLED_ROWS = 2_000
+
+
+@dataclass
+class Roles:
+    """Column names by role, as the first file spells them."""
+
+    labels: list[str] = field(default_factory=list)
+    time: list[str] = field(default_factory=list)
+    sequence: list[str] = field(default_factory=list)
+    group: list[str] = field(default_factory=list)
+    filter: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+    categorical: set[str] = field(default_factory=set)
+    ignored: dict[str, str] = field(default_factory=dict)  # The reason for each.
+
+    @property
+    def used(self) -> list[str]:
+        parts = (self.labels, self.time, self.sequence, self.group, self.filter, self.features)
+        return list(dict.fromkeys([*(name for part in parts for name in part), *self.text]))
+
+
+def words_of(name: str) -> str:
+    """`userID` and `User ID` as `user_id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return "_".join(re.findall(r"[^\W_]+", name_key(spaced)))
+
+
+def require(block: Block, name: str, hint: str) -> str:
+    """The block's spelling of a column's name."""
+    if (found := find_name(name, list(block.columns))) is None:
+        raise DataError(
+            f"{block.source} has no column {name!r} ({hint}). It has {listing(block.columns)}."
+        )
+    return found
+
+
+def assign_roles(block: Block, request: Request, has_events: bool = False) -> Roles:
+    """Decides on the first block of a data set. With `has_events`, labels are in another file."""
+    options, names, roles = request.options, list(block.columns), Roles()
+    dropped = {find_name(name, names) for name in options.ignore_columns}
+
+    def named(flag: str, *wanted: str) -> list[str]:
+        if request.encoding:  # New data may lack what only the split needed.
+            found = (find_name(name, names) for name in wanted)
+            return [name for name in found if name and name not in dropped]
+        return [require(block, name, f"from --{flag}") for name in wanted if name]
+
+    roles.ignored = dict.fromkeys(named("ignore_columns", *options.ignore_columns), "as asked")
+    roles.time = named("time_column", *options.time_column)
+    roles.sequence = named("sequence_column", *options.sequence_column)
+    roles.group = named("group_column", options.group_column)
+    roles.categorical = set(named("categorical_columns", *options.categorical_columns))
+    if request.labelled and not has_events:
+        assign_labels(roles, block, request)
+    if request.encoding:
+        _follow_encoding(roles, block, request)
+        return roles
+    roles.features = named("feature_columns", *options.feature_columns)
+    if request.need is Need.FUTURE:
+        roles.features = [name for name in roles.features if name not in roles.labels]
+    if leaks := set(roles.features) & set(roles.labels):
+        raise DataError(f"{listing(leaks)} is the label, so it cannot be in --feature_columns.")
+    _find_times(roles, block, search=not roles.time)
+    _find_ids(roles, block, request)
+    _find_features(roles, block, request)
+    return roles
+
+
+def assign_labels(roles: Roles, block: Block, request: Request) -> None:
+    """Finds the label columns and --label_filter's, in a recording or in its file of events."""
+    options, names = request.options, list(block.columns)
+    if request.need is Need.FUTURE and request.encoding:
+        return  # What is forecast is among the inputs.
+    wanted = split_names(options.label_column, names)
+    optional = request.need is Need.ABNORMAL and request.encoding
+    if not (optional and not all(find_name(name, names) for name in wanted)):
+        roles.labels = [require(block, name, "from --label_column") for name in wanted]
+    if not wanted and not options.label_pattern and not request.encoding:
+        found = [name for name in _free(roles, block) if _LABEL.fullmatch(words_of(name))]
+        found = [name for name in found if not find_name(name, options.feature_columns)]
+        if request.need is not Need.FUTURE:
+            roles.labels = found[:1]
+    if options.label_filter and roles.labels:
+        roles.filter = [require(block, options.label_filter.split("=")[0], "from --label_filter")]
+    for name in roles.labels:
+        wants_numbers = request.need in (Need.FUTURE, Need.SEQUENCE_NUMBER)
+        classes = request.need in (Need.SEQUENCE_CLASS, Need.STEP_CLASS, Need.ABNORMAL)
+        absent = (*options.unlabelled, *options.missing_values)
+        share = _share_of_numbers(block.columns[name], absent)
+        # Labels such as 1, 2, walk are classes; a few misspelt numbers among many are mistakes.
+        if classes or (not wants_numbers and (share is None or share < 0.9)):
+            roles.categorical.add(name)
+
+
+def _follow_encoding(roles: Roles, block: Block, request: Request) -> None:
+    assert request.encoding is not None
+    if request.encoding.vocabulary:
+        longest = max(block.columns, key=lambda name: block.columns[name].nbytes)
+        rest = request.options.feature_columns[:1] or [longest]
+        roles.text = [require(block, name, "the model's text") for name in rest]
+    elif request.encoding.audio:
+        raise DataError(f"{block.source} is a table, but the model takes audio.")
+    columns = request.encoding.columns
+    headless = [f"column_{n}" for n in range(1, len(columns) + 1)]
+    if list(block.columns) == headless and all(c.name.startswith("channel_") for c in columns):
+        roles.features = headless  # Arrays have no names to match, so position is all there is.
+        return
+    for column in columns:
+        roles.features.append(require(block, column.name, "an input of the model"))
+        if column.categories is not None:
+            roles.categorical.add(roles.features[-1])
+
+
+def _free(roles: Roles, block: Block) -> list[str]:
+    taken = {*roles.used, *roles.ignored}
+    return [name for name in block.columns if name not in taken]
+
+
+def _find_times(roles: Roles, block: Block, search: bool) -> None:
+    """Every column of dates, or named like a time, is kept out of the inputs; one orders rows."""
+    free = _free(roles, block)
+    dates = [name for name in free if is_date_column(block.columns[name])]
+    named = [name for name in free if _TIME.fullmatch(words_of(name)) and name not in dates]
+    parts = [name for part in CALENDAR for name in free if name_key(name) == part]
+    parts = parts if len(parts) > 1 and name_key(parts[0]) == "year" else []
+    # A date of birth or of calibration is the same on every row.
+    moving = [name for name in dates + named if _distinct(block.columns[name]) > 1]
+    if search:
+        clocks = [name for name in dates if re.match(r"\s*\d\d?:", _first(block, name))]
+        days = [name for name in dates if ":" not in _first(block, name)]
+        roles.time = [days[0], clocks[0]] if days and clocks else parts or moving[:1]
+    roles.ignored |= {name: "a time" for name in dates + named + parts if name not in roles.time}
+
+
+def _first(block: Block, name: str) -> str:
+    return str(block.columns[name].drop_null()[0].as_py())
+
+
+def _find_ids(roles: Roles, block: Block, request: Request) -> None:
+    options = request.options
+    for name in _free(roles, block):
+        words, cells = words_of(name), block.columns[name]
+        patterns = (_GROUP, _SEQUENCE, _OTHER_ID, _COUNTER, _LABEL)
+        if name in roles.categorical or not any(p.fullmatch(words) for p in patterns):
+            continue
+        if _LABEL.fullmatch(words):
+            if roles.labels or options.label_pattern or options.label_column:
+                roles.ignored[name] = "looks like another label"
+        elif words in ("no", "index", "sample") and not _rises(cells):
+            continue  # Nitric oxide, a price index, a signal.
+        elif _distinct(cells) > len(cells) / 2 or cells.null_count or _COUNTER.fullmatch(words):
+            roles.ignored[name] = "an id"
+        elif _GROUP.fullmatch(words) and not (roles.group or options.group_pattern):
+            roles.group = [name]
+        elif options.sequence_column or _mirrors_label(block, name, roles):
+            roles.ignored[name] = "an id"
+        else:
+            roles.sequence.append(name)
+
+
+def _rises(cells: pa.Array) -> bool:
+    """Whether nearly every row is one more than the row before."""
+    try:
+        steps = np.diff(cells[:_SAMPLED_ROWS].cast(pa.float64()).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        return False
+    return len(steps) > 0 and bool(np.mean(steps == 1) > 0.7)
+
+
+def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:
+    """Whether an id is only the label's code, as `activity_id` is for `activity`."""
+    if not roles.labels or not _OTHER_ID.fullmatch(words_of(name)):
+        return False
+    cells, labels = block.columns[name], block.columns[roles.labels[0]]
+    pairs = pa.table({"id": cells, "label": labels}).group_by(["id", "label"]).aggregate([])
+    alike = words_of(name).startswith(words_of(roles.labels[0]))
+    return len(pairs) == _distinct(cells) == _distinct(labels) and (alike or len(pairs) > 1)
+
+
+def _find_features(roles: Roles, block: Block, request: Request) -> None:
+    options = request.options
+    if options.feature_columns:
+        roles.ignored |= dict.fromkeys(_free(roles, block), "not in --feature_columns")
+    for name in list(roles.features) or _free(roles, block):
+        cells = block.columns[name]
+        share = _share_of_numbers(cells, options.missing_values, like=True)
+        if name in roles.categorical or (share is not None and share < 0.5):
+            sample = cells[:_SAMPLED_ROWS].drop_null()
+            prose = is_text(cells) and (pc.mean(pc.count_substring(sample, " ")).as_py() or 0) >= 2
+            many = _distinct(cells) > _MOST_UNDECLARED_CATEGORIES
+            many |= len(cells) >= 20 and _distinct(cells) > len(cells) / 2
+            if name not in roles.categorical and many and (prose or not options.feature_columns):
+                roles.ignored[name] = "free text"
+                roles.text += [name] if prose else []
+                roles.features = [other for other in roles.features if other != name]
+                continue
+            roles.categorical.add(name)
+        roles.features += [] if name in roles.features else [name]
+    if roles.features or len(roles.text) != 1:
+        roles.text = []
+    else:
+        del roles.ignored[roles.text[0]]
+    if not (roles.features or roles.text or roles.labels):
+        ignored = listing(f"{name} ({why})" for name, why in roles.ignored.items())
+        raise DataError(
+            f"{block.source} has no input column, only {ignored or listing(roles.used)}."
+        )
+    limits.FEATURES.check(len(roles.features), block.source)
+
+
+def _distinct(cells: pa.Array) -> int:
+    return pc.count_distinct(cells).as_py()
+
+
+def _share_of_numbers(cells: pa.Array, absent: tuple[str, ...], like: bool = False) -> float | None:
+    """The share of values that are numbers, or with `like` nearly so; None without values."""
+    if not is_text(cells):
+        return 1.0
+    values = present(cells.drop_null()[:_SAMPLED_ROWS], (*NO_NUMBER, *absent)).drop_null()
+    pattern = _NUMBER_LIKE if like else r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
+    return pc.mean(pc.match_substring_regex(values, f"{pattern}|^-?(?i:inf)$")).as_py()

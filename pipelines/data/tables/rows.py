@@ -1,0 +1,178 @@
+"""Blocks of cells to arrays by role: the one decoder behind both loading and streaming."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.data import limits
+from pipelines.data.examples import Column
+from pipelines.data.names import Codebook, find_name, listing
+from pipelines.data.options import DataError
+from pipelines.data.recordings import Request
+from pipelines.data.tables.blocks import Block, parquet_blocks
+from pipelines.data.tables.cells import Numbers, read_codes
+from pipelines.data.tables.delimited import delimited_blocks
+from pipelines.data.tables.roles import Roles, require
+from pipelines.data.tables.times import Times, is_date_column
+
+
+def open_table(
+    path: Path, wanted: Sequence[str], request: Request
+) -> tuple[Block, Iterator[Block]]:
+    """The first block of a table, and all its blocks."""
+    parquet = path.suffix.lower() in (".parquet", ".pq")
+    blocks = parquet_blocks(path) if parquet else delimited_blocks(path, wanted, request)
+    if (first := next(blocks, None)) is None:
+        raise DataError(f"{'standard input' if str(path) == '-' else path} has no rows of data.")
+    return first, chain([first], blocks)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Decoded rows. Categories are codes, and a role that no column has is None.
+
+    Attributes:
+        values: Float32 `[rows, features]`, NaN where missing.
+        labels: Float32 `[rows, label columns]`, NaN where unlabelled.
+        times: Float64 `[rows]`.
+        keys: Int32 `[rows]`: which of `Decoder.keys` the row belongs to.
+    """
+
+    values: np.ndarray
+    labels: np.ndarray | None
+    times: np.ndarray | None
+    keys: np.ndarray | None
+
+
+class Decoder:
+    """Decodes the files of one data set, so that a code means the same in all of them."""
+
+    def __init__(self, roles: Roles, request: Request, patient: bool = False) -> None:
+        self.roles, self._request = roles, request
+        self.times = Times(request.options, patient)
+        self.keys: dict[tuple[str, ...], int] = {}  # Values of the group and sequence columns.
+        self._books = {name: Codebook() for name in roles.categorical}
+        self._key_books = {name: Codebook() for name in roles.group + roles.sequence}
+
+    def columns(self, names: list[str]) -> tuple[Column, ...]:
+        """The named columns, with the categories met so far."""
+        books = self._books
+        return tuple(Column(n, tuple(books[n].values) if n in books else None) for n in names)
+
+    def decode(self, blocks: Iterator[Block]) -> Iterator[tuple[Block, Rows]]:
+        """Decodes one file."""
+        roles, numbers = self.roles, Numbers(self._request.options)
+        for place, block in enumerate(blocks):
+            block = self._respell(block, count=place == 0)
+            numeric = [n for n in roles.features + roles.labels if n not in roles.categorical]
+            numeric += [name for name in roles.time if not is_date_column(block.columns[name])]
+            numbers.settle(block, numeric)
+            values = self._matrix(block, roles.features, numbers, ())
+            labels = self._labels(block, numbers) if roles.labels else None
+            times = self.times.read(block, roles.time, numbers) if roles.time else None
+            yield block, Rows(values, labels, times, self._keys(block))
+
+    def _respell(self, block: Block, count: bool) -> Block:
+        """The block under the first file's names."""
+        spelled = {
+            name: require(block, name, f"other files have it: see --ignore_columns={name}")
+            for name in self.roles.used
+        }
+        if count and not (self._request.encoding or self._request.options.feature_columns):
+            known = [*self.roles.used, *self.roles.ignored]
+            if extra := [name for name in block.columns if not find_name(name, known)]:
+                self._request.notes[
+                    f"files whose extra columns were not read ({listing(extra)})"
+                ] += 1
+        return replace(block, columns={name: block.columns[own] for name, own in spelled.items()})
+
+    def _matrix(
+        self, block: Block, names: list[str], numbers: Numbers, absent: Sequence[str]
+    ) -> np.ndarray:
+        matrix = np.empty((len(block), len(names)), np.float32)
+        for index, name in enumerate(names):
+            if name not in self._books:
+                matrix[:, index] = numbers.read(block, name, absent)
+                continue
+            book = self._books[name]
+            codes = read_codes(block, name, book, self._request.options.missing_values)
+            limit = limits.CLASSES if name in self.roles.labels else limits.CATEGORIES
+            limit.check(len(book.values), f"{block.source}, column {name!r},")
+            matrix[:, index] = np.where(codes < 0, np.nan, codes)
+        return matrix
+
+    def _labels(self, block: Block, numbers: Numbers) -> np.ndarray:
+        options = self._request.options
+        labels = self._matrix(block, self.roles.labels, numbers, options.unlabelled)
+        for name in self.roles.filter:
+            wanted = Codebook([options.label_filter.partition("=")[2]])
+            labels[read_codes(block, name, wanted, ()) != 0] = np.nan
+        return labels
+
+    def _keys(self, block: Block) -> np.ndarray | None:
+        if not self._key_books:
+            return None
+        columns = []
+        for name, book in self._key_books.items():
+            columns.append(codes := read_codes(block, name, book, ()))
+            if (codes < 0).any():
+                raise block.error(
+                    int(codes.argmin()), name, "names no sequence or group. Fill it in."
+                )
+        joint = np.zeros(len(block), np.int64)
+        for codes in columns:
+            _, firsts, joint = np.unique(
+                joint * (int(codes.max()) + 1) + codes, return_index=True, return_inverse=True
+            )
+        table = np.empty(len(firsts), np.int32)
+        books = list(self._key_books.values())
+        for index in np.argsort(firsts):
+            row = firsts[index]
+            key = tuple(book.values[c[row]] for book, c in zip(books, columns, strict=True))
+            table[index] = self.keys.setdefault(key, len(self.keys))
+        return table[joint]
+
+
+class Growing:
+    """An array that grows in place, so that its rows are never held twice."""
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+        self._like: np.ndarray | None = None
+        self._rows = 0
+
+    def append(self, rows: np.ndarray | None) -> None:
+        if rows is not None:
+            self._bytes += rows.tobytes()
+            self._like, self._rows = rows[:0].copy(), self._rows + len(rows)
+
+    def array(self) -> np.ndarray | None:
+        if (like := self._like) is None:
+            return None
+        return np.frombuffer(self._bytes, like.dtype).reshape(self._rows, *like.shape[1:])
+
+
+def decode_whole(decoder: Decoder, blocks: Iterator[Block]) -> Rows:
+    """All rows of one file."""
+    parts, count = [Growing() for _ in range(4)], 0
+    for block, rows in decoder.decode(blocks):
+        count += len(block)
+        limits.ROWS.check(count, block.source)
+        limits.UNPACKED.check(count * rows.values[0].nbytes, block.source)
+        for part, array in zip(parts, vars(rows).values(), strict=True):
+            part.append(array)
+    values, labels, times, keys = (part.array() for part in parts)
+    assert values is not None
+    return Rows(values, labels, times, keys)
+
+
+def backwards_error(block: Block, row: int, roles: Roles) -> DataError:
+    return block.error(
+        row,
+        require(block, roles.time[-1], "the time"),
+        "is earlier than the row before. Sort the rows, tell sequences apart with "
+        f"--sequence_column, or use the file's order with --ignore_columns={','.join(roles.time)}.",
+    )

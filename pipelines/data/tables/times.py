@@ -1,0 +1,177 @@
+"""Time columns to float64 seconds, or to the plain numbers that they hold."""
+
+import calendar
+import re
+import warnings
+from collections.abc import Sequence
+from datetime import datetime
+
+import dateutil.parser
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.data.names import name_key
+from pipelines.data.options import DataError, DataOptions
+from pipelines.data.tables.blocks import Block, is_text
+from pipelines.data.tables.cells import NO_NUMBER, Numbers, present
+
+CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+TIME_LIKE = re.compile(
+    rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?![\d.])|(.*\D)?\d\d?:\d\d(?!:\w\w:)|\d{{4}}[-/]\d\d?$"
+    rf"|(.*\d\W*{_MONTH}\W*\d|(\w+,? )?{_MONTH}\W+\d)",
+    re.IGNORECASE,
+)
+_CLOCK = (
+    r"(?i)^(?P<date>.*?)(?:T?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r" ?(?P<half>[ap]\.?m\.?)?(?P<zone>.*))?$"
+)
+_DIGITS_FIRST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{2,4})")
+_EPOCH = datetime(1970, 1, 1)
+
+
+class Times:
+    """Reads the time columns of a data set, learning from its dates whether days come first.
+
+    If `patient`, as on a live stream, a date that is ambiguous so far is NaN and no error.
+    """
+
+    def __init__(self, options: DataOptions, patient: bool = False) -> None:
+        self._order, self._patient = options.date_order, patient
+        self.dated = False
+
+    def read(self, block: Block, names: Sequence[str], numbers: Numbers) -> np.ndarray:
+        """Float64 `[rows]` from one column, a date and a clock, or year, month, day and so on."""
+        total = np.zeros(len(block))
+        fields = {name_key(name): name for name in names}
+        for key, name in fields.items():
+            if is_date_column(block.columns[name]):
+                total += self._from_dates(block, name)
+                continue
+            values = numbers.read(block, name)
+            _require(block, name, ~np.isnan(values))
+            if len(names) == 1:
+                return values
+            if key == "year":
+                months = numbers.read(block, fields["month"]) if "month" in fields else 1
+                since = np.nan_to_num((values - 1970) * 12 + months - 1).astype("datetime64[M]")
+                total += since.astype("datetime64[s]").astype(float)
+                self.dated = True
+            elif key in _SECONDS:
+                total += (values - (key == "day")) * _SECONDS[key]
+            elif key != "month" or "year" not in fields:
+                raise DataError(
+                    f"--time_column cannot combine {name!r} with others. Give one column, a date "
+                    f"and a clock, or columns named {', '.join(CALENDAR)}."
+                )
+        return total
+
+    def _from_dates(self, block: Block, name: str) -> np.ndarray:
+        cells = block.columns[name]
+        if is_text(cells):
+            cells = _from_iso(cells)
+        if is_text(cells):
+            cells = present(cells, NO_NUMBER)
+        _require(block, name, cells.is_valid().to_numpy(zero_copy_only=False))
+        if is_text(cells):
+            return self._from_any_spelling(block, name, cells)
+        self.dated = True
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
+        return cells.cast(pa.int64()).to_numpy() / per_second
+
+    def _from_any_spelling(self, block: Block, name: str, cells: pa.Array) -> np.ndarray:
+        """Clocks by arithmetic, and each distinct day once, which keeps long files quick."""
+        parts = pc.extract_regex(pc.replace_substring(cells, "\n", " "), _CLOCK)
+
+        def number(field: str) -> np.ndarray:
+            digits = pc.utf8_lpad(pc.replace_substring(parts.field(field), ",", "."), 1, "0")
+            return digits.cast(pa.float64()).to_numpy()
+
+        hours, half = number("hour"), pc.utf8_lower(parts.field("half"))
+        afternoon = pc.starts_with(half, "p").to_numpy(zero_copy_only=False)
+        hours = np.where(pc.utf8_length(half).to_numpy(), hours % 12 + 12 * afternoon, hours)
+        days = pc.binary_join_element_wise(parts.field("date"), parts.field("zone"), " 00:00 ")
+        days = days.dictionary_encode()
+        texts, indices = days.dictionary.to_pylist(), days.indices.to_numpy()
+        self._order = self._order or _shown_order(texts)
+        starts = np.empty(len(texts))
+        for index, text in enumerate(texts):
+            try:
+                starts[index] = self._start_of_day(text)
+            except ValueError as error:
+                raise block.error(int(np.argmax(indices == index)), name, str(error)) from None
+        return starts[indices] + hours * 3600 + number("minute") * 60 + number("second")
+
+    def _start_of_day(self, text: str) -> float:
+        text, order = text.strip(), self._order
+        if digits := _DIGITS_FIRST.match(text):
+            if not order and self._patient:
+                return np.nan
+            if not order:
+                raise ValueError(
+                    "could have the day or the month first. Pass --date_order=dmy or mdy."
+                )
+            field = dict(zip(order, digits.group(1, 3, 4), strict=True))
+            year = field["y"] if len(field["y"]) > 2 else datetime.strptime(field["y"], "%y").year
+            text = f"{year}-{field['m']}-{field['d']}{text[digits.end() :]}"
+            if int(field["m"]) > 12:
+                raise ValueError(f"is not a date in the order {order}. See --date_order.")
+        self.dated |= not text.startswith("00:00")
+        return _seconds(text)
+
+
+def is_date_column(cells: pa.Array) -> bool:
+    """Whether most of the first cells are dates or clock times."""
+    if not is_text(cells):
+        return pa.types.is_timestamp(cells.type)
+    first = [cell.strip(' "')[:80] for cell in cells[:20].to_pylist() if cell]
+    return 2 * sum(len(cell) < 50 and bool(TIME_LIKE.match(cell)) for cell in first) > len(first)
+
+
+def parse_moment(text: str, dated: bool, flag: str) -> float:
+    """A flag's value on the scale of the time column."""
+    try:
+        if _DIGITS_FIRST.match(text):
+            raise ValueError(text)
+        return _seconds(text) if dated or ":" in text else float(text)
+    except ValueError:
+        form = "a date such as 2014-01-31" if dated else "a number, as the time column is"
+        raise DataError(f"{flag}={text} must be {form}.") from None
+
+
+def _from_iso(cells: pa.Array) -> pa.Array:
+    """Timestamps if all cells are ISO 8601, else the cells."""
+    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        try:
+            cells[:1].cast(kind)
+            return cells.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+    return cells
+
+
+def _shown_order(texts: list[str]) -> str:
+    """The order of fields that some date such as 31/01/2024 proves, or that dots imply."""
+    found = [match for text in texts if (match := _DIGITS_FIRST.match(text.strip()))]
+    for first, _, second, _ in (match.groups() for match in found):
+        if max(int(first), int(second)) > 12:
+            return "ymd" if int(first) > 31 else "dmy" if int(first) > 12 else "mdy"
+    return "dmy" if found and found[0][2] == "." else ""
+
+
+def _seconds(text: str) -> float:
+    """Seconds since 1970. A time that names no offset is UTC, whatever the machine's zone."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            moment = dateutil.parser.parse(text, default=_EPOCH, tzinfos=lambda _, offset: offset)
+        return calendar.timegm(moment.utctimetuple()) + moment.microsecond / 1e6
+    except (ValueError, OverflowError):
+        raise ValueError("is not a date or a time. Mend or remove the row.") from None
+
+
+def _require(block: Block, name: str, known: np.ndarray) -> None:
+    if not known.all():
+        advice = f"Mend the row, or use the file's order with --ignore_columns={name}."
+        raise block.error(int(known.argmin()), name, f"is not a time. {advice}")
