@@ -22,9 +22,9 @@ class Metadata:
         vocabulary: the text of each token id.
         audio: the front end that makes the model's features.
         extra: any JSON, stored as it is.
-        input_fill: what stands in for a NaN in each channel of `x`.
+        input_fill: what stands in for a NaN in each channel of a float `x`.
         input_offset, input_scale: an int16 `x` is `(raw - offset) / scale`, then quantized with
-            its tensor's scale. Empty where `x` is not int16.
+            its tensor's scale, and 0 for a NaN. Empty where `x` is not int16.
         output_offset, output_scale: an int16 `y`, once dequantized, means `y * scale + offset`.
         token_count: if `x` is a token id, the number of valid ids; otherwise 0.
         takes_samples: whether `x` is one hop of raw samples, the front end being in the file.

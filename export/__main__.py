@@ -1,0 +1,88 @@
+"""Exports a Keras model for phones and microcontrollers, and verifies every file.
+
+python -m export --model=any.keras --calibration=x.npy --out_dir=DIR
+"""
+
+import sys
+from pathlib import Path
+
+from absl import flags
+
+from export.console import one_line_errors
+from export.errors import UserError, VerificationError
+from export.targets import ALL_TARGETS, checked_targets
+
+
+def define_flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    for name, meaning in {
+        "model": "The .keras file.",
+        "calibration": "A .npy file of training data: [sequences, time, features], or one "
+        "recording [time, features]. Token ids have no features axis.",
+        "out_dir": "The folder to write into.",
+    }.items():
+        flags.DEFINE_string(name, None, meaning, values, required=True)
+    flags.DEFINE_list("targets", None, f"Any of {','.join(ALL_TARGETS)}. Default: all.", values)
+    flags.DEFINE_string("name", "model", "The prefix of the generated C, C++ and Java.", values)
+    flags.DEFINE_list("features", [], "The name of each input, to store in the files.", values)
+    flags.DEFINE_list("labels", [], "The name of each output, to store in the files.", values)
+    flags.DEFINE_bool("emulate", False, "Measure the C on emulated Cortex-M cores.", values)
+    return values
+
+
+def parse(argv: list[str]) -> flags.FlagValues:
+    values = define_flags()
+    if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
+        print(__doc__, values.get_help(include_special_flags=False).partition("\n\n")[2], sep="\n")
+        sys.exit(0)
+    try:
+        extra = values(argv)[1:]
+    except flags.Error as error:
+        raise UserError(f"{error} (see --help)") from error
+    if extra:
+        raise UserError(f"{extra[0]!r} is no flag. Write --name=value (see --help).")
+    if values.targets is not None:
+        checked_targets(values.targets)
+    if values.emulate and "c" not in (values.targets or ALL_TARGETS):
+        raise UserError("--emulate measures the generated C. Add c to --targets.")
+    return values
+
+
+def main(argv: list[str]) -> None:
+    options = parse(argv)
+
+    from export import c
+    from export.c.text import check_name
+    from export.loading import load_array, load_model
+    from export.metadata import Metadata
+
+    check_name(options.name)
+    if options.emulate:
+        c.require_emulator()
+    data = load_array(options.calibration)
+    model = load_model(options.model)
+
+    from export.conversion import convert
+
+    features = getattr(model, "input_shape", ())[2:]
+    one_recording = data.ndim < 2 or (data.ndim == 2 and data.shape[1:] == features)
+    try:
+        export = convert(
+            model,
+            [data] if one_recording else data,
+            options.out_dir,
+            options.targets or ALL_TARGETS,
+            metadata=Metadata(tuple(options.features), tuple(options.labels)),
+            name=options.name,
+        )
+    except VerificationError as error:
+        print(error.export.table())
+        raise
+    print(export.table())
+    if options.emulate and not export.targets["c"].skipped:
+        print(c.emulate(Path(options.out_dir) / "c", options.name).table())
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main(sys.argv)

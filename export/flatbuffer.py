@@ -1,0 +1,119 @@
+"""What every .tflite file has in common: its tensor names, signature and metadata."""
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from export.metadata import METADATA_NAME, Metadata
+
+IDENTIFIER = b"TFL3"
+OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+
+
+class _AlignedBuffer(schema.BufferT):
+    """Python's packer aligns bytes to 4, but a Cortex-M faults on an int64 bias that is not on 8."""
+
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        if self.data is not None:
+            builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
+def unpack(content: bytes) -> schema.ModelT:
+    return schema.ModelT.InitFromPackedBuf(content, 0)
+
+
+def pack(model: schema.ModelT, metadata: Metadata) -> bytes:
+    """The file's bytes. Names the inputs and outputs of `model`, and replaces its metadata."""
+    graph = model.subgraphs[0]
+    states = [f"state_{i}" for i in range(len(graph.inputs) - 1)]
+
+    def named(names: list[str], indices: Any) -> list[schema.TensorMapT]:
+        maps = [schema.TensorMapT(name, int(i)) for name, i in zip(names, indices, strict=True)]
+        for entry in maps:
+            graph.tensors[entry.tensorIndex].name = entry.name
+        return maps
+
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+        tensor.name = None  # They would take a tenth of a small model's flash.
+    signature = schema.SignatureDefT(
+        outputs=named(["y", *(f"next_{state}" for state in states)], graph.outputs),
+        inputs=named(["x", *states], graph.inputs),
+        signatureKey="step" if metadata.streaming else "sequence",
+    )
+    model.signatureDefs, model.description = [signature], "kgate"
+
+    # Renumbering drops buffers that nothing reads. By convention, buffer 0 is the empty one.
+    contents: dict[bytes, int] = {b"": 0}
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+        data = model.buffers[tensor.buffer].data
+        tensor.buffer = contents.setdefault(b"" if data is None else bytes(data), len(contents))
+    model.metadata = [schema.MetadataT(METADATA_NAME, len(contents))]
+    model.buffers = [
+        _AlignedBuffer(np.frombuffer(data, np.uint8) if data else None)
+        for data in (*contents, metadata.to_json().encode())
+    ]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), IDENTIFIER)
+    return bytes(builder.Output())
+
+
+def stored_metadata(content: bytes) -> bytes | None:
+    """The JSON that `pack` stored, if any."""
+    model = schema.Model.GetRootAs(content)
+    for entry in map(model.Metadata, range(model.MetadataLength())):
+        if entry.Name() == METADATA_NAME.encode() and entry.Buffer() < model.BuffersLength():
+            return bytes(model.Buffers(entry.Buffer()).DataAsNumpy())
+    return None
+
+
+def op_name(model: schema.ModelT, operator: schema.OperatorT) -> str:
+    code = model.operatorCodes[operator.opcodeIndex]
+    return OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+
+
+def new_tensor(
+    model: schema.ModelT,
+    graph: schema.SubGraphT,
+    like: np.ndarray,
+    scale: np.ndarray | float | None = None,
+    *,
+    constant: bool,
+) -> int:
+    """Adds a tensor of the shape and type of `like`, with a zero point of 0. Returns its index."""
+    tensor = schema.TensorT(list(like.shape), getattr(schema.TensorType, like.dtype.name.upper()))
+    if constant:
+        tensor.buffer = len(model.buffers)
+        model.buffers.append(schema.BufferT(like.tobytes()))
+    if scale is not None:
+        scales = np.atleast_1d(scale).astype(np.float32)
+        zeros = np.zeros(len(scales), np.int64)
+        tensor.quantization = schema.QuantizationParametersT(scale=scales, zeroPoint=zeros)
+    graph.tensors.append(tensor)
+    return len(graph.tensors) - 1
+
+
+def new_operator(
+    model: schema.ModelT,
+    name: str,
+    version: int,
+    inputs: list[int],
+    output: int,
+    options: Any = None,
+) -> schema.OperatorT:
+    """An operator for the caller to place, whose code is registered in `model`."""
+    code = getattr(schema.BuiltinOperator, name)
+    known = [(entry.builtinCode, entry.version) for entry in model.operatorCodes]
+    if (code, version) not in known:
+        known.append((code, version))
+        model.operatorCodes.append(
+            schema.OperatorCodeT(min(code, 127), version=version, builtinCode=code)
+        )
+    operator = schema.OperatorT(known.index((code, version)), inputs, [output])
+    if options is not None:
+        kind = type(options).__name__.removesuffix("T")
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
+        operator.builtinOptions = options
+    return operator

@@ -1,0 +1,136 @@
+"""Running an exported .tflite file on raw features. Needs NumPy and LiteRT, and no TensorFlow."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from export.errors import UserError, first_line
+from export.flatbuffer import IDENTIFIER, stored_metadata
+from export.integer import to_int16
+from export.metadata import Metadata
+from export.runtimes import LiteRT, TfliteMicro
+from export.sequences import token_ids
+
+RUNTIMES = ("litert", "tflm")
+# Enough to saturate any gate, yet far enough below float32's limit that no sum overflows.
+LARGEST_INPUT = 1e15
+_LARGEST_FILE = 2**31
+
+
+class Stream:
+    """One stream through an exported file, which carries the state from step to step.
+
+    A NaN in the input counts as that channel's calibration mean, and infinities saturate, so a
+    bad reading never spoils the state.
+
+    Args:
+        path: the .tflite file, or its bytes.
+        runtime: "litert", or "tflm" for TFLite Micro.
+    """
+
+    def __init__(self, path: str | Path | bytes, runtime: str = "litert") -> None:
+        if runtime not in RUNTIMES:
+            raise UserError(f'runtime must be "litert" or "tflm", got {runtime!r}.')
+        self._name = "The model" if isinstance(path, bytes) else str(path)
+        content = path if isinstance(path, bytes) else _read(Path(path))
+        with self._explained("is damaged or cut short; export it again"):
+            self._litert = LiteRT(content)
+            stored = stored_metadata(content)
+            if stored is None:
+                raise UserError(f"{self._name} was not exported by kgate: it has no metadata.")
+            self.metadata = Metadata.from_json(stored, self._name)
+            self._x, self._y = self._litert.inputs[0], self._litert.outputs[0]
+            if self.metadata.streaming:
+                self._litert.allocate()
+        self._invoke: Callable[..., list[np.ndarray]] = self._litert
+        if runtime == "tflm":
+            if not self.metadata.streaming:
+                raise UserError(f"{self._name} holds a loop, which TFLite Micro gets wrong.")
+            with self._explained("does not run in TFLite Micro"):
+                self._invoke = TfliteMicro(content)
+        known = self.metadata
+        self._offset = np.float32(known.input_offset)
+        self._fill = np.float32(known.input_fill or known.input_offset)
+        self._unit = np.float32(known.input_scale) * np.float32(self._x["quantization"][0])
+        self._y_offset = np.float32(known.output_offset)
+        self._y_unit = np.float32(known.output_scale) * np.float32(self._y["quantization"][0])
+        self.reset()
+
+    @property
+    def state(self) -> tuple[np.ndarray, ...]:
+        """A copy of all that the stream remembers. Assign it back to go on from there."""
+        return tuple(state.copy() for state in self._states)
+
+    @state.setter
+    def state(self, saved: Sequence[np.ndarray]) -> None:
+        self._states = [state.copy() for state in saved]
+
+    def reset(self) -> None:
+        """Starts a new sequence."""
+        self._states = [np.zeros(s["shape"], s["dtype"]) for s in self._litert.inputs[1:]]
+
+    def step(self, x: ArrayLike) -> np.ndarray:
+        """Raw features `[features]`, a token id or a hop of samples, to `[outputs]`."""
+        if not self.metadata.streaming:
+            raise UserError(f"{self._name} needs the whole sequence at once. Call run(xs).")
+        return self.run(np.reshape(x, (1, -1)))[0]
+
+    def run(self, xs: ArrayLike) -> np.ndarray:
+        """Goes on from the present state: `[time, features]` or ids `[time]` to `[time, outputs]`.
+
+        A file that takes samples also accepts `[samples]`, a whole number of hops or, at the end of
+        a recording, any number. A file that does not stream returns what the Keras model returns.
+        """
+        inputs = self._tensors(np.asarray(xs))
+        if not self.metadata.streaming:
+            with self._explained(f"cannot take a sequence of {len(inputs)} steps"):
+                shape = (1, len(inputs), *self._x["shape"][2:])
+                self._litert.allocate(shape)
+                return self._litert(inputs.reshape(shape))[0][0]
+        ys = np.empty((len(inputs), self._y["shape"][1]), self._y["dtype"])
+        invoke, states = self._invoke, self._states
+        for t, x in enumerate(inputs[:, None]):
+            ys[t], *states = invoke(x, *states)
+        self._states = states
+        return ys * self._y_unit + self._y_offset if ys.dtype == np.int16 else ys
+
+    def _tensors(self, xs: np.ndarray) -> np.ndarray:
+        """Raw steps as `[time, size]`, in the type that the file takes."""
+        size = len(self._fill) or 1
+        if self.metadata.takes_samples:
+            xs = xs / 32768 if xs.dtype == np.int16 else xs
+            xs = xs[: len(xs) // size * size].reshape(-1, size) if xs.ndim == 1 else xs
+        if xs.dtype.kind not in "biuf" or not xs.ndim or xs.size != len(xs) * size:
+            raise UserError(
+                f"{self._name} takes {size} numbers a step, as [time, {size}], "
+                f"but got {xs.dtype} of shape {list(xs.shape)}."
+            )
+        xs = xs.reshape(len(xs), size)
+        if self.metadata.token_count:
+            return token_ids(xs, self.metadata.token_count, "The input")
+        xs = np.where(xs == xs, xs, self._fill).clip(-LARGEST_INPUT, LARGEST_INPUT)
+        if self._x["dtype"] == np.int16:
+            return to_int16((xs - self._offset) / self._unit)
+        return xs.astype(self._x["dtype"])
+
+    @contextmanager
+    def _explained(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except (ValueError, RuntimeError, LookupError, TypeError, struct.error) as error:
+            raise UserError(f"{self._name} {problem} ({first_line(error)}).") from error
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
+    with path.open("rb") as file:
+        if file.read(8)[4:] != IDENTIFIER or path.stat().st_size >= _LARGEST_FILE:
+            raise UserError(f"{path} is not a .tflite file.")
+    return path.read_bytes()
