@@ -120,7 +120,7 @@ def _gcc(core: str, *arguments: str | Path, cwd: Path) -> None:
 def _flash(core: str, entries: list[str], scratch: Path) -> tuple[int, int]:
     """Bytes of all that `entries` need, with the compiler's helpers, and of weights among them."""
     roots = [f"-Wl,--require-defined={entry}" for entry in entries]
-    linking = ["-nostdlib", "-lgcc", "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}", *roots]
+    linking = ["-nostartfiles", "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}", *roots]
     _gcc(core, "model.o", *linking, "-o", "alone.elf", cwd=scratch)
     text, data = run_tool("arm-none-eabi-size", "alone.elf", cwd=scratch).split("\n")[1].split()[:2]
     symbols = run_tool("arm-none-eabi-nm", "-P", "--size-sort", "-td", "alone.elf", cwd=scratch)

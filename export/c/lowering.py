@@ -53,6 +53,9 @@ class _Lowering:
         self.vectors = {node: Vector(node.size, self.scales[node]) for node in graph.inputs}
         self.uses = Counter(source for node in graph.nodes for source in node.inputs)
         self.uses.update([*graph.inputs, *graph.outputs])
+        self.depths: dict[Node, int] = {}
+        for node in graph.nodes:
+            self.depths[node] = 1 + max((self.depths[source] for source in node.inputs), default=0)
 
     def emit(self, instruction: Instruction) -> Vector:
         self.instructions.append(instruction)
@@ -101,7 +104,10 @@ class _Lowering:
         """A constant, sum, difference or product as a polynomial of degree 2 at most."""
         if node.op == "constant":
             return {(): np.asarray(node.value, np.float64)}
-        sides = [self.polynomial(source) for source in node.inputs]
+        # The deeper side goes first, so that the other's result does not wait in memory meanwhile.
+        order = sorted((0, 1), key=lambda i: -self.depths[node.inputs[i]])
+        found = {i: self.polynomial(node.inputs[i]) for i in order}
+        sides = [found[0], found[1]]
         if node.op != "multiply":
             sign = 1 if node.op == "add" else -1
             return _collect([*sides[0].items(), *((f, sign * c) for f, c in sides[1].items())])

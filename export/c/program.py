@@ -207,8 +207,7 @@ class Softmax(Instruction):
         for coefficient in DECAY_POLYNOMIAL:
             powers = coefficient + (powers * part >> 15)
         powers = powers << 14 >> np.minimum(octaves, 31)
-        unit = min(powers.sum() >> 15, 2**32 - 1)
-        return (powers + unit // 2) // unit
+        return (powers * (2**61 // powers.sum()) >> 45) + 1 >> 1
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from export.c.program import Gather, Instruction, Linear, Sum
 from export.integer import IntegerGraph
 from export.metadata import Metadata
 
-_STEP_BYTES = 200
-_KERNEL_BYTES = {"sum": 100, "linear": 560, "activation": 720, "lookup": 100, "softmax": 700}
-_CALL_BYTES = 28
-_LOOP_BYTES = 64
-_PRODUCT_BYTES = 40
-_CONVERSION_BYTES = 300
-_FRONT_END_BYTES = 2200
+_STEP_BYTES = 180
+_KERNEL_BYTES = {"sum": 90, "linear": 580, "activation": 680, "lookup": 100, "softmax": 400}
+_CALL_BYTES = 22
+_LOOP_BYTES = 40
+_PRODUCT_BYTES = 28
+_CONVERSION_BYTES = 380
+_FRONT_END_BYTES = 2100
 _STACK_BYTES = 160
 _TERM_STACK_BYTES = 32
 _FRONT_END_STACK_BYTES = 200
@@ -56,7 +56,9 @@ def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footpr
     )
     weights = sum(op.weight_bytes for op in program.instructions)
     code = _STEP_BYTES + sum(_KERNEL_BYTES[kernel] for kernel in model.kernels)
-    code += sum(_statement_bytes(op, terms) for op in program.instructions)
+    # Places past 16 bits double the size of a layer's description and of an address.
+    statements = sum(_statement_bytes(op, terms) for op in program.instructions)
+    code += statements if model.memory.size < 65536 else 2 * statements
     code += _CALL_BYTES * sum(places[old] != places[new] for old, new in program.states.items())
     ram = 2 * (model.memory.size + program.x.size + program.y.size)
     ram += _STACK_BYTES + _TERM_STACK_BYTES * terms
@@ -70,9 +72,11 @@ def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footpr
 def _statement_bytes(instruction: Instruction, terms: int) -> int:
     match instruction:
         case Linear():
-            return _CALL_BYTES + 8 + 4 * terms
+            return _CALL_BYTES + 12 + 4 * terms
         case Sum():
-            return _LOOP_BYTES + _PRODUCT_BYTES * len(instruction.products)
+            clamps = instruction.bounds != (-32768, 32767)
+            parts = len(instruction.products) + instruction.ties_to_even + clamps
+            return _LOOP_BYTES + _PRODUCT_BYTES * parts
         case Gather():
             return _CALL_BYTES * len(instruction.ranges)
     return _CALL_BYTES

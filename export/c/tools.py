@@ -22,7 +22,10 @@ def run_tool(*command: str | Path, cwd: Path, timeout: float | None = None) -> s
     except subprocess.TimeoutExpired:
         raise ExportError(f"{command[0]} did not finish within {timeout:.0f} seconds.") from None
     if done.returncode:
-        lines = (done.stderr + done.stdout).splitlines() or [f"exit status {done.returncode}"]
+        lines = [
+            line for line in (done.stderr + done.stdout).splitlines() if "warning:" not in line
+        ]
+        lines.append(f"exit status {done.returncode}")
         cause = next((line for line in lines if "error:" in line), lines[0])
         raise ExportError(f"{command[0]} failed: {cause.strip()}")
     return done.stdout

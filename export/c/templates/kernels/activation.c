@@ -10,7 +10,7 @@ KERNEL void activate(int function, int16_t *y, const int16_t *x, size_t count)
 {
     const int16_t *const end = x + count;
 #ifdef HELIUM
-    const int16x8_t centre = vdupq_n_s16((int16_t)(function << 14));
+    const uint16x8_t centre = vdupq_n_u16((uint16_t)(function << 14));
     const int16x8_t halve = vdupq_n_s16((int16_t)-function);
     const uint16x8_t top = vdupq_n_u16(INT16_MAX);
     do {
@@ -19,9 +19,11 @@ KERNEL void activate(int function, int16_t *y, const int16_t *x, size_t count)
         const uint16x8_t low = vldrhq_gather_shifted_offset_u16(tanh_table, at);
         const uint16x8_t high = vldrhq_gather_shifted_offset_u16(tanh_table + 1, at);
         const uint16x8_t t = vshlq_u16(low + vrmulhq_u16(high - low, vshlq_n_u16(size, 9)), halve);
-        const uint16x8_t above = vminq_u16(vreinterpretq_u16_s16(centre) + t, top);
-        vstrhq_s16(y, vsubq_m_s16(vreinterpretq_s16_u16(above), centre, vreinterpretq_s16_u16(t),
-                                  vcmpltq_n_s16(v, 0)));
+        uint16x8_t result = vminq_u16(centre + t, top);
+        /* With intrinsics, gcc moves the predicate through a core register and back. */
+        __asm__("vpt.s16 lt, %q1, zr\n vsubt.i16 %q0, %q2, %q3"
+                : "+w"(result) : "w"(v), "w"(centre), "w"(t) : "p0");
+        vstrhq_s16(y, vreinterpretq_s16_u16(result));
         y += 8;
     } while ((x += 8) < end);
 #else
@@ -29,7 +31,8 @@ KERNEL void activate(int function, int16_t *y, const int16_t *x, size_t count)
     do {
         const int32_t v = *x++, size = v < 0 ? -v : v;
         const uint16_t *at = tanh_table + (size >> 7);
-        const int32_t t = (at[0] + ((((int32_t)at[1] - at[0]) * (size & 127) + 64) >> 7)) >> function;
+        const int32_t low = at[0], rise = at[1] - low;
+        const int32_t t = (low * 128 + rise * (size & 127) + 64) >> (7 + function);
         *y++ = (int16_t)saturate(v < 0 ? centre - t : centre + t);
     } while (x != end);
 #endif

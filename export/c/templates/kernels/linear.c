@@ -28,7 +28,7 @@ typedef int32x4_t block;
 
 /* The first values of the registers in add_term, in the order of their numbers. */
 typedef struct {
-    uint32_t even_groups, pairs01;
+    uint32_t skip, pairs01;
     const int16_t *x;
     uint32_t pairs23, row1, row3, overrun, passes;
 } term;
@@ -38,16 +38,17 @@ INLINE void start_term(term *t, int16_t *x, uint32_t columns)
     const uint32_t groups = (columns + 7) / 8;
     int32_t total = 0;
 {% if ragged %}
-    /* The last group of 8 runs past the weights, so the vector's padding must be zero. */
-    vstrhq_p_s16(x + 8 * (groups - 1), vdupq_n_s16(0), (mve_pred16_t)~vctp16q(columns - 8 * (groups - 1)));
+    /* The last group of 8 runs past its weights, so the vector's padding must be zero. */
+    const mve_pred16_t used = vctp16q(columns - 8 * (groups - 1));
+    vstrhq_p_s16(x + 8 * (groups - 1), vdupq_n_s16(0), vpnot(used));
+    t->overrun = 8 * (4 * groups - (columns + 1) / 2);
 {% endif %}
     t->x = x;
     for (uint32_t i = groups; i; i--, x += 8) total = vaddvaq_s16(total, vldrhq_s16(x));
     t->pairs01 = t->pairs23 = (uint32_t)total * (uint32_t)-128;
     t->row1 = t->row3 = 0;
-    t->even_groups = ~groups & 1;
-    t->passes = (groups + 1) / 2;
-    t->overrun = 8 * (4 * groups - (columns + 1) / 2);
+    t->passes = (groups + 3) / 4;
+    t->skip = (4 * t->passes - groups) * 36;
 }
 
 INLINE const int16_t *start_block(block *sums, const int16_t *w)
@@ -57,15 +58,20 @@ INLINE const int16_t *start_block(block *sums, const int16_t *w)
 }
 
 #define EIGHT_COLUMNS                                                                              \
-    "vld20.32 {q0, q1}, [%[w]]\n vld21.32 {q0, q1}, [%[w]]!\n vldrh.16 q2, [r5], #16\n"            \
-    "vmlava.s16 r4, q0, q2\n vshr.s16 q0, q0, #8\n vmlava.s16 r6, q1, q2\n"                        \
-    "vshr.s16 q1, q1, #8\n vmlava.s16 r8, q0, q2\n vmlava.s16 r10, q1, q2\n"
+    "vld20.32 {q0, q1}, [%[w]]\n vld21.32 {q0, q1}, [%[w]]!\n vldrh.u16 q2, [r5], #16\n"           \
+    "vmlava.s16 r4, q0, q2\n vshr.s16 q0, q0, #8\n"                                                \
+    "vmlava.s16 r6, q1, q2\n vshr.s16 q1, q1, #8\n"                                                \
+    "vmlava.s16 r8, q0, q2\n vmlava.s16 r10, q1, q2\n"
 
-INLINE const int16_t *add_term(block *sums, const int16_t *w, const term *t)
+/* A pass of the loop does four groups of 8 columns, each in 36 bytes of code. The first pass jumps
+ * over the groups that are too many. */
+INLINE const int16_t *add_term(block *sums, const int16_t *w, const term **t)
 {
-    __asm__("ldm %[t], {r3, r4, r5, r6, r8, r10, r11, lr}\n"
-            "cbz r3, 2f\n"
-            "1:\n" EIGHT_COLUMNS "2:\n" EIGHT_COLUMNS "le lr, 1b\n"
+    __asm__("ldm %[t]!, {r3, r4, r5, r6, r8, r10, r11, lr}\n"
+            "add pc, r3\n"
+            "nop.n\n"
+            "1:" EIGHT_COLUMNS EIGHT_COLUMNS EIGHT_COLUMNS EIGHT_COLUMNS
+            "le lr, 1b\n"
 {% if ragged %}
             "sub %[w], %[w], r11\n"
 {% endif %}
@@ -77,8 +83,8 @@ INLINE const int16_t *add_term(block *sums, const int16_t *w, const term *t)
             "vshl.i32 q1, q1, #16\n"
             "vmulh.s32 q0, q0, q1\n"
             "vadd.i32 %q[sums], %q[sums], q0"
-            : [sums] "+w"(*sums), [w] "+l"(w)
-            : [t] "r"(t)
+            : [sums] "+w"(*sums), [w] "+l"(w), [t] "+r"(*t)
+            :
             : "r3", "r4", "r5", "r6", "r8", "r10", "r11", "lr", "q0", "q1", "q2", "memory");
     return w;
 }
@@ -95,6 +101,9 @@ typedef struct { int32_t row[4]; } block;
 typedef struct {
     const int16_t *x, *end;
     uint32_t offset;
+#ifdef ARM_DSP
+    uint32_t skip;
+#endif
 } term;
 
 #ifdef ARM_DSP
@@ -114,29 +123,37 @@ INLINE int32_t join(const int16_t *halves) { return *(const word *)(const void *
     "smlad %[p23], " w23 ", " x ", %[p23]\n sxtb16 " w23 ", " w23 ", ror #8\n"                     \
     "smlad %[r1], " w01 ", " x ", %[r1]\n smlad %[r3], " w23 ", " x ", %[r3]\n"
 #define FOUR_COLUMNS                                                                               \
-    "ldrd r10, r11, [%[x]], #8\n ldm %[w]!, {r4, r5, r6, r8}\n"                                    \
+    "ldrd r10, r11, [%[x]], #8\n ldm.w %[w]!, {r4, r5, r6, r8}\n"                                  \
     TWO_COLUMNS("r10", "r4", "r5") TWO_COLUMNS("r11", "r6", "r8")
-#define ACCUMULATE(code)                                                                           \
-    __asm__(code                                                                                   \
-            : [p01] "+r"(pairs01), [p23] "+r"(pairs23), [r1] "+r"(row1), [r3] "+r"(row3),          \
-              [x] "+r"(x), [w] "+r"(w)                                                             \
-            :                                                                                      \
-            : "r4", "r5", "r6", "r8", "r10", "r11", "memory")
 
-INLINE const int16_t *add_term(block *sums, const int16_t *w, const term *t)
+/* A pass of the loop does four groups of 4 columns, each in 56 bytes of code. The first pass jumps
+ * over the groups that are too many. `end` brings the term in, as no other register is left. */
+INLINE const int16_t *add_term(block *sums, const int16_t *w, const term **t)
 {
-    const int16_t *x = t->x;
-    uint32_t pairs01 = t->offset, pairs23 = pairs01, row1 = 0, row3 = 0;
+    const void *end = (*t)++, *x;
+    uint32_t pairs01, pairs23, row1, row3;
     int32_t *row = sums->row;
-    const int16_t *const end = t->end;
+    __asm__("ldrd %[p01], r6, [%[end], #8]\n"
+            "ldrd %[x], %[end], [%[end]]\n"
+            "mov %[p23], %[p01]\n"
+            "movs %[r1], #0\n"
+            "movs %[r3], #0\n"
 {% if ragged %}
-    while ((end - x) % 8)
-        ACCUMULATE("ldr r10, [%[x]], #4\n ldrd r4, r5, [%[w]], #8\n" TWO_COLUMNS("r10", "r4", "r5"));
-    while (x != end) ACCUMULATE(FOUR_COLUMNS FOUR_COLUMNS);
-{% else %}
-    do ACCUMULATE(FOUR_COLUMNS FOUR_COLUMNS);
-    while (x != end);
+            "eor r4, %[x], %[end]\n"
+            "lsls r4, r4, #29\n"
+            "bpl 0f\n"
+            "ldr r10, [%[x]], #4\n"
+            "ldrd r4, r5, [%[w]], #8\n" TWO_COLUMNS("r10", "r4", "r5")
 {% endif %}
+            "0: add pc, r6\n"
+            "nop.n\n"
+            "1:" FOUR_COLUMNS FOUR_COLUMNS FOUR_COLUMNS FOUR_COLUMNS
+            "cmp %[x], %[end]\n"
+            "bne 1b"
+            : [p01] "=&r"(pairs01), [p23] "=&r"(pairs23), [r1] "=&r"(row1), [r3] "=&r"(row3),
+              [x] "=&r"(x), [w] "+r"(w), [end] "+r"(end)
+            :
+            : "r4", "r5", "r6", "r8", "r10", "r11", "cc", "memory");
     __asm__("smlawb %0, %2, %4, %0\n smlawt %1, %3, %4, %1"
             : "+&r"(row[0]), "+r"(row[1]) : "r"(pairs01 - (row1 << 8)), "r"(row1), "r"(join(w)));
     __asm__("smlawb %0, %2, %4, %0\n smlawt %1, %3, %4, %1"
@@ -159,27 +176,26 @@ INLINE int32_t scaled(uint32_t dot, int32_t scale)
     return ((int32_t)dot >> 16) * scale + ((int32_t)(dot & 0xffff) * scale >> 16);
 }
 
-/* Two rows at a time are as many as fit the registers of the smallest cores. */
-KERNEL void add_two_rows(int32_t *row, const int16_t *w, const term *t, const int16_t *scales)
-{
-    const int16_t *x = t->x;
-    uint32_t pairs = t->offset, odd = 0;
-    do {
-        pairs += (uint32_t)((int32_t)w[0] * x[0]) + (uint32_t)((int32_t)w[1] * x[1]);
-        odd += (uint32_t)((int32_t)(w[0] >> 8) * x[0] + (int32_t)(w[1] >> 8) * x[1]);
-        w += 4;
-        x += 2;
-    } while (x != t->end);
-    row[0] += scaled(pairs - (odd << 8), scales[0]);
-    row[1] += scaled(odd, scales[1]);
-}
+#define ADD_COLUMN(x, w01, w23)                                                                    \
+    (pairs01 += (uint32_t)((int32_t)w01 * x), row1 += (uint32_t)((int32_t)(w01 >> 8) * x),         \
+     pairs23 += (uint32_t)((int32_t)w23 * x), row3 += (uint32_t)((int32_t)(w23 >> 8) * x))
 
-INLINE const int16_t *add_term(block *sums, const int16_t *w, const term *t)
+/* A function of its own, so that the loop has all of a small core's registers. */
+KERNEL const int16_t *add_term(block *sums, const int16_t *w, const term **t)
 {
-    const int16_t *scales = w + 2 * (t->end - t->x);
-    add_two_rows(sums->row, w, t, scales);
-    add_two_rows(sums->row + 2, w + 2, t, scales + 2);
-    return scales + 4;
+    const int16_t *x = (*t)->x, *const end = (*t)->end;
+    uint32_t pairs01 = (*t)->offset, pairs23 = pairs01, row1 = 0, row3 = 0;
+    ++*t;
+    do {
+        ADD_COLUMN(x[0], w[0], w[2]);
+        ADD_COLUMN(x[1], w[1], w[3]);
+        w += 4;
+    } while ((x += 2) != end);
+    sums->row[0] += scaled(pairs01 - (row1 << 8), w[0]);
+    sums->row[1] += scaled(row1, w[1]);
+    sums->row[2] += scaled(pairs23 - (row3 << 8), w[2]);
+    sums->row[3] += scaled(row3, w[3]);
+    return w + 4;
 }
 
 #endif
@@ -193,6 +209,9 @@ INLINE void start_term(term *t, const int16_t *x, uint32_t columns)
     do total = add_both(total, x);
     while ((x += 2) != t->end);
     t->offset = (uint32_t)total * (uint32_t)-128;
+#ifdef ARM_DSP
+    t->skip = (columns < 3 ? 4 : -((columns + 1) / 4) % 4) * 56;
+#endif
 }
 
 INLINE const int16_t *start_block(block *sums, const int16_t *w)
@@ -230,8 +249,8 @@ KERNEL void linear(const layer *l, int16_t *memory)
         block sums;
         const term *t = terms;
         w = start_block(&sums, w);
-        do w = add_term(&sums, w, t);
-        while (++t != last);
+        do w = add_term(&sums, w, &t);
+        while (t != last);
         store_block(y, &sums, shift);
     } while ((y += 4) < end);
 }

@@ -12,7 +12,8 @@ INLINE lanes clamp(lanes v, int32_t low, int32_t high)
 }
 INLINE void store(int16_t *to, lanes v)
 {
-    vstrhq_s32(to, vreinterpretq_s32_s16(vqmovnbq_s32(vreinterpretq_s16_s32(v), v)));
+    __asm__("vqmovnb.s32 %q0, %q0" : "+w"(v));
+    vstrhq_s32(to, v);
 }
 #else
 #define LANES 1
@@ -24,6 +25,6 @@ INLINE lanes clamp(lanes v, int32_t low, int32_t high)
 {
     return v < low ? low : v > high ? high : v;
 }
-INLINE void store(int16_t *to, lanes v) { *to = (int16_t)saturate(v); }
+INLINE void store(volatile int16_t *to, lanes v) { *to = (int16_t)saturate(v); }
 #endif
 #define WHOLE_LANES(count) (((count) + LANES - 1) / LANES * LANES)

@@ -1,0 +1,85 @@
+"""Instructions per step, flash and RAM of generated C on emulated Cortex-M cores.
+
+    python -m benchmarks.device
+
+Each model is one recurrent layer and Dense(12), with random weights. The counts repeat exactly.
+"""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import ops
+
+import export
+import kgate
+from export import c
+
+SIZES = ((16, 32), (40, 64), (40, 128))
+ODD_SIZES = ((13, 30), (17, 33), (39, 61), (41, 65), (37, 123), (41, 129))
+OUTPUTS = 12
+
+# Instructions a step at SIZES of TFLite Micro 90b983c2 with CMSIS-NN 4ab83cc3: its best graph and
+# compiler setting, measured in the same way.
+TFLITE_MICRO = {
+    ("gru", "M0"): (250_324, 541_489, 1_196_868),
+    ("gru", "M4F"): (41_480, 102_413, 255_114),
+    ("gru", "M55"): (25_390, 51_804, 118_356),
+    ("lstm", "M0"): (86_277, 247_741, 676_351),
+    ("lstm", "M4F"): (30_044, 85_602, 229_992),
+    ("lstm", "M55"): (11_361, 22_425, 47_125),
+}
+
+
+class MinimalGatedCell(keras.layers.Layer):
+    """A cell as a user would write it, which kgate has never heard of."""
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.state_size = units
+        self.gate = keras.layers.Dense(units, "sigmoid")
+        self.candidate = keras.layers.Dense(units, "tanh")
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        for layer in (self.gate, self.candidate):
+            layer.build((None, input_shape[-1] + self.state_size))
+
+    def call(self, x: keras.KerasTensor, states: list) -> tuple:
+        f = self.gate(ops.concatenate([x, states[0]], axis=-1))
+        n = self.candidate(ops.concatenate([x, f * states[0]], axis=-1))
+        h = (1 - f) * states[0] + f * n
+        return h, [h]
+
+
+CELLS: dict[str, Callable[[int], keras.Layer]] = {**kgate.CELLS, "own": MinimalGatedCell}
+
+
+def measure(cell: str, inputs: int, units: int) -> tuple[int, dict[str, c.Cost]]:
+    """The model's multiply-adds a step, and its cost on each core."""
+    keras.utils.set_random_seed(0)
+    layers = [kgate.RNN(CELLS[cell](units)), keras.layers.Dense(OUTPUTS)]
+    model = keras.Sequential([keras.Input((None, inputs)), *layers])
+    calibration = np.random.default_rng(0).normal(size=(8, 50, inputs)).astype(np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        export.convert(model, calibration, folder, targets=("c",))
+        costs = c.emulate(Path(folder) / "c").step
+    return sum(w.size for w in model.get_weights() if w.ndim == 2), costs
+
+
+def main() -> None:
+    cases = [(cell, *size) for cell in ("gru", "lstm", "own") for size in SIZES + ODD_SIZES]
+    cases += [(cell, 40, 64) for cell in CELLS if cell not in ("gru", "lstm", "own")]
+    print("cell inputs units core instructions per-multiply-add code weights RAM TFLM/C")
+    for cell, inputs, units in cases:
+        multiply_adds, costs = measure(cell, inputs, units)
+        for core, cost in costs.items():
+            peer = dict(zip(SIZES, TFLITE_MICRO.get((cell, core), ()), strict=False))
+            ratio = peer.get((inputs, units), np.nan) / cost.instructions
+            figures = f"{cost.instructions} {cost.instructions / multiply_adds:.3f} {cost.code}"
+            print(cell, inputs, units, core, figures, cost.weights, cost.ram, f"{ratio:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,22 @@
+import pytest
+
+from export import c
+from export.metadata import Metadata
+
+
+@pytest.fixture(scope="session")
+def generate(tmp_path_factory, require):
+    """Writes an IntegerGraph's files into a new folder, and returns the c/ folder in it."""
+    require("gcc")
+
+    def write(integer, name="model", **metadata):
+        folder = tmp_path_factory.mktemp("generated")
+        c.write(integer, Metadata(**metadata), folder, name)
+        return folder / "c"
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def arm_tools(require):
+    require("arm-none-eabi-gcc", "arm-none-eabi-g++", "qemu-system-arm")

@@ -1,0 +1,123 @@
+"""Step graphs written by hand or drawn at random, and their integer forms."""
+
+import numpy as np
+
+from export.integer import IntegerGraph, Moments
+from kgate.graph import Node, StepGraph, evaluate
+
+SIZES = [1, 2, 3, 5, 8, 13, 16, 21, 34]
+
+
+def linear(rng, size, *inputs):
+    spread = sum(source.size for source in inputs) ** -0.5
+    weights = tuple(rng.normal(0, spread, (s.size, size)).astype(np.float32) for s in inputs)
+    return Node("linear", size, inputs, weights, rng.normal(0, 0.3, size).astype(np.float32))
+
+
+def apply(op, *inputs, **fields):
+    return Node(op, inputs[0].size, inputs, **fields)
+
+
+def constant(value, size):
+    return Node("constant", size, value=np.full(size, value, np.float32))
+
+
+def gru(inputs, units, outputs=3, seed=0):
+    rng = np.random.default_rng(seed)
+    x, h = Node("input", inputs), Node("input", units)
+    z, r = (apply("sigmoid", linear(rng, units, x, h)) for _ in range(2))
+    n = apply("tanh", linear(rng, units, x, apply("multiply", r, h)))
+    written = apply("multiply", apply("subtract", constant(1, units), z), n)
+    following = apply("add", apply("multiply", z, h), written)
+    return StepGraph((x, h), (linear(rng, outputs, following), following))
+
+
+def every_op(inputs=None):
+    """All ops at awkward sizes, with a delay line. Without `inputs` it takes one of 50 tokens."""
+    rng = np.random.default_rng(1)
+    x, h, delayed = Node("input", inputs or 1), Node("input", 19), Node("input", 19)
+    table = rng.normal(size=(50, 7)).astype(np.float32)
+    source = x if inputs else Node("lookup", 7, (x,), (table,))
+    wide = apply("clip", linear(rng, 531, source, delayed), bounds=(0.0, np.inf))
+    gate = apply("sigmoid", linear(rng, 19, wide, Node("slice", 2, (h,), start=3)))
+    peeped = apply("multiply", constant(rng.normal(size=19), 19), h)
+    candidate = apply("tanh", apply("subtract", linear(rng, 19, source), peeped))
+    following = apply("add", apply("multiply", gate, candidate), apply("multiply", gate, h))
+    joined = Node("concatenate", 38, (following, gate))
+    y = apply("softmax", linear(rng, 5, joined))
+    return StepGraph((x, h, delayed), (y, following, h))
+
+
+def random_graph(seed):
+    """Up to 14 ops of any kind between an input, up to three states and an output."""
+    rng = np.random.default_rng(seed)
+    inputs = [Node("input", int(rng.choice(SIZES))) for _ in range(rng.integers(1, 5))]
+    nodes = list(inputs)
+
+    def pick():
+        return nodes[-min(rng.geometric(0.4), len(nodes))]
+
+    def of_size(size):
+        fitting = [node for node in nodes if node.size == size]
+        return rng.choice(fitting) if fitting and rng.random() < 0.8 else linear(rng, size, pick())
+
+    def arithmetic(a):
+        others = [of_size(a.size), constant(rng.normal(), a.size)]
+        others += [constant(rng.normal(size=a.size), a.size), of_size(a.size)]
+        operands = rng.permutation([a, rng.choice(others)])
+        return apply(str(rng.choice(["add", "subtract", "multiply"])), *operands)
+
+    def cut(a):
+        start = int(rng.integers(a.size))
+        return Node("slice", int(rng.integers(a.size - start)) + 1, (a,), start=start)
+
+    builders = [
+        *[arithmetic] * 6,
+        cut,
+        lambda a: linear(rng, int(rng.choice(SIZES)), *{a: 0, pick(): 0, pick(): 0}),
+        lambda a: apply(str(rng.choice(["sigmoid", "tanh", "softmax"])), a),
+        lambda a: apply("clip", a, bounds=(rng.uniform(-1, 0), rng.choice([0.7, np.inf]))),
+        lambda a: Node("concatenate", a.size + (b := pick()).size, (a, b)),
+    ]
+    for _ in range(rng.integers(1, 15)):
+        nodes.append(rng.choice(builders)(pick()))
+    return StepGraph(tuple(inputs), (nodes[-1], *(of_size(state.size) for state in inputs[1:])))
+
+
+def run_float(graph, xs):
+    """Every node's values `[time, size]`, from the zero state."""
+    states, steps = [np.zeros((1, node.size), np.float32) for node in graph.inputs[1:]], []
+    for x in xs:
+        steps.append(evaluate(graph, [x[None], *states]))
+        states = [steps[-1][node] for node in graph.outputs[1:]]
+    return {node: np.concatenate([step[node] for step in steps]) for node in graph.nodes}
+
+
+def sample_inputs(graph, steps):
+    rng = np.random.default_rng(0)
+    tables = [node.weights[0] for node in graph.nodes if node.op == "lookup"]
+    if tables:
+        return rng.integers(len(tables[0]), size=(steps, 1))
+    return rng.uniform(-1, 1, (steps, graph.inputs[0].size)).astype(np.float32)
+
+
+def with_ranges(graph, ranges, offset=0.0, scale=1.0):
+    """The graph as it stands, with no folding, so that every op reaches the generator."""
+    scales = {node: 2.0**-15 * ranges.get(node, 1.0) for node in graph.nodes}
+    moments = {node: Moments(np.zeros(node.size), np.eye(node.size)) for node in graph.nodes}
+    inputs, outputs = graph.inputs[0].size, graph.outputs[0].size
+    if any(node.op == "lookup" for node in graph.nodes):
+        del scales[graph.inputs[0]]
+        inputs = 0
+    units = np.full(inputs, offset), np.full(inputs, scale), np.zeros(outputs), np.ones(outputs)
+    return IntegerGraph(graph, scales, scales, moments, *units)
+
+
+def integer(graph, steps=40, **units):
+    """With ranges that just hold what `sample_inputs` brings about."""
+    values = run_float(graph, sample_inputs(graph, steps))
+    ranges = {n: 2.0 ** np.ceil(np.log2(1.1 * np.abs(v).max() + 1e-3)) for n, v in values.items()}
+    for state, following in zip(graph.inputs[1:], graph.outputs[1:], strict=True):
+        ranges[state] = max(ranges[state], ranges[following])
+    ranges[graph.inputs[0]] = 1.0
+    return with_ranges(graph, ranges, **units)
