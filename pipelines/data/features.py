@@ -35,6 +35,8 @@ def fit_columns(
     for index, column in enumerate(columns):
         if not count[index]:
             notes[f"columns left out, being empty in training ({column.name})"] += 1
+        elif column.categories is not None and len(seen[index]) == 1 < len(columns):
+            notes[f"columns left out, having one value in training ({column.name})"] += 1
         elif column.categories is not None:
             names = sorted((column.categories[int(c)] for c in seen[index]), key=natural_order)
             fitted.append(Column(column.name, tuple(names)))

@@ -24,7 +24,8 @@ def suggest_need(corpus: Corpus) -> Need:
     if not corpus.label_columns:
         if corpus.tokens:
             return Need.NEXT_TOKEN
-        if len(corpus.columns) == 1:
+        varied = [c for c in corpus.columns if c.categories is None or len(c.categories) > 1]
+        if len(varied) == 1 and varied[0].categories is None and corpus.continuous:
             return Need.FUTURE
         raise _no_labels(corpus)
     values = _distinct(corpus.recordings)
@@ -49,6 +50,8 @@ def prepare(corpus: Corpus, need: Need, request: Request) -> tuple[Corpus, tuple
         raise DataError(f"--task={need} cannot be trained on {found}. Choose another task.")
     if need is Need.FUTURE:
         return _labels_as_inputs(corpus), ()
+    if not (corpus.columns or corpus.tokens):
+        raise DataError(f"{corpus.options.data} has no input column beside its label and ids.")
     if need is Need.NEXT_TOKEN or (need is Need.ABNORMAL and not corpus.label_columns):
         return _without_labels(corpus), ()
     if not corpus.label_columns:
@@ -57,6 +60,10 @@ def prepare(corpus: Corpus, need: Need, request: Request) -> tuple[Corpus, tuple
         return _numbers(corpus, request.notes), tuple(c.name for c in corpus.label_columns)
     known = request.encoding.labels if request.encoding and need is not Need.ABNORMAL else None
     corpus, classes = code_classes(corpus, known)
+    if need is Need.ABNORMAL and not classes:
+        if request.encoding:
+            return _without_labels(corpus), ()
+        raise DataError(f"No file has a label in {corpus.label_columns[0].name!r}. Check the name.")
     if need is not Need.ABNORMAL:
         kept = [r for r in corpus.recordings if r.labels is not None and r.labels.max() >= 0]
         request.notes["sequences left out for having no label"] += len(corpus.recordings) - len(
@@ -232,15 +239,20 @@ def fit_labels(
             if names and max(map(Codebook(names).find, options.abnormal_labels)) < 0:
                 raise DataError(f"--abnormal_labels names none of the labels: {listing(names)}.")
             return encoding
-        if not names:
-            return encoding
-        commonest = names[int(class_counts(train, len(names)).argmax())]
-        return replace(encoding, normal_label=find_name("normal", names) or commonest)
+        return replace(encoding, normal_label=_normal_label(names, train) if names else "")
     if need in (Need.SEQUENCE_CLASS, Need.STEP_CLASS):
         counts = class_counts(train, len(names))
         if unseen := [name for name, count in zip(names, counts, strict=True) if not count]:
             raise _unseen(unseen, "the validation or test part")
     return replace(encoding, labels=names)
+
+
+def _normal_label(names: tuple[str, ...], train: list[Recording]) -> str:
+    counts = class_counts(train, len(names))
+    commonest = names[int(counts.argmax())] if counts.any() else find_name("0", names)
+    if not (label := find_name("normal", names) or commonest):
+        raise DataError(f"Say which of {listing(names)} are abnormal with --abnormal_labels.")
+    return label
 
 
 def _forecast_columns(encoding: Encoding, read: tuple[Column, ...]) -> list[str]:
@@ -286,7 +298,8 @@ def abnormal_table(encoding: Encoding, names: tuple[str, ...]) -> np.ndarray:
     if options.abnormal_labels:
         flags = [Codebook(options.abnormal_labels).find(name) >= 0 for name in names]
     else:
-        flags = [Codebook([encoding.normal_label or "normal"]).find(name) < 0 for name in names]
+        normal = Codebook([encoding.normal_label] if encoding.normal_label else ["normal", "0"])
+        flags = [normal.find(name) < 0 for name in names]
     return np.array([*flags, UNLABELLED], np.int32)
 
 

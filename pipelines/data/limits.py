@@ -22,10 +22,11 @@ CATEGORIES = Limit(256, "different values", "Leave it out with --ignore_columns.
 CLASSES = Limit(1_000, "classes", "For numbers, use --task=regress or --task=forecast.")
 VOCABULARY = Limit(1_000_000, "tokens", "Choose a smaller one.")
 LINE = Limit(16 << 20, "characters in one line", "Is it a text file, with every quote closed?")
+BLOCK = Limit(512 << 20, "bytes of text in one block", "Leave it out with --ignore_columns.")
 UNPACKED = Limit(16 << 30, "bytes when unpacked", "Use a part of it.")
 # Real recordings pack 3 to 30 times. Without this, reaching UNPACKED would take minutes.
 PACKING = Limit(500, "bytes for each byte on disk", "If it is genuine, store it uncompressed.")
-_ALWAYS_UNPACKED = 64 << 20
+_ALWAYS_UNPACKED = 16 << 20
 
 
 def check_unpacked(unpacked: int, packed: int, subject: object) -> None:

@@ -41,7 +41,10 @@ def load_encoded(path: str, encoding: Encoding) -> Dataset:
     corpus = read_recordings(request)
     timed = all(recording.times is not None for recording in corpus.recordings)
     test = splitting.named_parts(corpus)[TEST] if timed or not corpus.options.test_from else []
-    corpus = replace(corpus, recordings=test or corpus.recordings)
+    if test:
+        outside = sum(map(len, corpus.recordings)) - sum(map(len, test))
+        request.notes["rows outside the test part, not scored"] += outside
+        corpus = replace(corpus, recordings=test)
     corpus, names = labels.prepare(corpus, encoding.need, request)
     encoder = ExampleEncoder(corpus, encoding, names, request.notes)
     examples = encoder.encode(corpus.recordings, path)

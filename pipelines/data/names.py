@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f]")
 _NUMBER = re.compile(r"[-+]?\d{1,9}[.,]\d*(e[-+]?\d\d?)?|0\d{1,8}", re.IGNORECASE)
 
 
 def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).split())
+    """One line of plain text, without the colour codes that serial logs carry."""
+    return " ".join(_CONTROL.sub("", unicodedata.normalize("NFKC", text)).split())
 
 
 def name_key(name: str) -> str:
@@ -24,11 +26,11 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
 
 
 def value_key(value: str) -> str:
-    """`1.0` is `1` and `Walk` is `walk`, but single letters keep their case: `A` is not `a`."""
+    """`1.0` is `1` and `Walk.` is `walk`, but single letters keep their case: `A` is not `a`."""
     value = tidy(value)
     if _NUMBER.fullmatch(value):
         return f"{float(value.replace(',', '.')):.12g}"
-    return value.casefold() if len(value) > 1 else value
+    return re.sub(r"(?<=\w\w)\.$", "", value.casefold()) if len(value) > 1 else value
 
 
 def natural_order(value: str) -> tuple[float, str]:

@@ -41,6 +41,7 @@ class DataOptions:
     )
     validation_data: str = _flag("", "A file or folder to validate on. Default: part of --data.")
     test_data: str = _flag("", "A file or folder to test on. Default: part of --data.")
+    file_pattern: str = _flag("", "In a folder, read only files whose path matches this.")
     data_format: str = _flag("", "How to read the files. Default: by name and content.", FORMATS)
     text_encoding: str = _flag("utf-8", "Encoding of text files, such as cp1252 or utf-16.")
 
@@ -144,6 +145,9 @@ READING_FLAGS = (
     "missing_values",
     "sequence_column",
     "ignore_columns",
+    "label_column",
     "unlabelled",
+    "abnormal_labels",
     "label_pattern",
+    "file_pattern",
 )

@@ -43,7 +43,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
         raise DataError(f"{folder} cannot be read: {error.strerror}.") from None
     inside = above | {folder.resolve()}
     nested = [path for entry in entries if entry.is_dir() for path in _walk(entry, inside)]
-    return nested + [entry for entry in entries if not entry.is_dir()]
+    return nested + [entry for entry in entries if entry.is_file() or not entry.exists()]
 
 
 def with_named_parts(files: list[File]) -> list[File]:

@@ -11,7 +11,7 @@ from pipelines.data.loading import ExampleEncoder, read_recordings, request_unde
 from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import Request
 from pipelines.data.sources import PREFIXES, SOURCES, find_files
-from pipelines.data.textfile import STDIN, display_name
+from pipelines.data.textfile import display_name, is_live
 
 
 def _to_stderr(line: str) -> None:
@@ -28,11 +28,11 @@ def stream(
     request = request_under(path, encoding)
     unlabelled = replace(request.options, label_column="", label_pattern="", label_filter="")
     request = replace(request, options=unlabelled, labelled=False)
-    if Path(path) == STDIN:
+    if is_live(live := Path(path)):
         source = SOURCES[request.options.data_format or _usual_format(encoding)]
         if not source.streamer:
             raise DataError(f"{request.options.data_format} data cannot be piped in; give a path.")
-        steps = source.function(source.streamer)(STDIN, _named(request, display_name(STDIN)))
+        steps = source.function(source.streamer)(live, _named(request, display_name(live)))
     else:
         steps = _from_path(request)
     if (first := next(steps, None)) is None:

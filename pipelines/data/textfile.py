@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from pipelines.data import limits
 from pipelines.data.options import DataError
@@ -20,8 +21,13 @@ def display_name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+def is_live(path: Path) -> bool:
+    """Whether it is standard input, a pipe or a serial port, which can be read only once."""
+    return path == STDIN or path.is_fifo() or path.is_char_device()
+
+
 def read_blocks(path: Path, encoding: str) -> Iterator[str]:
-    """Yields blocks with `\\n` line ends. On standard input it never waits for a block to fill."""
+    """Yields blocks with `\\n` line ends. On a live source it never waits for a block to fill."""
     name, rest = display_name(path), ""
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(), translate=True)
@@ -49,14 +55,12 @@ def read_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
 
 
 def _read_bytes(path: Path) -> Iterator[bytes]:
-    if path == STDIN:
-        yield from iter(lambda: sys.stdin.buffer.read1(BLOCK_BYTES), b"")  # type: ignore[attr-defined]
-        return
     with ExitStack() as stack:
-        raw = stack.enter_context(path.open("rb"))
+        raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
         packed = path.suffix.lower() == ".gz"
         source = stack.enter_context(gzip.GzipFile(fileobj=raw)) if packed else raw
-        while data := source.read(BLOCK_BYTES):
+        read = source.read1 if is_live(path) else source.read
+        while data := read(BLOCK_BYTES):
             if packed:
                 limits.check_unpacked(source.tell(), raw.tell(), path)
             yield data

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipelines.data import paths
 from pipelines.data.examples import Column
-from pipelines.data.names import Codebook, listing
+from pipelines.data.names import Codebook, find_name, listing
 from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import TEST, VALIDATION, Corpus, File, Request, whole_label
 from pipelines.data.sources.sniff import sniff_format
@@ -74,9 +74,10 @@ def format_of(path: Path, request: Request) -> str:
     """The key in SOURCES for a file, or "" if it is not data."""
     name = path.name.lower().removesuffix(".gz")
     known = next((key for key, s in SOURCES.items() if name.endswith(s.suffixes)), "")
-    if known and not (name.endswith(".tsv") and _UCR_NAME.fullmatch(path.name)):
+    archive = bool(_UCR_NAME.fullmatch(path.name))
+    if known and not (archive and name.endswith(".tsv")):
         return known
-    return sniff_format(path, request, archive=bool(_UCR_NAME.fullmatch(path.name)))
+    return sniff_format(path, request, archive, known)
 
 
 def find_files(request: Request) -> tuple[str, list[File]]:
@@ -106,20 +107,24 @@ def _find(place: str, request: Request, data_format: str, part: str = "") -> tup
         if not re.fullmatch(r"[A-Z]\w+", place):
             raise DataError(f"{place} does not exist. Give a file or a folder.")
         root, data_format = SOURCES["ts"].function("locate")(place), "ts"
+    if not (root.is_file() or root.is_dir()):
+        raise DataError(f"{place} is a pipe or a device. Save its data to a file first.")
     listed = paths.list_files(root)
     if (pair := _UCR_NAME.fullmatch(root.name)) and pair[2] == "TRAIN" and not request.encoding:
         test = root.with_name(f"{pair[1]}TEST{pair[3]}")
         listed += paths.list_files(test) if test.is_file() and not part else []
     by_format = defaultdict(list)
-    for file in listed:
+    pattern = request.options.file_pattern if root.is_dir() else ""
+    candidates = [file for file in listed if re.search(pattern, file.name)]
+    for file in candidates:
         by_format[format_of(file.path, request)].append(file)
     if not data_format:
         data_format = _main_format(by_format, place, request)
     # Content can mislead, so files go with the chosen ones if they have the same suffix.
     suffixes = {file.path.suffix for file in by_format.get(data_format, [])}
     if not suffixes and (not root.is_dir() or data_format not in ("wav", "ts", "npz")):
-        suffixes = {file.path.suffix for file in listed}
-    files = [file for file in listed if file.path.suffix in suffixes]
+        suffixes = {file.path.suffix for file in candidates}
+    files = [file for file in candidates if file.path.suffix in suffixes]
     if not files:
         raise DataError(f"{place} holds no {data_format} files.")
     files = paths.with_named_parts(files)
@@ -155,10 +160,11 @@ def _with_path_labels(corpus: Corpus, request: Request) -> Corpus:
     options, files = request.options, [recording.file for recording in corpus.recordings]
     if request.need in (Need.FUTURE, Need.NEXT_TOKEN) or not request.labelled:
         return corpus
-    if not options.label_pattern and (corpus.label_columns or not any(f.label for f in files)):
+    found = {file.label for file in files} - {""}
+    if not options.label_pattern and (corpus.label_columns or len(found) < 1 + (not request.need)):
         return corpus
     meant = options.label_pattern or options.abnormal_labels
-    if request.need is Need.ABNORMAL and not (meant or any("normal" in f.label for f in files)):
+    if request.need is Need.ABNORMAL and not (meant or find_name("normal", [*found])):
         return corpus  # Folders of normal data are as likely to be days or machines.
     if stray := next((file for file in files if not file.label), None):
         why = "does not match --label_pattern" if options.label_pattern else "is in no label folder"

@@ -2,7 +2,6 @@
 
 import difflib
 import importlib.util
-import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,8 @@ from pipelines.data.names import tidy
 from pipelines.data.options import DataError
 from pipelines.data.recordings import Corpus, File, Request
 from pipelines.data.sources.arrays import ArrayCorpus
+from pipelines.data.tables.cells import Numbers
+from pipelines.data.tables.rows import open_table
 from pipelines.data.textfile import read_lines
 
 
@@ -73,16 +74,18 @@ def _has_numeric_targets(path: Path, request: Request) -> bool:
 
 
 def read_ucr(files: list[File], request: Request) -> Corpus:
-    """One sequence a line: its label, then its values."""
+    """One sequence a row: its label, then its values."""
     corpus = ArrayCorpus(request)
     for file in files:
-        for number, line in read_lines(file.path, request.options.text_encoding):
-            if not line.strip():
-                continue
-            label, *cells = re.split(r"\s*,\s*|\s+", line.strip())
-            try:
-                values = np.array(cells, float)
-            except ValueError as error:
-                raise DataError(f"{file.path}, line {number}: {error}.") from None
-            corpus.add(file, number, values, [[label]])
+        numbers = Numbers(request.options)
+        for block in open_table(file.path, (), request)[1]:
+            label, *names = block.columns
+            if not names:
+                raise DataError(f"{file.path} has one column; expected a label and then values.")
+            numbers.settle(block, names)
+            values = np.column_stack([numbers.read(block, name) for name in names])
+            for line, x, y in zip(
+                block.lines, values, block.columns[label].to_pylist(), strict=True
+            ):
+                corpus.add(file, line, x, [[y or ""]])
     return corpus.finish()

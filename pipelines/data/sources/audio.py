@@ -18,9 +18,10 @@ from pipelines.data.examples import Column, Step
 from pipelines.data.names import tidy
 from pipelines.data.options import DataError
 from pipelines.data.recordings import TRAIN, Corpus, File, Recording, Request
-from pipelines.data.textfile import STDIN
+from pipelines.data.textfile import STDIN, display_name, is_live
 
 _HIGHEST_DEFAULT_RATE = 16_000
+_MOST_RESAMPLING = 64
 _BLOCK_SAMPLES = 1 << 18
 # Recorders that write to a pipe cannot know the length, and give one at least this large, or 0.
 _UNKNOWN_LENGTH = 0x7FFF0000
@@ -71,7 +72,7 @@ def stream(path: Path, request: Request) -> Iterator[Step]:
     """The frames of a sound file, or of a WAV stream on standard input."""
     front_end = choose_front_end((), request)
     rate, frames = front_end.sample_rate, LogMelStream(front_end)
-    blocks = _piped_blocks(rate) if path == STDIN else _file_blocks(path, rate)
+    blocks = _piped_blocks(path, rate) if is_live(path) else _file_blocks(path, rate)
     hop, index, pending = front_end.hop, 0, np.empty(0, np.float32)
     for block in blocks:
         pending = np.concatenate([pending, block])
@@ -130,6 +131,8 @@ def _file_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
 def _sound_blocks(
     sound: soundfile.SoundFile, rate: int, frames: int, name: object
 ) -> Iterator[np.ndarray]:
+    if not rate / _MOST_RESAMPLING <= sound.samplerate <= rate * _MOST_RESAMPLING:
+        raise DataError(f"{name} is at {sound.samplerate} Hz, too far from the model's {rate} Hz.")
     resampler = None if sound.samplerate == rate else soxr.ResampleStream(sound.samplerate, rate, 1)
     while len(block := sound.read(frames, "float32", always_2d=True)):
         if not np.isfinite(block).all():
@@ -140,10 +143,11 @@ def _sound_blocks(
         yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
 
 
-def _piped_blocks(rate: int) -> Iterator[np.ndarray]:
-    """A WAV stream on standard input, read 10 ms at a time so that no prediction waits."""
+def _piped_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
+    """A live WAV stream, read 10 ms at a time so that no prediction waits."""
+    name, source = display_name(path), sys.stdin.fileno() if path == STDIN else path
     try:
-        with soundfile.SoundFile(sys.stdin.fileno(), closefd=False) as sound:
-            yield from _sound_blocks(sound, rate, sound.samplerate // 100 + 1, "standard input")
+        with soundfile.SoundFile(source, closefd=False) as sound:
+            yield from _sound_blocks(sound, rate, sound.samplerate // 100 + 1, name)
     except soundfile.SoundFileError:
-        raise DataError("Standard input is not a WAV stream, such as `arecord` writes.") from None
+        raise DataError(f"{name} is not a WAV stream, such as `arecord` writes.") from None

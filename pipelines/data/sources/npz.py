@@ -3,7 +3,6 @@
 import math
 import re
 import zipfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +20,7 @@ _ROLES = {
     "lengths": ("lengths", "length"),
     "groups": ("groups", "group", "subject", "subjects"),
 }
+_USUAL_CHANNELS = 24
 _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION}
 _PARTS |= {"test": TEST}
 
@@ -63,7 +63,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             return arrays
     except DataError:
         raise
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # A damaged archive or header raises a dozen kinds.
         raise DataError(f"{path} is not a whole .npz file: {tidy(str(error))[:200]}.") from None
 
 
@@ -92,16 +92,12 @@ def _by_part(
 
 
 def _add(corpus: ArrayCorpus, file: File, arrays: dict[str, np.ndarray], request: Request) -> bool:
-    """Adds the sequences of `x`, and says whether it was one long recording.
-
-    Two dimensions are `[sequences, time]` if each row has a label, unless the task is to tag.
-    """
+    """Adds the sequences of `x`, and says whether it was one long recording."""
     x, y = arrays["x"], arrays.get("y")
     for role, array in arrays.items():
         if array.ndim == 0 or len(array) != len(x):
             raise DataError(f"{file.path}: x has shape {x.shape} but {role} has {array.shape}.")
-    per_row = y is not None and y.ndim == 1 and request.need is Need.STEP_CLASS
-    if x.ndim == 1 or (x.ndim == 2 and (per_row or arrays.keys() == {"x"})):
+    if x.ndim == 1 or (x.ndim == 2 and _is_time_by_channels(file, arrays, request)):
         corpus.add(file, 0, x, None if y is None else y.reshape(len(y), -1))
         return True
     lengths = arrays.get("lengths", np.full(len(x), x.shape[1]))
@@ -119,6 +115,21 @@ def _add(corpus: ArrayCorpus, file: File, arrays: dict[str, np.ndarray], request
         group = str(arrays["groups"][index]) if "groups" in arrays else ""
         corpus.add(file, index, x[index, :length], label, group)
     return False
+
+
+def _is_time_by_channels(file: File, arrays: dict[str, np.ndarray], request: Request) -> bool:
+    """Tells `[time, channels]` from `[sequences, time]`."""
+    x, y = arrays["x"], arrays.get("y")
+    if request.encoding:
+        return len(request.encoding.columns) == x.shape[1]
+    if y is None or y.ndim > 1 or "lengths" in arrays:
+        return arrays.keys() == {"x"} and len(x) > x.shape[1]
+    if request.need is None and x.shape[1] <= _USUAL_CHANNELS:
+        raise DataError(
+            f"{file.path}: x has shape {x.shape}. Pass --task=tag if its rows are steps of one "
+            "recording, or --task=classify or regress if each row is a sequence."
+        )
+    return request.need in (Need.STEP_CLASS, Need.FUTURE)
 
 
 def _within(lengths: np.ndarray, most: int) -> bool:

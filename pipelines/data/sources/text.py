@@ -15,13 +15,14 @@ from pipelines.data.examples import Column, Step
 from pipelines.data.names import Codebook, listing, name_key
 from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import Corpus, File, Recording, Request
-from pipelines.data.sources.sniff import LABEL_FIRST
+from pipelines.data.sources.sniff import LINE_FORMS, LineForm, find_line_form
+from pipelines.data.tables.layout import HEAD_LINES, is_remark
 from pipelines.data.textfile import display_name, read_blocks, read_lines
 from pipelines.data.vocabulary import TokenEncoder, split_text
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _LABEL_HEADINGS = ("label", "labels", "class", "category", "target", "sentiment", "intent")
-_HEAD_LINES = 200
+_FASTTEXT = "__label__"
 
 
 class TextCorpus:
@@ -78,23 +79,26 @@ def read_plain(files: list[File], request: Request) -> Corpus:
 
 
 def read_labelled_lines(files: list[File], request: Request) -> Corpus:
-    """`LABEL text` on each line, or the label and the text in either order with a tab between."""
+    """`LABEL text` on each line, or the two in either order around a tab, semicolon or comma."""
     corpus = TextCorpus(request)
     for file in files:
-        lines = list(_filled_lines(file.path, request))
-        label_last = _is_label_last([line for _, line in lines[:_HEAD_LINES]])
+        lines = [*_filled_lines(file.path, request)]
+        head = [line for _, line in lines[:HEAD_LINES] if not is_remark(line)]
+        form = find_line_form(head, request.need) or LineForm(" ", label_last=False)
         for place, (number, line) in enumerate(lines):
-            label, text = _label_and_text(line, label_last)
-            if not text:
-                raise DataError(
-                    f"{file.path}, line {number}: expected a label and then text, but found "
-                    f"{line[:40]!r}. Mend or remove the line."
-                )
-            if place == 0 and name_key(label) in _LABEL_HEADINGS:
-                request.notes["header lines skipped"] += 1
-            else:
+            label, text = form.split(line)
+            heading = place == 0 and name_key(label) in _LABEL_HEADINGS
+            # A text may start with a hashtag, but a label does not.
+            if heading or (is_remark(line) and not (form.label_last and text)):
+                request.notes["header and comment lines skipped"] += 1
+            elif text:
                 tokens = split_text(text, corpus.options.tokens)
-                corpus.add(f"{file.name}:{number}", file, tokens, [label])
+                corpus.add(f"{file.name}:{number}", file, tokens, [label.removeprefix(_FASTTEXT)])
+            else:
+                raise DataError(
+                    f"{file.path}, line {number}: expected a label and a text with "
+                    f"{form.separator!r} between, but found {line[:40]!r}. Mend or remove the line."
+                )
     return corpus.finish("label")
 
 
@@ -104,19 +108,6 @@ def _filled_lines(path: Path, request: Request) -> Iterator[tuple[int, str]]:
             yield number, line.strip()
         else:
             request.notes["blank lines skipped"] += 1
-
-
-def _is_label_last(lines: list[str]) -> bool:
-    pairs = [line.split("\t") for line in lines if "\t" in line]
-    return sum(len(pair[-1]) - len(pair[0]) for pair in pairs) < 0
-
-
-def _label_and_text(line: str, label_last: bool) -> tuple[str, str]:
-    if label_last:
-        text, _, label = line.rpartition("\t")
-    else:
-        label, text = [*line.split("\t" if "\t" in line else None, 1), ""][:2]
-    return label.strip().removeprefix("__label__"), text.strip()
 
 
 def read_conll(files: list[File], request: Request) -> Corpus:
@@ -197,8 +188,11 @@ def stream_lines(path: Path, request: Request) -> Iterator[Step]:
     known = Codebook(request.encoding.labels if request.need is Need.SEQUENCE_CLASS else ())
 
     def unlabelled(line: str) -> str:
-        for label, text in (_label_and_text(line, last) for last in (False, True)):
-            if text and known.find(label) >= 0 and ("\t" in line or LABEL_FIRST.match(line)):
+        for form in LINE_FORMS:
+            label, text = form.split(line)
+            # In "good, but slow" the first word is text, even if there is a class called good.
+            evident = form.separator == "\t" or label.isdecimal() or label.startswith(_FASTTEXT)
+            if text and evident and known.find(label.removeprefix(_FASTTEXT)) >= 0:
                 request.notes["labels left out of lines"] += 1
                 return text
         return line

@@ -1,14 +1,15 @@
 """A table file as a series of blocks of columns, whatever its format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipelines.data import limits
-from pipelines.data.names import tidy
+from pipelines.data.names import find_name, tidy
 from pipelines.data.options import DataError
 
 _PARQUET_VALUES_AT_ONCE = 1 << 19
@@ -45,32 +46,44 @@ def is_text(cells: pa.Array) -> bool:
     return pa.types.is_string(cells.type)
 
 
-def parquet_blocks(path: Path) -> Iterator[Block]:
+def parquet_blocks(path: Path, ignored: Sequence[str]) -> Iterator[Block]:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            rows, width = file.metadata.num_rows, max(file.metadata.num_columns, 1)
-            limits.FEATURES.check(width, path)
-            limits.ROWS.check(rows, path)
-            limits.UNPACKED.check(4 * rows * width, path)
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            unpacked = sum(group.total_byte_size for group in groups)
-            limits.check_unpacked(unpacked, path.stat().st_size, path)
+        metadata = pyarrow.parquet.read_metadata(path)
+        rows, width = metadata.num_rows, max(metadata.num_columns, 1)
+        limits.FEATURES.check(width, path)
+        limits.ROWS.check(rows, path)
+        limits.UNPACKED.check(4 * rows * width, path)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        limits.check_unpacked(sum(g.total_byte_size for g in groups), path.stat().st_size, path)
+        # As dictionaries, strings can be measured before each row gets its own copy.
+        texts = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
+        with pyarrow.parquet.ParquetFile(
+            path, metadata=metadata, read_dictionary=texts, buffer_size=1 << 20, pre_buffer=False
+        ) as file:
             done = 0
             for batch in file.iter_batches(_PARQUET_VALUES_AT_ONCE // width, use_threads=False):
-                columns = dict(zip(batch.schema.names, map(_plain, batch.columns), strict=True))
+                columns = {
+                    name: pa.nulls(len(batch), pa.string())
+                    if find_name(name, ignored)
+                    else _plain(cells, f"{path}, column {name!r},")
+                    for name, cells in zip(batch.schema.names, batch.columns, strict=True)
+                }
                 yield Block(str(path), columns, np.arange(done, done + len(batch)) + 1)
                 done += len(batch)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise DataError(f"{path} is not a whole Parquet file: {tidy(str(error))[:200]}") from None
 
 
-def _plain(cells: pa.Array) -> pa.Array:
+def _plain(cells: pa.Array, subject: str) -> pa.Array:
     """Numbers and times stay as they are; all else becomes text, as it would be in a CSV file."""
     kind = cells.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
         return cells
-    if pa.types.is_duration(kind):
-        return cells.cast(pa.int64())
-    return cells.cast(pa.string())
+    if pa.types.is_nested(kind):
+        raise DataError(f"{subject} holds lists. Give a row per sample, or use --ignore_columns.")
+    if pa.types.is_dictionary(kind):
+        sizes = pc.binary_length(cells.dictionary.cast(pa.string())).take(cells.indices)
+        limits.BLOCK.check(pc.sum(sizes, min_count=0).as_py(), subject)
+    return cells.cast(pa.int64() if pa.types.is_duration(kind) else pa.string())

@@ -19,16 +19,13 @@ def find_counters(recordings: list[np.ndarray]) -> list[int]:
     samples = [values[:: len(values) // _SAMPLED_ROWS + 1].astype(float) for values in spread]
     if sum(len(values) - 1 for values in samples) < _FEWEST_STEPS:
         return []
-    columns = range(samples[0].shape[1])
-    return [
-        c
-        for c in columns
-        if all(_climbs(values[:, c]) for values in samples)
-        and np.ptp(np.concatenate([values[:, c] for values in samples])) > 0
-    ]
+    joined = np.concatenate(samples)
+    varied = np.flatnonzero(np.fmax.reduce(joined) > np.fmin.reduce(joined))
+    return [column for column in varied if all(_climbs(values[:, column]) for values in samples)]
 
 
 def _climbs(values: np.ndarray) -> bool:
+    values = values[~np.isnan(values)]
     steps = np.diff(values)
     if not len(steps):
         return True

@@ -15,6 +15,10 @@ HEAD_LINES = 200
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER_LIKE = re.compile(r"[^\w\s\[]{0,2}\d|\w{3,9}\.? \d\d?,? \d{4}")
 _NO_NUMBER = re.compile(r"|-?(nan?|n/a|null|inf)", re.IGNORECASE)
+_UNIT = re.compile(
+    r"[\[(].*[\])]|[°%µ]\S*|\w{1,4}/\S{1,4}|m?[sgm]|sec|k?Hz|[hk]?Pa|m?[VA]|kWh?|kg|[cm]m|deg\w*|dps"
+    r"|rpm|ppm|m?bar|units?|-"
+)
 _UNNAMED = re.compile(r"column_\d+")
 Rows = dict[int, list[str]]
 
@@ -30,8 +34,10 @@ class Layout:
 
 
 def is_remark(line: str) -> bool:
-    """A comment, or the fence around text copied from a web page."""
-    return line.startswith(("```", "//")) or (line[:1] == "#" and not line.startswith("#N/A"))
+    """A comment, a hint for Excel, or the fence around text copied from a web page."""
+    return line.startswith(("```", "//", "sep=")) or (
+        line[:1] == "#" and not line.startswith("#N/A")
+    )
 
 
 def is_enough(lines: list[str], wanted: Sequence[str]) -> bool:
@@ -49,7 +55,7 @@ def is_enough(lines: list[str], wanted: Sequence[str]) -> bool:
 
 def find_layout(lines: list[str], wanted: Sequence[str], source: str) -> Layout:
     """The layout of a file that starts with `lines` and should have the `wanted` columns."""
-    if any("\0" in line for line in lines[:2]):
+    if any("\0" in line for line in lines[:1]):
         raise DataError(f"{source} is not a text table. If it is UTF-16, see --text_encoding.")
     splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
     if not any(_content(rows, lines) for rows in splits.values()):
@@ -143,26 +149,35 @@ def _header_and_start(
 
     header = _named_row(rows, wanted)
     top = next(iter(content))
-    if header is None and (not numeric or rows[top] == [str(n) for n in range(max(width, 2))]):
-        header = next(iter(full))  # All text, or pandas's default names.
+    if header is None and rows[top] == [str(n) for n in range(max(width, 2))]:
+        header = top  # The names that pandas gives by default.
+    if header is None and not numeric:
+        header = max(list(full)[:10], key=lambda index: _distinct(full[index]))
     if header is None:
         data = next(i for i, row in full.items() if 2 * numbers(row) > len(numeric) or row in lower)
-        above = [i for i in rows if i < data and abs(len(rows[i]) - width) <= (width > 2)]
-        above = [i for i in above if 2 * numbers(rows[i]) < len(numeric)]
+        above = [
+            index
+            for index, row in rows.items()
+            if index < data and abs(len(row) - width) <= 1 and 2 * numbers(row) < len(numeric)
+            if _distinct(row) >= width / 2 and not (_is_units(row) and index - 1 in rows)
+        ]
         if not above:
             return None, next(index for index, row in content.items() if numbers(row))
-        # Titles, group names and units leave cells empty or repeat them. Units come second.
-        header = max(above, key=lambda i: (len(set(rows[i]) - {""}), i + 1 not in above[1:], i))
-        if header - 1 in above and len(set(rows[header - 1]) - {""}) == width > 1:
-            header -= 1
-    units = rows.get(header + 1, [])
-    is_units = len(units) == len(rows[header]) and not numbers(units)
-    is_units = is_units and any(
-        not _NO_NUMBER.fullmatch(units[c]) for c in numeric if c < len(units)
-    )
-    # With a single numeric column, a row of units looks just like a row with a mistyped number.
-    is_units = is_units and (len(numeric) > 1 or any(cell[:1] in "[(" for cell in units if cell))
-    return header, header + 1 + is_units
+        # Titles and group names leave cells empty, or repeat them.
+        header = max(above, key=lambda index: (_distinct(rows[index]), index))
+    below = rows.get(header + 1, [])
+    words = sum(not _NO_NUMBER.fullmatch(below[c]) for c in numeric if c < len(below))
+    # One word among numbers may be a mistyped value, and must not vanish as a row of units.
+    has_units = words and not numbers(below) and (words > 1 or _is_units(below))
+    return header, header + 1 + bool(has_units)
+
+
+def _distinct(row: list[str]) -> int:
+    return len(set(row) - {""})
+
+
+def _is_units(row: list[str]) -> bool:
+    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row) >= len(list(filter(None, row)))
 
 
 def _is_used(content: Rows, start: int, first_column: int) -> bool:

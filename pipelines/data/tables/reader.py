@@ -46,8 +46,6 @@ def read(files: list[File], request: Request) -> Corpus:
         recordings += _sequences(file, rows, decoder, request)
     if not (request.encoding or request.options.feature_columns):
         recordings = _without_counters(recordings, roles)
-    if not roles.features and request.need not in (None, Need.FUTURE):
-        raise DataError(f"{first.source} has no input column beside {listing(roles.used)}.")
     labelled = events.decoder if events else decoder
     return Corpus(
         recordings,

@@ -31,6 +31,7 @@ _TIME = re.compile(
     rf"(time|timestamp|date|datetime|epoch|unix|unixtime|millis|micros|uptime|elapsed|timestep){_UNIT}"
     r"|(.*_)?timestamp(_.*)?|(elapsed|date|unix)_time" + _UNIT
 )
+_SHORT_TIME = re.compile(f"(t|ts|ms|sec|secs|seconds|step|tick|ticks){_UNIT}")
 _NUMBER_LIKE = r"^[^\w]{0,2}\d[\d.,' ]*([eE][-+]?\d+)?[^\d]{0,6}$"
 _MOST_UNDECLARED_CATEGORIES = 64
 _SAMPLED_ROWS = 2_000
@@ -93,7 +94,7 @@ def assign_roles(block: Block, request: Request, has_events: bool = False) -> Ro
         _follow_encoding(roles, block, request)
         return roles
     roles.features = named("feature_columns", *options.feature_columns)
-    if request.need is Need.FUTURE:
+    if request.need in (None, Need.FUTURE):  # What is forecast joins the inputs later.
         roles.features = [name for name in roles.features if name not in roles.labels]
     if leaks := set(roles.features) & set(roles.labels):
         raise DataError(f"{listing(leaks)} is the label, so it cannot be in --feature_columns.")
@@ -109,9 +110,12 @@ def assign_labels(roles: Roles, block: Block, request: Request) -> None:
     if request.need is Need.FUTURE and request.encoding:
         return  # What is forecast is among the inputs.
     wanted = split_names(options.label_column, names)
-    optional = request.need is Need.ABNORMAL and request.encoding
-    if not (optional and not all(find_name(name, names) for name in wanted)):
-        roles.labels = [require(block, name, "from --label_column") for name in wanted]
+    if request.need is Need.ABNORMAL and wanted and not find_name(wanted[0], names):
+        # Files of normal data often have no labels, while the test files do.
+        roles.labels = wanted[:1]
+        roles.categorical.add(wanted[0])
+        return
+    roles.labels = [require(block, name, "from --label_column") for name in wanted]
     if not wanted and not options.label_pattern and not request.encoding:
         found = [name for name in _free(roles, block) if _LABEL.fullmatch(words_of(name))]
         found = [name for name in found if not find_name(name, options.feature_columns)]
@@ -157,16 +161,23 @@ def _find_times(roles: Roles, block: Block, search: bool) -> None:
     """Every column of dates, or named like a time, is kept out of the inputs; one orders rows."""
     free = _free(roles, block)
     dates = [name for name in free if is_date_column(block.columns[name])]
-    named = [name for name in free if _TIME.fullmatch(words_of(name)) and name not in dates]
+    named = [name for name in free if name not in dates and _is_timer(block, name)]
     parts = [name for part in CALENDAR for name in free if name_key(name) == part]
-    parts = parts if len(parts) > 1 and name_key(parts[0]) == "year" else []
+    calendar = parts if len(parts) > 1 and name_key(parts[0]) == "year" else []
     # A date of birth or of calibration is the same on every row.
     moving = [name for name in dates + named if _distinct(block.columns[name]) > 1]
     if search:
         clocks = [name for name in dates if re.match(r"\s*\d\d?:", _first(block, name))]
         days = [name for name in dates if ":" not in _first(block, name)]
-        roles.time = [days[0], clocks[0]] if days and clocks else parts or moving[:1]
+        roles.time = [days[0], clocks[0]] if days and clocks else calendar or moving[:1]
     roles.ignored |= {name: "a time" for name in dates + named + parts if name not in roles.time}
+
+
+def _is_timer(block: Block, name: str) -> bool:
+    """`t` may be a temperature, so a short name must also behave like a time."""
+    words = words_of(name)
+    short = _SHORT_TIME.fullmatch(words) and np.mean(_steps(block.columns[name]) > 0) > 0.85
+    return bool(short or _TIME.fullmatch(words))
 
 
 def _first(block: Block, name: str) -> str:
@@ -183,8 +194,10 @@ def _find_ids(roles: Roles, block: Block, request: Request) -> None:
         if _LABEL.fullmatch(words):
             if roles.labels or options.label_pattern or options.label_column:
                 roles.ignored[name] = "looks like another label"
-        elif words in ("no", "index", "sample") and not _rises(cells):
+        elif words in ("no", "index", "sample") and np.mean(_steps(cells) == 1) < 0.7:
             continue  # Nitric oxide, a price index, a signal.
+        elif words in ("run", "record", "recording") and _distinct(cells) == 2 and _flips(cells):
+            continue  # A switch.
         elif _distinct(cells) > len(cells) / 2 or cells.null_count or _COUNTER.fullmatch(words):
             roles.ignored[name] = "an id"
         elif _GROUP.fullmatch(words) and not (roles.group or options.group_pattern):
@@ -195,18 +208,21 @@ def _find_ids(roles: Roles, block: Block, request: Request) -> None:
             roles.sequence.append(name)
 
 
-def _rises(cells: pa.Array) -> bool:
-    """Whether nearly every row is one more than the row before."""
-    try:
-        steps = np.diff(cells[:_SAMPLED_ROWS].cast(pa.float64()).to_numpy(zero_copy_only=False))
-    except pa.ArrowInvalid:
-        return False
-    return len(steps) > 0 and bool(np.mean(steps == 1) > 0.7)
+def _steps(cells: pa.Array) -> np.ndarray:
+    """How much each of the first numbers exceeds the one before; a lone 0 if there are none."""
+    texts = pc.replace_substring(cells[:_SAMPLED_ROWS].cast(pa.string()), ",", ".")
+    texts = pc.utf8_trim_whitespace(texts)
+    plain = texts.filter(pc.match_substring_regex(texts, r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"))
+    return np.diff(plain.cast(pa.float64()).to_numpy()) if len(plain) > 1 else np.zeros(1)
+
+
+def _flips(cells: pa.Array) -> bool:
+    return pc.sum(pc.not_equal(cells[1:], cells[:-1]), min_count=0).as_py() > 1
 
 
 def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:
     """Whether an id is only the label's code, as `activity_id` is for `activity`."""
-    if not roles.labels or not _OTHER_ID.fullmatch(words_of(name)):
+    if not set(roles.labels) & set(block.columns) or not _OTHER_ID.fullmatch(words_of(name)):
         return False
     cells, labels = block.columns[name], block.columns[roles.labels[0]]
     pairs = pa.table({"id": cells, "label": labels}).group_by(["id", "label"]).aggregate([])
@@ -221,6 +237,9 @@ def _find_features(roles: Roles, block: Block, request: Request) -> None:
     for name in list(roles.features) or _free(roles, block):
         cells = block.columns[name]
         share = _share_of_numbers(cells, options.missing_values, like=True)
+        if share is None and re.fullmatch(r"column_\d+", name) and not options.feature_columns:
+            roles.ignored[name] = "empty"
+            continue
         if name in roles.categorical or (share is not None and share < 0.5):
             sample = cells[:_SAMPLED_ROWS].drop_null()
             prose = is_text(cells) and (pc.mean(pc.count_substring(sample, " ")).as_py() or 0) >= 2
@@ -233,10 +252,13 @@ def _find_features(roles: Roles, block: Block, request: Request) -> None:
                 continue
             roles.categorical.add(name)
         roles.features += [] if name in roles.features else [name]
-    if roles.features or len(roles.text) != 1:
+    varied = [name for name in roles.features if _distinct(block.columns[name]) > 1]
+    if varied or len(roles.text) != 1:
         roles.text = []
     else:
         del roles.ignored[roles.text[0]]
+        roles.ignored |= dict.fromkeys(roles.features, "constant")
+        roles.features = []
     if not (roles.features or roles.text or roles.labels):
         ignored = listing(f"{name} ({why})" for name, why in roles.ignored.items())
         raise DataError(

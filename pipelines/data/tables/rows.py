@@ -6,17 +6,19 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from pipelines.data import limits
 from pipelines.data.examples import Column
 from pipelines.data.names import Codebook, find_name, listing
-from pipelines.data.options import DataError
+from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import Request
 from pipelines.data.tables.blocks import Block, parquet_blocks
 from pipelines.data.tables.cells import Numbers, read_codes
 from pipelines.data.tables.delimited import delimited_blocks
 from pipelines.data.tables.roles import Roles, require
 from pipelines.data.tables.times import Times, is_date_column
+from pipelines.data.textfile import display_name
 
 
 def open_table(
@@ -24,9 +26,13 @@ def open_table(
 ) -> tuple[Block, Iterator[Block]]:
     """The first block of a table, and all its blocks."""
     parquet = path.suffix.lower() in (".parquet", ".pq")
-    blocks = parquet_blocks(path) if parquet else delimited_blocks(path, wanted, request)
+    blocks = (
+        parquet_blocks(path, request.options.ignore_columns)
+        if parquet
+        else delimited_blocks(path, wanted, request)
+    )
     if (first := next(blocks, None)) is None:
-        raise DataError(f"{'standard input' if str(path) == '-' else path} has no rows of data.")
+        raise DataError(f"{display_name(path)} has no rows of data.")
     return first, chain([first], blocks)
 
 
@@ -77,6 +83,10 @@ class Decoder:
 
     def _respell(self, block: Block, count: bool) -> Block:
         """The block under the first file's names."""
+        if self._request.need is Need.ABNORMAL:  # Here, and only here, labels are optional.
+            lacking = [name for name in self.roles.labels if not find_name(name, [*block.columns])]
+            nothing = dict.fromkeys(lacking, pa.nulls(len(block), pa.string()))
+            block = replace(block, columns=block.columns | nothing)
         spelled = {
             name: require(block, name, f"other files have it: see --ignore_columns={name}")
             for name in self.roles.used
