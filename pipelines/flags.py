@@ -1,6 +1,7 @@
 """absl flags made from the fields of dataclasses, and flagfiles made from their values."""
 
 import dataclasses
+import difflib
 import sys
 import types
 import typing
@@ -38,7 +39,7 @@ class Flags:
             choices = spec.metadata["choices"]
             text = (f"<{'|'.join(choices)}> " if choices else "") + spec.metadata["help"]
             define = _DEFINE[_plain_type(spec.type)]
-            define(name, spec.default, text, flag_values=self._flags, module_name=title)
+            define(name, _to_absl(spec.default), text, flag_values=self._flags, module_name=title)
         return self
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
@@ -49,6 +50,10 @@ class Flags:
         self._flags.unparse_flags()
         try:
             _, *stray = self._flags(["", *arguments])
+        except flags.UnrecognizedFlagError as error:
+            close = difflib.get_close_matches(error.flagname, list(self._flags), n=1)
+            advice = f"Did you mean --{close[0]}?" if close else "See --help."
+            raise FlagError(f"There is no flag --{error.flagname}. {advice}") from None
         except flags.Error as error:
             raise FlagError(str(error)) from None
         except UnicodeDecodeError:
@@ -56,20 +61,18 @@ class Flags:
         if stray:
             raise FlagError(f"Unexpected argument {stray[0]!r}. Write each flag as --name=value.")
         given = {name: self._flags[name].value for name in self._flags if self._flags[name].present}
-        for name, value in given.items():
-            # A flagfile holds one flag a line, so the rest would be read back as other flags.
-            if len(self._flags[name].serialize().splitlines()) > 1 and name != "prompt":
-                raise FlagError(f"--{name} must not hold a line break.")
-            given[name] = tuple(value) if isinstance(value, list) else value
-        return given
+        return {name: tuple(one) if isinstance(one, list) else one for name, one in given.items()}
 
     def flagfile(self, values: Mapping[str, Any]) -> str:
         """The text of a flagfile that sets `values`, but for those that are None or empty."""
         lines = []
         for name, value in values.items():
             if value is not None and (value not in ("", ()) or self._flags[name].default is None):
-                self._flags[name].value = list(value) if isinstance(value, tuple) else value
+                self._flags[name].value = _to_absl(value)
                 lines.append(self._flags[name].serialize() + "\n")
+                # What follows the break would be read back as another flag.
+                if len(lines[-1].splitlines()) > 1:
+                    raise FlagError(f"--{name} must not hold a line break.")
         return "".join(lines)
 
 
@@ -79,6 +82,10 @@ def training_flags(usage: str | None = None) -> Flags:
     for group in vars(Config()).values():
         result.add(type(group))
     return result
+
+
+def _to_absl(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _plain_type(annotation: Any) -> type:

@@ -18,7 +18,6 @@ from pipelines.scoring import Score, metric_cells, score, table
 from pipelines.tasks.base import Task
 from pipelines.training.fit import Trained
 
-_CALIBRATION_STEPS = 200_000
 _CHECK_STEPS = 10_000
 
 
@@ -102,7 +101,7 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
     try:
         exported = export.convert(
             trained.model,
-            excerpt(task, job.splits.train, _CALIBRATION_STEPS),
+            [task.inputs(example.x) for example in job.splits.train],
             folder.export,
             asked or TARGETS,
             metadata=_metadata(task),

@@ -27,6 +27,7 @@ _MAY_CHANGE = (*_NOT_REPEATED, "epochs", "patience", "targets", "emulate", "repl
 
 def main(arguments: Sequence[str]) -> None:
     config = read_config(arguments)
+    flags = flagfile(config)
     if config.run.emulate:
         from export import c
 
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
         splits = load_splits(config)
         print(splits.summary, flush=True)
         job = prepare(config, splits)
-        write_file(folder.flags, flagfile(config))
+        write_file(folder.flags, flags)
         outcome = run(job, folder, cluster)
     print(f"\nOn the test set, with the weights of epoch {outcome.trained.best.epoch}:")
     print(outcome.table(), f"\nThe run is in {folder.path}", sep="\n", flush=True)

@@ -65,7 +65,7 @@ class Feed:
 
     def plan(self, epoch: int) -> Plan:
         options, encoding = self._options, self._job.splits.encoding
-        rng = np.random.default_rng([options.seed, epoch])
+        rng = np.random.default_rng([options.seed, int(epoch)])
         pieces = self._schedule.epoch(rng)
 
         distorted = options.random_gain or options.random_offset
@@ -84,18 +84,25 @@ class Feed:
             rng.integers(2**31, size=(self.updates, 2)),
         )
 
-    def dataset(self, plan: Plan, shards: Sequence[np.ndarray]) -> tf.data.Dataset:
-        """For each update of `plan`, one Batch for each array of rows in `shards`."""
-        batches = tf.data.Dataset.from_tensor_slices(plan).map(
-            tf.autograph.experimental.do_not_convert(
-                lambda update: tuple(self._batch(update, rows) for rows in shards)
-            )
-        )
+    def dataset(self, step: int, shards: Sequence[np.ndarray]) -> tf.data.Dataset:
+        """For each update from `step` on, one Batch for each array of rows in `shards`."""
+        first, done = divmod(step, self.updates)
+        sample = self.plan(first)
+
+        def plan(epoch: Any) -> Plan:
+            parts = tf.numpy_function(self.plan, [epoch], [part.dtype for part in sample])
+            return Plan(*map(tf.ensure_shape, parts, (part.shape for part in sample)))
+
+        def batches(update: Plan) -> tuple[Batch, ...]:
+            return tuple(self._batch(update, rows) for rows in shards)
+
+        plain = tf.autograph.experimental.do_not_convert
+        updates = tf.data.Dataset.range(first, self._options.epochs).map(plain(plan)).unbatch()
         # Rewriting and tuning so simple a pipeline takes longer than running it.
         options = tf.data.Options()
         options.experimental_optimization.apply_default_optimizations = False
         options.autotune.enabled = False
-        return batches.prefetch(2).with_options(options)
+        return updates.skip(done).map(plain(batches)).prefetch(2).with_options(options)
 
     def _batch(self, update: Plan, rows: np.ndarray) -> Batch:
         share = slice(rows[0], rows[-1] + 1)

@@ -4,7 +4,7 @@ Keras's `fit` is not used. It cannot hand a state from batch to batch, it clips 
 gradient before they are summed, and it fails under MultiWorkerMirroredStrategy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -14,7 +14,7 @@ import tensorflow as tf
 from pipelines.job import Job
 from pipelines.network import Network
 from pipelines.training.cluster import Cluster
-from pipelines.training.feed import Batch, Feed, Plan
+from pipelines.training.feed import Batch, Feed
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 _WARM_UP = 0.02  # The share of the updates over which the learning rate rises.
@@ -51,7 +51,6 @@ class Trainer:
         self._shards = cluster.shards(self._options.batch_size)
         self.updates_per_epoch = self._feed.updates
         self.step = 0
-        self._planned: tuple[int, Plan] = (0, self._feed.plan(0))
 
         with cluster.strategy.scope():
             self._network = Network(model)
@@ -67,23 +66,14 @@ class Trainer:
         slots = [*self._weights, *self._first, *self._second, *self._average]
         self._state = [*slots, self._carried, self._totals]
 
-        plan = (tf.TensorSpec([None, *part.shape[1:]], part.dtype) for part in self._planned[1])
-        signature = (
-            Plan(*plan),
-            tf.TensorSpec([None, len(Rates._fields)]),
-            tf.TensorSpec([], "int64"),
-        )
-        self._run = tf.function(self._updates, input_signature=signature, autograph=False)
+        self._run: Any = None
 
     def advance(self, count: int) -> None:
         """Makes `count` updates in one call of the graph. They must lie within one epoch."""
-        epoch, done = divmod(self.step, self.updates_per_epoch)
-        if self._planned[0] != epoch:
-            self._planned = (epoch, self._feed.plan(epoch))
-        if done == 0:
+        self._run = self._run or self._trace()
+        if self.step % self.updates_per_epoch == 0:
             self._totals.assign(tf.zeros(self._totals.shape))
-        plan = Plan(*(part[done : done + count] for part in self._planned[1]))
-        self._run(plan, self._rates(self.step + np.arange(count)), self.step)
+        self._run(self._rates(self.step + np.arange(count)), self.step)
         self.step += count
 
     def totals(self) -> Totals:
@@ -98,7 +88,7 @@ class Trainer:
         return [variable.numpy() for variable in self._state]
 
     def set_state(self, step: int, values: Sequence[np.ndarray]) -> None:
-        self.step = step
+        self.step, self._run = step, None
         for variable, value in zip(self._state, values, strict=True):
             variable.assign(value)
 
@@ -115,9 +105,16 @@ class Trainer:
         )
         return np.stack(rates, axis=1).astype(np.float32)
 
-    def _updates(self, plan: Plan, rates: Any, first_step: Any) -> None:
+    def _trace(self) -> Any:
+        """One graph with one signature, which takes the batches from the present step on."""
+        batches = iter(self._feed.dataset(self.step, self._shards))
+        signature = (tf.TensorSpec([None, len(Rates._fields)]), tf.TensorSpec([], tf.int64))
+        return tf.function(
+            lambda rates, step: self._updates(batches, rates, step), signature, autograph=False
+        )
+
+    def _updates(self, batches: Iterator, rates: Any, first_step: Any) -> None:
         strategy = self._cluster.strategy
-        batches = iter(self._feed.dataset(plan, self._shards))
 
         def update(index: Any) -> tuple[Any]:
             shards = next(batches)

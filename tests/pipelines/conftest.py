@@ -1,0 +1,14 @@
+import numpy as np
+import pytest
+
+from tests.pipelines import toys
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """Flags for a small, quick classification of clips in a file."""
+    rng = np.random.default_rng(0)
+    examples = [toys.classify(rng) for _ in range(90)]
+    path = tmp_path_factory.mktemp("clips") / "clips.npz"
+    np.savez(path, x=[one.x[:5] for one in examples], y=[one.y for one in examples])
+    return [f"--data={path}", "--units=8", "--batch_size=8", "--targets=", "--patience=0"]

@@ -1,0 +1,44 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from pipelines.answers import answers
+from pipelines.data.examples import Step
+from pipelines.model import build_model
+from pipelines.network import KerasRunner
+from tests.pipelines import toys
+
+
+def interleaved(examples):
+    streams = [[Step(str(i), t, x) for t, x in enumerate(one.x)] for i, one in enumerate(examples)]
+    return [step for steps in itertools.zip_longest(*streams) for step in steps if step]
+
+
+@pytest.mark.parametrize(
+    ("task", "flags"),
+    [
+        ("tag", {"label_delay": 3}),
+        ("tag", {"bidirectional": True}),
+        ("classify", {"max_length": 6}),
+    ],
+)
+def test_interleaved_streams_give_what_is_scored(task, flags):
+    job = toys.job(task, **flags)
+    runner, examples = KerasRunner(build_model(job)), job.splits.test[:3]
+    examples = [type(one)("", one.x[:9], one.y[:9] if one.y.ndim else one.y) for one in examples]
+    expected = job.task.predict(runner, examples).predicted
+    for block in (1, 4):
+        rows = sorted(
+            answers(job.task, runner, interleaved(examples), every_step=False, block=block)
+        )
+        assert [row[3] for row in rows] == [job.task.encoding.labels[i] for i in expected.argmax(1)]
+        np.testing.assert_allclose([row[4] for row in rows], expected.max(axis=1), atol=1e-6)
+
+
+def test_an_answer_comes_before_the_next_step_is_read():
+    job = toys.job("forecast")
+    steps = iter(interleaved(job.splits.test[:1]))
+    rows = answers(job.task, job.task.baseline([]), steps, every_step=True, block=1)
+    assert next(rows)[1] == 0
+    assert next(steps).index == 1

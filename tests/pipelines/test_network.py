@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from pipelines.config import CELLS
+from pipelines.model import build_model
+from pipelines.network import KerasRunner, Network
+from tests.pipelines import toys
+
+
+@pytest.mark.parametrize(
+    ("task", "flags"),
+    [
+        ("classify", {"layers": 2, "cell": "lstm"}),
+        ("classify", {"layers": 2, "bidirectional": True}),
+        ("tag", {"bidirectional": True}),
+        ("language_model", {"temporal_dropout": 0.2}),
+    ],
+)
+def test_padded_batches_give_what_the_saved_model_gives_alone(task, flags):
+    job = toys.job(task, **flags)
+    model = build_model(job)
+    xs = [example.x[: 3 + 2 * index] for index, example in enumerate(job.splits.test[:3])]
+    # Steps that are all zero, before or after normalisation, are data and not padding.
+    xs[0][1], xs[1][1] = 0, toys.OFFSET if xs[1].ndim == 2 else 0
+    for x, outputs in zip(xs, KerasRunner(model).run_each(xs), strict=True):
+        expected = np.asarray(model(x[None]))[0]
+        np.testing.assert_allclose(
+            outputs if job.task.per_step else outputs[-1], expected, atol=1e-5
+        )
+
+
+def test_a_stream_in_blocks_equals_the_whole():
+    job = toys.job("tag", layers=2, cell="lstm")
+    runner, x = KerasRunner(build_model(job)), job.splits.test[0].x
+    whole = runner.run(x)
+    runner.reset()
+    blocks = [runner.run(block) for block in np.split(x, [1, 2, 40])]
+    np.testing.assert_allclose(np.concatenate(blocks), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_every_cell_builds_at_low_rank(cell):
+    full, low = (build_model(toys.job("tag", cell=cell, units=16, rank=r)) for r in (None, 2))
+    assert low.count_params() < full.count_params()
+    assert [w.shape for w in Network(low).weights] == [w.shape for w in low.weights]
+
+
+def test_an_untrained_forecaster_repeats_the_last_value():
+    job = toys.job("forecast", horizon=2)
+    x = job.splits.test[0].x
+    outputs = np.asarray(build_model(job)(x[None]))[0]
+    np.testing.assert_allclose(outputs, np.tile(x, 2), rtol=1e-6, atol=1e-8)

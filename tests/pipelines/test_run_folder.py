@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from export.errors import UserError
+from pipelines.config import RunOptions
+from pipelines.run_folder import RunFolder, claim
+from tests.pipelines import toys
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    options = RunOptions(run_dir=str(tmp_path), resume=True)
+    with claim(options), pytest.raises(UserError, match="Another run is using"), claim(options):
+        pass
+    with claim(options) as folder:
+        assert folder.path == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "resume", "message"),
+    [("flags.txt", False, "holds another run"), ("thesis.txt", True, "is not empty")],
+)
+def test_a_folder_in_use_is_left_as_it_is(tmp_path, name, resume, message):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match=message), claim(RunOptions(str(tmp_path), resume)):
+        pass
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "mine"}
+
+
+def test_default_folders_are_new_and_go_again_if_nothing_was_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with claim(RunOptions()) as first, claim(RunOptions()) as second:
+        assert first.path != second.path
+        first.flags.write_text("")
+    assert list((tmp_path / "runs").iterdir()) == [first.path.resolve()]
+
+
+@pytest.mark.parametrize("task", ["classify", "anomaly", "language_model"])
+def test_a_task_is_stored_whole(tmp_path, task):
+    job = toys.job(task)
+    RunFolder(tmp_path).save_task(job.baseline_task)
+    assert RunFolder(tmp_path).load_task() == job.baseline_task
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("task.json", json.dumps({"format": 2}), "format 2.*Upgrade"),
+        ("metrics.json", json.dumps({"format": 2}), "format 2.*Upgrade"),
+        ("task.json", '{"format": 1, "enc', "damaged"),
+        ("task.json", json.dumps({"format": 1}), "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_run_is_refused(tmp_path, name, text, message):
+    RunFolder(tmp_path).save_task(toys.job("classify").task)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match=message):
+        RunFolder(tmp_path).load_task()

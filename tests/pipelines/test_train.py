@@ -1,0 +1,95 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import export
+from pipelines import evaluate, train
+from tests.pipelines import processes
+
+ROOT = Path(__file__).parents[2]
+
+
+def weights(folder):
+    return keras.saving.load_model(folder / "model.keras").get_weights()
+
+
+def test_the_quickstart_runs_the_whole_job_quietly(tmp_path, require, capsys):
+    require("cc")
+    folder = tmp_path / "run"
+    command = [sys.executable, "-m", "pipelines.train", f"--run_dir={folder}"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert (result.returncode, result.stderr) == (0, "")
+
+    metrics = json.loads((folder / "metrics.json").read_text())
+    reference = metrics["test"]["keras"]
+    assert metrics["format"] == 1
+    assert reference["accuracy"] >= 0.96
+    # Without training for it, a state that is never reset costs tens of points.
+    assert reference["accuracy_never_reset"] >= reference["accuracy"] - 0.02
+    for target in ("float", "mobile", "micro", "c"):
+        assert metrics["targets"][target]["verified"]
+        assert metrics["test"][target]["accuracy"] == pytest.approx(
+            reference["accuracy"], abs=0.005
+        )
+        assert f"\n{target} " in result.stdout
+    assert {"gradient_norm", "clipped_share", "validation_metric"} <= metrics["history"][0].keys()
+    assert list((folder / "logs").glob("events.out.tfevents.*"))
+
+    output = tmp_path / "again.json"
+    flags = ["--data=JapaneseVowels", "--targets=keras,micro", f"--output={output}"]
+    evaluate.main([f"--run_dir={folder}", *flags])
+    again = json.loads(output.read_text())["test"]
+    assert again == {target: metrics["test"][target] for target in ("keras", "micro")}
+
+
+def test_ten_kills_at_random_moments_change_no_weight(tmp_path, clips):
+    flags = [*clips, "--epochs=24", "--recurrent_dropout=0.2", "--noise=0.1"]
+    train.main([*flags, f"--run_dir={tmp_path / 'unbroken'}"])
+
+    resume = [*flags, f"--run_dir={tmp_path / 'killed'}", "--resume"]
+    rng = np.random.default_rng(0)
+    for step in np.sort(rng.integers(1, 400, size=10)):
+        process = processes.start(processes.train, resume, (step, rng.integers(8_000)))
+        assert processes.finish(process) == [-signal.SIGKILL]
+    train.main(resume[-2:])
+
+    np.testing.assert_equal(weights(tmp_path / "killed"), weights(tmp_path / "unbroken"))
+    ends = [
+        json.loads((tmp_path / run / "metrics.json").read_text()) for run in ("killed", "unbroken")
+    ]
+    assert ends[0]["history"] == ends[1]["history"]
+    assert not list(tmp_path.rglob(".partial-*"))
+
+
+def test_a_target_that_cannot_serve_is_skipped_unless_named(tmp_path, clips, capsys):
+    flags = [flag for flag in clips if flag != "--targets="]
+    train.main([*flags, "--bidirectional", "--epochs=1", f"--run_dir={tmp_path}"])
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert list(metrics["test"]) == ["keras", "float", "mobile"]
+    assert metrics["targets"]["micro"]["remark"] in capsys.readouterr().out
+
+    with pytest.raises(export.UserError, match="micro.*model is kept"):
+        train.main([f"--run_dir={tmp_path}", "--resume", "--targets=micro"])
+
+
+def test_a_failed_verification_fails_the_command_and_keeps_the_model(tmp_path, clips, monkeypatch):
+    def convert(model, calibration, out_dir, *_, **__):
+        raise export.VerificationError("micro is far from Keras.", export.Export(out_dir, {}))
+
+    monkeypatch.setattr(export, "convert", convert, raising=False)
+    with pytest.raises(export.UserError, match="micro is far from Keras"):
+        train.main([*clips, "--epochs=1", "--targets=micro", f"--run_dir={tmp_path}"])
+    assert weights(tmp_path)
+    assert "keras" in json.loads((tmp_path / "metrics.json").read_text())["test"]
+
+
+def test_a_mistake_in_the_data_leaves_no_folder_behind(tmp_path):
+    with pytest.raises(export.UserError, match="absent"):
+        train.main([f"--data={tmp_path / 'absent.csv'}", f"--run_dir={tmp_path / 'run'}"])
+    assert not list(tmp_path.iterdir())

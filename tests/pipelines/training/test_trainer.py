@@ -1,0 +1,44 @@
+import keras
+import numpy as np
+import tensorflow as tf
+
+from pipelines.model import build_model
+from pipelines.network import Network
+from pipelines.training.cluster import Cluster
+from pipelines.training.feed import Feed
+from pipelines.training.trainer import Trainer
+from tests.pipelines import toys
+
+
+def test_updates_equal_those_of_keras_adamw_with_the_state_carried():
+    job = toys.job("tag", epochs=1, max_length=10, dropout=0.0, clip_norm=0.05, weight_decay=0.3)
+    model = build_model(job)
+    trainer = Trainer(model, job, Cluster())
+    trainer.advance(3)
+
+    network, feed = Network(model), Feed(job)
+    optimizer = keras.optimizers.AdamW(weight_decay=0.3, beta_2=0.99, global_clipnorm=0.05)
+    optimizer.exclude_from_weight_decay([w for w in network.weights if w.ndim == 1])
+    state = tf.zeros([8, network.state_size])
+    for step, (batch,) in enumerate(feed.dataset(0, [np.arange(8)]).take(3)):
+        optimizer.learning_rate = 0.03 * (1 + np.cos(np.pi * step / trainer.updates_per_epoch)) / 2
+        with tf.GradientTape() as tape:
+            state = tf.where(batch.carry[:, None], state, 0)
+            logits, state = network(batch.x, batch.mask, state, training=True)
+            losses = keras.losses.sparse_categorical_crossentropy(batch.y, logits, from_logits=True)
+            loss = tf.reduce_sum(losses * batch.weight) / feed.batch_weight
+        optimizer.apply(tape.gradient(loss, network.weights), network.weights)
+
+    assert trainer.totals().clipped == 3
+    for expected, actual in zip(network.weights, trainer.get_state(), strict=False):
+        np.testing.assert_allclose(actual, expected.numpy(), atol=1e-5)
+
+
+def test_dropout_masks_are_new_at_each_update_and_repeat_with_it():
+    job = toys.job("classify", dropout=0.3, recurrent_dropout=0.3, temporal_dropout=0.3)
+    trainer = Trainer(build_model(job), job, Cluster())
+    seeds = []
+    for _ in range(2):
+        trainer.advance(1)
+        seeds += [tuple(seed.numpy()) for seed in trainer._network.seeds]
+    assert len(set(seeds)) == 6
