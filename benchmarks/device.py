@@ -65,7 +65,8 @@ def measure(cell: str, inputs: int, units: int) -> tuple[int, dict[str, c.Cost]]
     with tempfile.TemporaryDirectory() as folder:
         export.convert(model, calibration, folder, targets=("c",))
         costs = c.emulate(Path(folder) / "c").step
-    return sum(w.size for w in model.get_weights() if w.ndim == 2), costs
+    matrices = [w for w in model.weights if w.ndim == 2 and w.name != "bias"]
+    return sum(w.numpy().size for w in matrices), costs
 
 
 def main() -> None:

@@ -12,18 +12,17 @@ KERNEL void activate(int function, int16_t *y, const int16_t *x, size_t count)
 #ifdef HELIUM
     const uint16x8_t centre = vdupq_n_u16((uint16_t)(function << 14));
     const int16x8_t halve = vdupq_n_s16((int16_t)-function);
-    const uint16x8_t top = vdupq_n_u16(INT16_MAX);
+    const uint16x8_t room = vdupq_n_u16(INT16_MAX) - centre;
     do {
         const int16x8_t v = vldrhq_s16(x);
+        const uint16x8_t sign = vreinterpretq_u16_s16(vshrq_n_s16(v, 15));
         const uint16x8_t size = vreinterpretq_u16_s16(vabsq_s16(v)), at = vshrq_n_u16(size, 7);
         const uint16x8_t low = vldrhq_gather_shifted_offset_u16(tanh_table, at);
         const uint16x8_t high = vldrhq_gather_shifted_offset_u16(tanh_table + 1, at);
         const uint16x8_t t = vshlq_u16(low + vrmulhq_u16(high - low, vshlq_n_u16(size, 9)), halve);
-        uint16x8_t result = vminq_u16(centre + t, top);
-        /* With intrinsics, gcc moves the predicate through a core register and back. */
-        __asm__("vpt.s16 lt, %q1, zr\n vsubt.i16 %q0, %q2, %q3"
-                : "+w"(result) : "w"(v), "w"(centre), "w"(t) : "p0");
-        vstrhq_s16(y, vreinterpretq_s16_u16(result));
+        /* Below the centre there is room for one more. */
+        const uint16x8_t held = vminq_u16(t, room - sign);
+        vstrhq_s16(y, vreinterpretq_s16_u16(centre + ((held ^ sign) - sign)));
         y += 8;
     } while ((x += 8) < end);
 #else

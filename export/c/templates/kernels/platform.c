@@ -4,7 +4,7 @@
 #elif defined(__ARM_FEATURE_MVE)
 #define HELIUM
 #include <arm_mve.h>
-#elif defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+#elif defined(__ARM_FEATURE_DSP) && __ARM_ARCH_PROFILE == 'M'
 #define ARM_DSP
 #endif
 

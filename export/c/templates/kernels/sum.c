@@ -25,6 +25,5 @@ INLINE lanes clamp(lanes v, int32_t low, int32_t high)
 {
     return v < low ? low : v > high ? high : v;
 }
-INLINE void store(volatile int16_t *to, lanes v) { *to = (int16_t)saturate(v); }
+INLINE void store(int16_t *to, lanes v) { *to = (int16_t)saturate(v); }
 #endif
-#define WHOLE_LANES(count) (((count) + LANES - 1) / LANES * LANES)
