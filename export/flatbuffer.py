@@ -13,7 +13,7 @@ OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if
 
 
 class _AlignedBuffer(schema.BufferT):
-    """Python's packer aligns bytes to 4, but a Cortex-M faults on an int64 bias that is not on 8."""
+    """Python's packer aligns bytes to 4, and kernels read int64 biases and vectors in place."""
 
     def Pack(self, builder: flatbuffers.Builder) -> int:
         if self.data is not None:
@@ -25,9 +25,16 @@ def unpack(content: bytes) -> schema.ModelT:
     return schema.ModelT.InitFromPackedBuf(content, 0)
 
 
-def pack(model: schema.ModelT, metadata: Metadata) -> bytes:
-    """The file's bytes. Names the inputs and outputs of `model`, and replaces its metadata."""
+def pack(model: schema.ModelT, metadata: Metadata, length: int = 1) -> bytes:
+    """The file's bytes. Names the inputs and outputs of `model`, and replaces its metadata.
+
+    A file that takes a whole sequence starts out sized for `length` steps, since Android allocates
+    before the caller can resize, and a convolution fails on a single step.
+    """
     graph = model.subgraphs[0]
+    x = graph.tensors[graph.inputs[0]]
+    if x.shapeSignature is not None:
+        x.shape = [length if size < 0 else size for size in x.shapeSignature]
     states = [f"state_{i}" for i in range(len(graph.inputs) - 1)]
 
     def named(names: list[str], indices: Any) -> list[schema.TensorMapT]:

@@ -47,6 +47,11 @@ class Job:
         """Whether only the last of a stream's outputs is the model's answer."""
         return isinstance(self.step, Step) and not self.step.each_step
 
+    @property
+    def usual_length(self) -> int:
+        """A length of sequence that the model is known to take."""
+        return min(map(len, self.check))
+
     @cached_property
     def metadata(self) -> Metadata:
         """That of a float file."""

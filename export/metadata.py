@@ -26,6 +26,7 @@ class Metadata:
         input_offset, input_scale: an int16 `x` is `(raw - offset) / scale`, then quantized with
             its tensor's scale, and 0 for a NaN. Empty where `x` is not int16.
         output_offset, output_scale: an int16 `y`, once dequantized, means `y * scale + offset`.
+            They hold a value for each output, or one for all.
         token_count: if `x` is a token id, the number of valid ids; otherwise 0.
         takes_samples: whether `x` is one hop of raw samples, the front end being in the file.
         streaming: whether the file runs one step, or else a whole sequence `[1, time, ...]`.

@@ -106,9 +106,6 @@ class _Stepper:
             return self._recur(layer, args[0])
         if isinstance(layer, layers.TimeDistributed):
             return tf.expand_dims(layer.layer(tf.squeeze(args[0], 1)), 1)
-        if isinstance(layer, layers.Dense) and args[0].shape[1:-1] == [1]:
-            # Without the time axis the converter needs no reshapes around it.
-            return tf.expand_dims(layer(tf.squeeze(args[0], 1)), 1)
         if type(layer) is layers.Embedding:
             # Keras wraps negative ids first, with int32 ops that TFLite Micro lacks.
             return tf.gather(tf.convert_to_tensor(layer.embeddings), tf.cast(args[0], tf.int32))

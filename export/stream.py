@@ -30,6 +30,10 @@ class Stream:
     Args:
         path: the .tflite file, or its bytes.
         runtime: "litert", or "tflm" for TFLite Micro.
+
+    Attributes:
+        metadata: what the file says of itself.
+        input_unit, output_unit: what one count of an int16 `x` or `y` is worth, by channel.
     """
 
     def __init__(self, path: str | Path | bytes, runtime: str = "litert") -> None:
@@ -55,9 +59,9 @@ class Stream:
         known = self.metadata
         self._offset = np.float32(known.input_offset)
         self._fill = np.float32(known.input_fill or known.input_offset)
-        self._unit = np.float32(known.input_scale) * np.float32(self._x["quantization"][0])
+        self.input_unit = np.float32(known.input_scale) * np.float32(self._x["quantization"][0])
         self._y_offset = np.float32(known.output_offset)
-        self._y_unit = np.float32(known.output_scale) * np.float32(self._y["quantization"][0])
+        self.output_unit = np.float32(known.output_scale) * np.float32(self._y["quantization"][0])
         self.reset()
 
     @property
@@ -96,7 +100,7 @@ class Stream:
         for t, x in enumerate(inputs[:, None]):
             ys[t], *states = invoke(x, *states)
         self._states = states
-        return ys * self._y_unit + self._y_offset if ys.dtype == np.int16 else ys
+        return ys * self.output_unit + self._y_offset if ys.dtype == np.int16 else ys
 
     def _tensors(self, xs: np.ndarray) -> np.ndarray:
         """Raw steps as `[time, size]`, in the type that the file takes."""
@@ -114,7 +118,7 @@ class Stream:
             return token_ids(xs, self.metadata.token_count, "The input")
         xs = np.where(xs == xs, xs, self._fill).clip(-LARGEST_INPUT, LARGEST_INPUT)
         if self._x["dtype"] == np.int16:
-            return to_int16((xs - self._offset) / self._unit)
+            return to_int16((xs - self._offset) / self.input_unit)
         return xs.astype(self._x["dtype"])
 
     @contextmanager

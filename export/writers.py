@@ -7,6 +7,7 @@ import numpy as np
 
 from export import c
 from export.audio import LogMel
+from export.bundles import android_bundle, tflm_bundle
 from export.errors import UserError
 from export.files import write_files
 from export.flatbuffer import pack, unpack
@@ -33,7 +34,7 @@ _NO_TFLM = "not run in TFLite Micro, whose Python package is not installed"
 
 
 def write_float(job: Job) -> TargetResult:
-    content = pack(unpack(job.float_file), job.metadata)
+    content = pack(unpack(job.float_file), job.metadata, job.usual_length)
     files = write_files(job.out_dir, {"float.tflite": content})
     runners: dict[str, Runner] = {"LiteRT": Stream(files[0])}
     arena, note = None, ""
@@ -54,11 +55,14 @@ def write_float(job: Job) -> TargetResult:
 def write_mobile(job: Job) -> TargetResult:
     chosen = _harmless_matrices(job)
     metadata, mel = job.metadata, job.metadata.audio
-    content = from_features = pack(mobile_model(job.float_file, chosen), metadata)
+    content = from_features = pack(mobile_model(job.float_file, chosen), metadata, job.usual_length)
+    spread = np.concatenate(sample(job.calibration, 2000, cut=True)).std(axis=0).ravel()
     if mel:
+        spread = np.full(mel.hop, 0.1, np.float32)
         metadata = replace(metadata, takes_samples=True, input_fill=(0,) * mel.hop)
-        content = pack(mobile_model(job.converted(mel), chosen), metadata)
-    files = write_files(job.out_dir, {"mobile.tflite": content})
+        content = pack(mobile_model(job.converted(mel), chosen), metadata, job.usual_length)
+    bundle = android_bundle(content, job.name, spread[: len(metadata.input_fill)])
+    files = write_files(job.out_dir, {"mobile.tflite": content, **bundle})
     notes = () if metadata.streaming else ("takes a whole sequence, in LiteRT only",)
     result = TargetResult("mobile", files, len(content), notes=notes)
     if not mel:
@@ -71,13 +75,16 @@ def write_mobile(job: Job) -> TargetResult:
 
 def write_micro(job: Job) -> TargetResult:
     integer = job.integer
+    units = np.stack([integer.output_offset, integer.output_scale])
+    if (units == units[:, :1]).all():
+        units = units[:, :1]  # A word model has thousands of outputs, and metadata takes flash.
     metadata = replace(
         job.metadata,
         input_fill=(),
         input_offset=shortest(integer.input_offset),
         input_scale=shortest(integer.input_scale),
-        output_offset=shortest(integer.output_offset),
-        output_scale=shortest(integer.output_scale),
+        output_offset=shortest(units[0]),
+        output_scale=shortest(units[1]),
     )
     content = pack(micro_model(integer), metadata)
     files = write_files(job.out_dir, {"micro.tflite": content})
@@ -89,6 +96,7 @@ def write_micro(job: Job) -> TargetResult:
             result = replace(result, ram=TfliteMicro(content).arena_bytes, notes=())
     except UserError as error:
         return replace(result, failure=str(error), notes=())
+    result = replace(result, files=files + write_files(job.out_dir, tflm_bundle(content, job.name)))
     return _verified(result, job, runners, INT8_TOLERANCE, _resolution(job))
 
 
