@@ -97,7 +97,7 @@ class Encoding:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
-        parts = {
+        parts: dict[str, Any] = {
             "need": Need(stored["need"]),
             "options": DataOptions(**_with_tuples(stored["options"])),
             "columns": tuple(Column(**_with_tuples(column)) for column in stored["columns"]),

@@ -138,7 +138,7 @@ class StepEncoder:
             self._last = rows[-1].copy()
             return None
         missing = np.isnan(rows)
-        for index in np.flatnonzero(missing.any(axis=0)):
+        for index in np.flatnonzero(missing.any(axis=0)).tolist():
             last = self._last[index]
             for start in range(0, len(rows), _BLOCK_VALUES):
                 part = slice(start, start + _BLOCK_VALUES)

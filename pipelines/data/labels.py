@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from pipelines.data import limits
-from pipelines.data.examples import UNLABELLED, Column, Encoding
-from pipelines.data.names import Codebook, find_name, listing, natural_order
+from pipelines.data.examples import UNLABELLED, Column
+from pipelines.data.names import Codebook, listing, natural_order
 from pipelines.data.options import DataError, DataOptions, Need
-from pipelines.data.recordings import Corpus, Notes, Recording, Request, runs, whole_label
+from pipelines.data.recordings import Corpus, Notes, Recording, Request, whole_label
 
-ABNORMAL_LABELS = ("normal", "abnormal")
 # Whole numbers with more values than this are taken for measurements unless a task is named.
 _MOST_SUGGESTED_CLASSES = 32
 _LONGEST_CLIP = 5_000
@@ -166,7 +165,7 @@ def code_classes(corpus: Corpus, known: tuple[str, ...] | None) -> tuple[Corpus,
         spelled = listing(_spelling(value, column) for value in values)
         raise DataError(f"--classes names {listing(absent)}, but the labels are {spelled}.")
     if unseen := [name for name in names if name and book.find(name) < 0]:
-        raise _unseen(unseen, "the data")
+        raise unseen_error(unseen, "the data")
     # NaN sorts after every value, and so finds the last entry.
     table = np.array([*(book.find(n) if n else UNLABELLED for n in names), UNLABELLED], np.int32)
     recordings = []
@@ -195,7 +194,7 @@ def _class_name(label: str, options: DataOptions) -> str:
     return label
 
 
-def _unseen(names: list[str], where: str) -> DataError:
+def unseen_error(names: list[str], where: str) -> DataError:
     return DataError(
         f"The label {listing(names)} is in {where} but not in the training part, so it cannot be "
         f"learned. Train on examples of it, or leave it out with --unlabelled={names[0]}."
@@ -222,106 +221,6 @@ def check_several(classes: tuple[str, ...]) -> None:
         )
 
 
-def fit_labels(
-    encoding: Encoding, names: tuple[str, ...], train: list[Recording], columns: tuple[Column, ...]
-) -> Encoding:
-    """Adds the names of the outputs, and which features are predicted."""
-    need, options = encoding.need, encoding.options
-    if need is Need.FUTURE:
-        targets = _features(encoding, _forecast_columns(encoding, columns))
-        return replace(
-            encoding, targets=targets, labels=tuple(encoding.features[i] for i in targets)
-        )
-    if need is Need.ABNORMAL:
-        numeric = [column.name for column in encoding.columns if column.categories is None]
-        encoding = replace(encoding, targets=_features(encoding, numeric), labels=ABNORMAL_LABELS)
-        if options.abnormal_labels:
-            if names and max(map(Codebook(names).find, options.abnormal_labels)) < 0:
-                raise DataError(f"--abnormal_labels names none of the labels: {listing(names)}.")
-            return encoding
-        return replace(encoding, normal_label=_normal_label(names, train) if names else "")
-    if need in (Need.SEQUENCE_CLASS, Need.STEP_CLASS):
-        counts = class_counts(train, len(names))
-        if unseen := [name for name, count in zip(names, counts, strict=True) if not count]:
-            raise _unseen(unseen, "the validation or test part")
-    return replace(encoding, labels=names)
-
-
-def _normal_label(names: tuple[str, ...], train: list[Recording]) -> str:
-    counts = class_counts(train, len(names))
-    commonest = names[int(counts.argmax())] if counts.any() else find_name("0", names)
-    if not (label := find_name("normal", names) or commonest):
-        raise DataError(f"Say which of {listing(names)} are abnormal with --abnormal_labels.")
-    return label
-
-
-def _forecast_columns(encoding: Encoding, read: tuple[Column, ...]) -> list[str]:
-    numeric = [column.name for column in encoding.columns if column.categories is None]
-    if not (named := encoding.options.label_column):
-        return numeric
-    found = [find_name(name, numeric) for name in split_names(named, [c.name for c in read])]
-    if None in found:
-        raise DataError(f"Cannot forecast {named!r}: the numeric columns are {listing(numeric)}.")
-    return [str(name) for name in found]
-
-
-def split_names(named: str, names: list[str]) -> list[str]:
-    """The names in --label_column: one that holds commas, or a comma-separated list."""
-    return [named] if find_name(named, names) else [n for n in named.split(",") if n.strip()]
-
-
-def _features(encoding: Encoding, names: list[str]) -> tuple[int, ...]:
-    if not names:
-        raise DataError(f"--task={encoding.need} needs a numeric column to predict.")
-    owners = [column.name for column in encoding.columns for _ in column.features]
-    owners *= encoding.options.samples_per_step
-    return tuple(index for index, owner in enumerate(owners) if owner in names)
-
-
-def sequences(recording: Recording, encoding: Encoding, notes: Notes) -> list[Recording]:
-    """Cuts a recording into windows, or into its labelled spans if each needs one class."""
-    options, pieces = encoding.options, [recording]
-    if encoding.need is Need.SEQUENCE_CLASS and len(labels := np.asarray(recording.labels)) > 1:
-        if labels[labels >= 0].min(initial=labels.max()) < labels.max() or options.window:
-            spans = [(start, stop) for start, stop in runs(labels) if labels[start] >= 0]
-            notes["unlabelled rows left out"] += int((labels < 0).sum())
-            pieces = [recording.cut(start, stop) for start, stop in spans]
-    if rows := options.window * options.samples_per_step:
-        notes["last rows that do not fill a window"] += sum(len(p) % rows for p in pieces)
-        pieces = [p.cut(end - rows, end) for p in pieces for end in range(rows, len(p) + 1, rows)]
-    return pieces
-
-
-def abnormal_table(encoding: Encoding, names: tuple[str, ...]) -> np.ndarray:
-    """0 or 1 for each class, and a last entry for UNLABELLED."""
-    options = encoding.options
-    if options.abnormal_labels:
-        flags = [Codebook(options.abnormal_labels).find(name) >= 0 for name in names]
-    else:
-        normal = Codebook([encoding.normal_label] if encoding.normal_label else ["normal", "0"])
-        flags = [normal.find(name) < 0 for name in names]
-    return np.array([*flags, UNLABELLED], np.int32)
-
-
-def target(
-    recording: Recording, steps: int, encoding: Encoding, abnormal: np.ndarray
-) -> np.ndarray | None:
-    """`Example.y` of a recording that has become `steps` steps; None if there is none."""
-    labels, need = recording.labels, encoding.need
-    if labels is None:
-        return None
-    if need is Need.SEQUENCE_NUMBER:
-        return None if np.isnan(labels[-1]).any() else labels[-1]
-    if need is Need.SEQUENCE_CLASS:
-        return None if labels.max() < 0 else np.array(labels.max())
-    labels = abnormal[labels] if need is Need.ABNORMAL else labels
-    if len(labels) == 1:
-        return np.full(steps, labels[0])
-    samples = encoding.options.samples_per_step
-    by_step = labels[: steps * samples].reshape(steps, samples)
-    if need is Need.ABNORMAL:
-        return by_step.max(axis=1)
-    result = by_step[:, 0]
-    for later in by_step.T[1:]:  # A step takes the last label among its rows.
-        result = np.where(later == UNLABELLED, result, later)
-    return result
+def has_one_class(recording: Recording) -> bool:
+    labels = np.asarray(recording.labels)
+    return len(labels) == 1 or labels[labels >= 0].min(initial=labels.max()) == labels.max()

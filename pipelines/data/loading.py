@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipelines.data import labels, splitting
+from pipelines.data import labels, splitting, targets
 from pipelines.data.examples import Dataset, Encoding, Example, Splits
 from pipelines.data.features import ColumnMatch, StepEncoder, fit_columns
 from pipelines.data.options import DataError, DataOptions, Need
@@ -82,7 +82,7 @@ def _fit(
         encoding = replace(encoding, vocabulary=fit_vocabulary(seen, options, need))
     else:
         encoding = fit_columns(encoding, corpus.columns, train, notes)
-    return labels.fit_labels(encoding, names, train, corpus.columns)
+    return targets.fit_targets(encoding, names, train, corpus.columns)
 
 
 class ExampleEncoder:
@@ -92,7 +92,7 @@ class ExampleEncoder:
         self, corpus: Corpus, encoding: Encoding, names: tuple[str, ...], notes: Notes
     ) -> None:
         self._encoding, self._notes = encoding, notes
-        self._abnormal = labels.abnormal_table(encoding, names)
+        self._abnormal = targets.abnormal_table(encoding, names)
         if encoding.vocabulary:
             if not corpus.tokens:
                 raise DataError(f"The model takes text, which {corpus.options.data} is not.")
@@ -117,9 +117,9 @@ class ExampleEncoder:
     def encode(self, recordings: list[Recording], subject: str) -> tuple[Example, ...]:
         encoding, examples = self._encoding, []
         for recording in recordings:
-            for piece in labels.sequences(recording, encoding, self._notes):
+            for piece in targets.sequences(recording, encoding, self._notes):
                 x, missing = self.inputs(piece)
-                y = labels.target(piece, len(x), encoding, self._abnormal)
+                y = targets.target(piece, len(x), encoding, self._abnormal)
                 if not len(x):
                     self._notes["sequences left out for being shorter than a step"] += 1
                 elif y is None and piece.labels is not None:

@@ -25,6 +25,11 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
+def split_names(named: str, names: list[str]) -> list[str]:
+    """The names in --label_column: one that holds commas, or a comma-separated list."""
+    return [named] if find_name(named, names) else [n for n in named.split(",") if n.strip()]
+
+
 def value_key(value: str) -> str:
     """`1.0` is `1` and `Walk.` is `walk`, but single letters keep their case: `A` is not `a`."""
     value = tidy(value)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.data.labels import class_counts
+from pipelines.data.labels import class_counts, has_one_class
 from pipelines.data.names import listing
 from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, Notes, Recording, runs
@@ -119,12 +119,11 @@ class _HoldOut:
     def choose(self, recordings: list[Recording], part: str) -> tuple[Pair, str]:
         corpus, options = self.corpus, self.corpus.options
         groups = {group_of(recording) for recording in recordings} - {""}
-        pair: Pair | None
         timed = all(recording.times is not None for recording in recordings)
         # Places measured over the same days share their weather: only later days are unseen.
         by_date = self.need is Need.FUTURE and corpus.dated and timed
-        if by_date and not options.declares_groups and all(pair := self._by_date(recordings)):
-            return pair, "by time"
+        if by_date and not options.declares_groups and all(cut := self._by_date(recordings)):
+            return cut, "by time"
         if len(groups) > 1 and (pair := self._by_unit(recordings, grouped=True, coverage=0.51)):
             return pair, "by group"
         if options.declares_groups and part == TEST:
@@ -133,13 +132,13 @@ class _HoldOut:
                 "still train on every class. Add groups, or drop the flag that names them."
             )
         whole = self.need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER) and not options.window
-        cuttable = corpus.continuous and not (whole and all(map(_has_one_label, recordings)))
+        cuttable = corpus.continuous and not (whole and all(map(has_one_class, recordings)))
         by_recording = len(recordings) >= _FEWEST_RECORDINGS or not cuttable
         if by_recording and (pair := self._by_unit(recordings, grouped=False, coverage=cuttable)):
             return pair, "by sequence"
-        if cuttable and all(pair := self._by_time(recordings)):
-            if self._is_balanced(pair) or not (spans := self._by_time_in_class(recordings)):
-                return pair, "by time"
+        if cuttable and all(cut := self._by_time(recordings)):
+            if self._is_balanced(cut) or not (spans := self._by_time_in_class(recordings)):
+                return cut, "by time"
             return spans, "by time within each class"
         raise DataError(
             f"{len(recordings)} sequences are too few to hold out a {part} part. Add more, name "
@@ -242,8 +241,3 @@ class _HoldOut:
             for start, stop in runs(held):
                 pair[int(held[start])].append(recording.cut(start, stop))
         return pair if all(pair) else None
-
-
-def _has_one_label(recording: Recording) -> bool:
-    labels = np.asarray(recording.labels)
-    return len(labels) == 1 or labels[labels >= 0].min() == labels.max()

@@ -3,57 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 
 from pipelines.data.names import name_key
 from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import Request
+from pipelines.data.sources.line_forms import find_line_form
 from pipelines.data.tables.layout import HEAD_LINES, find_layout, is_remark
 from pipelines.data.textfile import read_lines
 
 _NUMBER = re.compile(r"\"?[-+]?[.,]?\d[-+\d.,:/eETZ]*\"?|nan", re.IGNORECASE)
-_MARKED_LABEL = re.compile(r"__label__\S+|[-+]?\d+(\.\d+)?")
-
-
-@dataclass(frozen=True)
-class LineForm:
-    """How a line holds its label and its text."""
-
-    separator: str
-    label_last: bool
-
-    def split(self, line: str) -> tuple[str, str]:
-        """The label and the text; the text is empty if the line has no separator."""
-        if self.separator not in line:
-            return line, ""
-        if self.label_last:
-            text, _, label = line.rpartition(self.separator)
-        else:
-            label, _, text = line.partition(self.separator)
-        text = text.strip()
-        quoted = self.separator != " " and re.fullmatch(r'"((?:[^"]|"")*+)"', text)
-        return label.strip(' "'), quoted[1].replace('""', '"') if quoted else text
-
-
-LINE_FORMS = [LineForm(*form) for form in product("\t;, ", (False, True))][:-1]
-
-
-def find_line_form(lines: list[str], need: Need | None) -> LineForm | None:
-    """The form under which nearly all lines have a text, and a label that is short and recurs."""
-    for form in LINE_FORMS:
-        pairs = [pair for pair in map(form.split, lines) if pair[1]]
-        labels, texts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        if len(pairs) < 0.9 * len(lines) or sum(map(len, labels)) > sum(map(len, texts)):
-            continue
-        marked = sum(bool(_MARKED_LABEL.fullmatch(label)) for label in labels) >= 0.9 * len(lines)
-        recurring = len(lines) >= 20 and len(set(labels)) <= len(lines) / 5
-        # Lines of prose may well start with the same few words.
-        likely = form.separator != " " or need is Need.SEQUENCE_CLASS
-        if form.separator == "\t" or marked or (recurring and likely):
-            return form
-    return None
 
 
 def sniff_format(path: Path, request: Request, archive: bool, known: str) -> str:

@@ -15,9 +15,9 @@ from pipelines.data.examples import Column, Step
 from pipelines.data.names import Codebook, listing, name_key
 from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import Corpus, File, Recording, Request
-from pipelines.data.sources.sniff import LINE_FORMS, LineForm, find_line_form
+from pipelines.data.sources.line_forms import LINE_FORMS, LineForm, find_line_form
 from pipelines.data.tables.layout import HEAD_LINES, is_remark
-from pipelines.data.textfile import display_name, read_blocks, read_lines
+from pipelines.data.textfile import display_name, is_live, read_blocks, read_lines
 from pipelines.data.vocabulary import TokenEncoder, split_text
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -187,18 +187,25 @@ def stream_lines(path: Path, request: Request) -> Iterator[Step]:
     assert request.encoding is not None
     known = Codebook(request.encoding.labels if request.need is Need.SEQUENCE_CLASS else ())
 
-    def unlabelled(line: str) -> str:
-        for form in LINE_FORMS:
-            label, text = form.split(line)
-            # In "good, but slow" the first word is text, even if there is a class called good.
-            evident = form.separator == "\t" or label.isdecimal() or label.startswith(_FASTTEXT)
-            if text and evident and known.find(label.removeprefix(_FASTTEXT)) >= 0:
-                request.notes["labels left out of lines"] += 1
-                return text
-        return line
+    def is_labelled(line: str, form: LineForm) -> bool:
+        label, text = form.split(line)
+        return bool(text) and known.find(label.removeprefix(_FASTTEXT)) >= 0
 
-    lines = _filled_lines(path, request)
-    split = ((n, split_text(unlabelled(line), request.options.tokens)) for n, line in lines)
+    # In "good, but slow" the first word is text even if it names a class. So only a tab marks a
+    # label, unless a file shows that its lines start with one.
+    forms = [form for form in LINE_FORMS if form.separator == "\t"]
+    if not is_live(path):
+        lines = islice(read_lines(path, request.options.text_encoding), HEAD_LINES)
+        head = [line.strip() for _, line in lines if line.strip()]
+        forms += [f for f in LINE_FORMS if sum(is_labelled(x, f) for x in head) > 0.8 * len(head)]
+
+    def unlabelled(line: str) -> str:
+        form = next((form for form in forms if is_labelled(line, form)), None)
+        request.notes["labels left out of lines"] += form is not None
+        return form.split(line)[1] if form else line
+
+    filled = _filled_lines(path, request)
+    split = ((n, split_text(unlabelled(line), request.options.tokens)) for n, line in filled)
     return stream_sequences(split, request)
 
 

@@ -43,7 +43,7 @@ def read(name: str, request: Request) -> Corpus:
     except Exception as error:  # TFDS passes on whatever a data set's own builder raises.
         raise DataError(f"tfds:{name} cannot be prepared: {tidy(str(error))[:200]}") from None
     features = builder.info.features
-    input_key, label_key = _keys(builder.info, request)
+    input_key, label_key = choose_keys(builder.info, request)
     items = _items(builder, input_key, label_key, request)
     feature = features[input_key]
     if isinstance(feature, tfds.features.Audio):
@@ -58,7 +58,8 @@ def read(name: str, request: Request) -> Corpus:
     return corpus.finish()
 
 
-def _keys(info: Any, request: Request) -> tuple[str, str]:
+def choose_keys(info: Any, request: Request) -> tuple[str, str]:
+    """The names of the input and of the label, which is "" if there is none."""
     options, names = request.options, list(info.features.keys())
     usual = [key for key in info.supervised_keys or () if isinstance(key, str)]
     if len(usual) != 2:

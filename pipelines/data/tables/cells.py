@@ -17,6 +17,7 @@ NO_NUMBER = (*NO_VALUE, "none", "-nan", "-", "--", "?")
 
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _MARKS = {"point": ".", "comma": ","}
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -49,7 +50,7 @@ class Numbers:
         """Looks for the decimal mark in these columns. `1,234` alone does not tell."""
         if self._settled:
             return
-        shown, doubts = set(), {}
+        shown, doubts = set[str](), dict[str, tuple[int, str]]()
         for name in names:
             cells = block.columns[name]
             for mark, other in (".,", ",.") if is_text(cells) else ():
@@ -61,7 +62,7 @@ class Numbers:
                 if (_matches(cells, sure) & ~unsure).any():
                     shown.add(mark)
                 elif unsure.any():
-                    doubts.setdefault(mark, (unsure.argmax(), name))
+                    doubts.setdefault(mark, (int(unsure.argmax()), name))
         # Where commas or tabs part the cells, 1.234 is the everyday spelling and no riddle.
         if block.separator != ";":
             doubts.pop(".", None)
@@ -97,14 +98,11 @@ class Numbers:
     def _from_text(self, block: Block, name: str, absent: Sequence[str]) -> pa.Array:
         cells, mark = block.columns[name], self._mark
         group = "," if mark == "." else "."
-        if mark == "." and (numbers := _cast(cells)) is not None:
+        if (numbers := plain_numbers(cells, mark)) is not None:
             return numbers
         cells = present(cells, (*NO_NUMBER, *absent))
-        grouped = pc.match_substring(cells, group)
-        if not pc.any(grouped).as_py():
-            numbers = _cast(pc.replace_substring(cells, mark, "."))
-            if numbers is not None:
-                return numbers
+        if (numbers := plain_numbers(cells, mark)) is not None:
+            return numbers
         thousands = _matches(cells, rf"^[-+]?[1-9]\d{{0,2}}([{group} ']\d{{3}})+([{mark}]\d*)?$")
         cells = pc.if_else(thousands, pc.replace_substring_regex(cells, f"[{group} ']", ""), cells)
         foreign = _matches(cells, f"[{group}]")
@@ -120,7 +118,14 @@ class Numbers:
         return cells
 
 
-def _cast(cells: pa.Array) -> pa.Array | None:
+def plain_numbers(cells: pa.Array, mark: str) -> pa.Array | None:
+    """The quick way, for cells with nothing unusual in them."""
+    if mark == ",":
+        # Swapping the marks in the raw bytes leaves a comma, which fails, wherever a point was.
+        validity, offsets, data = cells.buffers()
+        swapped = pa.py_buffer(data.to_pybytes().translate(_SWAP_MARKS))
+        buffers = [validity, offsets, swapped]
+        cells = pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
     try:
         cells[:64].cast(pa.float64())  # A failing cast is slow, so try a little first.
         return cells.cast(pa.float64())

@@ -21,7 +21,9 @@ def find_counters(recordings: list[np.ndarray]) -> list[int]:
         return []
     joined = np.concatenate(samples)
     varied = np.flatnonzero(np.fmax.reduce(joined) > np.fmin.reduce(joined))
-    return [column for column in varied if all(_climbs(values[:, column]) for values in samples)]
+    return [
+        int(column) for column in varied if all(_climbs(values[:, column]) for values in samples)
+    ]
 
 
 def _climbs(values: np.ndarray) -> bool:
@@ -32,5 +34,6 @@ def _climbs(values: np.ndarray) -> bool:
     if values.min() > _UNIX_TIMES:  # In float32, these move in jumps of minutes.
         return bool((steps >= 0).all())
     usual = np.median(steps)
-    # A few pauses and restarts do not make a clock a measurement.
-    return bool(usual > 0 and np.mean(np.abs(steps - usual) <= 0.35 * usual) >= 0.9)
+    steady = np.mean(np.abs(steps - usual) <= 0.35 * usual) >= 0.9
+    # A clock may pause or restart now and then; an angle that keeps wrapping is a measurement.
+    return bool(usual > 0 and steady and np.mean(steps < 0) <= 0.01)

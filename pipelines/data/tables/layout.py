@@ -58,7 +58,7 @@ def find_layout(lines: list[str], wanted: Sequence[str], source: str) -> Layout:
     if any("\0" in line for line in lines[:1]):
         raise DataError(f"{source} is not a text table. If it is UTF-16, see --text_encoding.")
     splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
-    if not any(_content(rows, lines) for rows in splits.values()):
+    if not splits["\t"]:
         raise DataError(f"{source} is empty.")
     separator = max(splits, key=lambda s: _fitness(splits[s], lines, wanted, s))
     rows = splits[separator]
@@ -91,7 +91,7 @@ def _split(lines: list[str], separator: str) -> Rows:
         else:
             line = re.sub(r"^#+ *(?=[^\W\d])(?!N/A)", "", line)
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        if any(cell.strip(",; ") for cell in cells):
+        if any(cell.strip(',;|" \t') for cell in cells):
             rows[index] = [cell.strip() for cell in cells]
     return rows
 

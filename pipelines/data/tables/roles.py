@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.data import limits
-from pipelines.data.labels import split_names
-from pipelines.data.names import find_name, listing, name_key
+from pipelines.data.names import find_name, listing, name_key, split_names
 from pipelines.data.options import DataError, Need
 from pipelines.data.recordings import Request
 from pipelines.data.tables.blocks import Block, is_text

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pipelines.data.names import name_key
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.tables.blocks import Block, is_text
-from pipelines.data.tables.cells import NO_NUMBER, Numbers, present
+from pipelines.data.tables.cells import NO_NUMBER, Numbers, plain_numbers, present
 
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
@@ -82,8 +82,11 @@ class Times:
         return cells.cast(pa.int64()).to_numpy() / per_second
 
     def _from_any_spelling(self, block: Block, name: str, cells: pa.Array) -> np.ndarray:
-        """Clocks by arithmetic, and each distinct day once, which keeps long files quick."""
-        parts = pc.extract_regex(pc.replace_substring(cells, "\n", " "), _CLOCK)
+        """Clocks by arithmetic, and each distinct minute and day once, so long files are quick."""
+        cells, seconds = _without_seconds(cells)
+        minutes = cells.dictionary_encode()
+        rows = minutes.indices.to_numpy()
+        parts = pc.extract_regex(pc.replace_substring(minutes.dictionary, "\n", " "), _CLOCK)
 
         def number(field: str) -> np.ndarray:
             digits = pc.utf8_lpad(pc.replace_substring(parts.field(field), ",", "."), 1, "0")
@@ -101,8 +104,10 @@ class Times:
             try:
                 starts[index] = self._start_of_day(text)
             except ValueError as error:
-                raise block.error(int(np.argmax(indices == index)), name, str(error)) from None
-        return starts[indices] + hours * 3600 + number("minute") * 60 + number("second")
+                row = int(np.argmax(indices[rows] == index))
+                raise block.error(row, name, str(error)) from None
+        total = starts[indices] + hours * 3600 + number("minute") * 60 + number("second")
+        return total[rows] + seconds
 
     def _start_of_day(self, text: str) -> float:
         text, order = text.strip(), self._order
@@ -139,6 +144,16 @@ def parse_moment(text: str, dated: bool, flag: str) -> float:
     except ValueError:
         form = "a date such as 2014-01-31" if dated else "a number, as the time column is"
         raise DataError(f"{flag}={text} must be {form}.") from None
+
+
+def _without_seconds(cells: pa.Array) -> tuple[pa.Array, np.ndarray | float]:
+    """Splits off the seconds where every cell ends in `:minutes:seconds`."""
+    if pc.all(pc.equal(pc.count_substring(cells, ":"), 2)).as_py():
+        pieces = pc.split_pattern(cells, ":", max_splits=1, reverse=True)
+        for mark in ".,":
+            if (seconds := plain_numbers(pc.list_element(pieces, 1), mark)) is not None:
+                return pc.list_element(pieces, 0), seconds.to_numpy()
+    return cells, 0.0
 
 
 def _from_iso(cells: pa.Array) -> pa.Array:

@@ -1,0 +1,51 @@
+"""The ways in which one line of text holds its label."""
+
+import re
+from dataclasses import dataclass
+from itertools import product
+
+from pipelines.data.options import Need
+
+_MARKED_LABEL = re.compile(r"__label__\S+|[-+]?\d+(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class LineForm:
+    """How a line holds its label and its text."""
+
+    separator: str
+    label_last: bool
+
+    def split(self, line: str) -> tuple[str, str]:
+        """The label and the text; the text is empty if the line has no separator."""
+        if self.separator not in line:
+            return line, ""
+        if self.label_last:
+            text, _, label = line.rpartition(self.separator)
+        else:
+            label, _, text = line.partition(self.separator)
+        text = text.strip()
+        quoted = self.separator != " " and re.fullmatch(r'"((?:[^"]|"")*+)"', text)
+        return label.strip(' "'), quoted[1].replace('""', '"') if quoted else text
+
+
+LINE_FORMS = [
+    *(LineForm(separator, last) for separator, last in product("\t;,", (False, True))),
+    LineForm(" ", label_last=False),
+]
+
+
+def find_line_form(lines: list[str], need: Need | None) -> LineForm | None:
+    """The form under which nearly all lines have a text, and a label that is short and recurs."""
+    for form in LINE_FORMS:
+        pairs = [pair for pair in map(form.split, lines) if pair[1]]
+        labels, texts = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        if len(pairs) < 0.9 * len(lines) or sum(map(len, labels)) > sum(map(len, texts)):
+            continue
+        marked = sum(bool(_MARKED_LABEL.fullmatch(label)) for label in labels) >= 0.9 * len(lines)
+        recurring = len(set(labels)) <= len(set(texts)) / 5
+        # Lines of prose may well start with the same few words.
+        likely = form.separator != " " or need is Need.SEQUENCE_CLASS
+        if form.separator == "\t" or marked or (recurring and likely):
+            return form
+    return None

@@ -1,0 +1,277 @@
+"""Archives, arrays, audio, text, TFDS and generated problems."""
+
+import numpy as np
+import pytest
+import soundfile
+
+from pipelines.data.loading import load_encoded
+from pipelines.data.options import DataError, DataOptions, Need
+from pipelines.data.recordings import Request
+from pipelines.data.sources import archives, synthetic
+from pipelines.data.sources.tfds import choose_keys
+from pipelines.data.streaming import stream
+from pipelines.data.vocabulary import decode_text, encode_text
+from tests.pipelines.data.samples import everything, joined, parts, read, refusal, write
+
+X = np.random.default_rng(0).normal(size=(20, 6, 3)).astype(np.float32)
+Y = np.arange(20) % 2
+
+
+def by_position(splits):
+    return sorted(everything(splits), key=lambda example: int(example.name.split("#")[1]))
+
+
+def test_the_default_is_japanese_vowels_with_its_official_test_set():
+    splits = read("")
+    assert len(splits.train) + len(splits.validation) == 270 and len(splits.test) == 370
+    assert len(splits.encoding.labels) == 9 and splits.test[0].x.shape == (19, 12)
+
+
+def ts_text(rows, target="@classLabel true up down"):
+    head = f"@problemName p\n@timeStamps false\n@univariate false\n{target}\n@data\n"
+    return head + "".join(f"{n},?,3:4,5,6:{label}\n" for n, label in rows)
+
+
+def test_a_train_file_brings_its_test_file(tmp_path):
+    train = write(tmp_path / "P_TRAIN.ts", ts_text(enumerate(["up", "down"] * 4)))
+    write(tmp_path / "P_TEST.ts", ts_text([(50, "up")]))
+    (example,) = read(train).test
+    assert example.x.tolist() == [[50, 4], [50, 5], [3, 6]] and example.y == 1
+
+
+def test_ts_targets_are_numbers(tmp_path):
+    text = ts_text(((n, n + 0.5) for n in range(9)), "@targetLabel true")
+    assert all(e.y == e.x[0, 0] + 0.5 for e in everything(read(write(tmp_path / "p.ts", text))))
+
+
+def test_an_archive_name_is_fetched_once_into_the_cache(tmp_path, monkeypatch):
+    fetched = []
+
+    def fetch(name, extract_path):
+        fetched.append(name)
+        write(tmp_path / extract_path / name / f"{name}_TRAIN.ts", "")
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("sktime.datasets.load_UCR_UEA_dataset", fetch)
+    assert archives.locate("Wafer") == archives.locate("Wafer") and fetched == ["Wafer"]
+    assert "Did you mean Wafer" in refusal("Waffer")
+
+
+def test_ucr_text_has_a_sequence_a_row(tmp_path):
+    text = "".join(f"{n % 2}.0e+00\t{n}\t7\tNaN\n" for n in range(10))
+    splits = read(write(tmp_path / "P_TRAIN.tsv", text))
+    assert splits.encoding.labels == ("0", "1")
+    assert [e.x[:, 0].tolist() for e in by_position(splits)] == [[n, 7] for n in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("y", "need", "first"),
+    [
+        (Y, Need.SEQUENCE_CLASS, 0),
+        (np.eye(2)[1 - Y], Need.SEQUENCE_CLASS, 1),
+        (np.array(["b", "a"])[Y], Need.SEQUENCE_CLASS, 1),
+        (X[:, 0, :2], Need.SEQUENCE_NUMBER, X[0, 0, :2]),
+        (np.tile([0, 1, 1], (20, 2)), Need.STEP_CLASS, [0, 1, 1, 0]),
+    ],
+)
+def test_npz_labels_suggest_the_task(tmp_path, y, need, first):
+    np.savez(tmp_path / "d.npz", X=X, y=y, lengths=np.full(20, 4))
+    splits = read(tmp_path / "d.npz")
+    assert splits.encoding.need is need
+    np.testing.assert_array_equal([example.x for example in by_position(splits)], X[:, :4])
+    np.testing.assert_array_equal(by_position(splits)[0].y, first)
+
+
+def test_npz_names_its_parts_and_streams(tmp_path):
+    np.savez(tmp_path / "d.npz", x_train=X[:16], y_train=Y[:16], x_test=X[16:], y_test=Y[16:])
+    splits = read(tmp_path / "d.npz")
+    np.testing.assert_array_equal([example.x for example in splits.test], X[16:])
+    assert len(load_encoded(str(tmp_path / "d.npz"), splits.encoding).examples) == 4
+    np.savez(tmp_path / "new.npz", x=X[:2])
+    steps = stream(str(tmp_path / "new.npz"), splits.encoding)
+    np.testing.assert_array_equal([step.x for step in steps], X[:2].reshape(-1, 3))
+
+
+def test_a_two_dimensional_npz_needs_the_task(tmp_path):
+    np.savez(tmp_path / "d.npz", x=X[:, 0], y=Y)
+    assert "--task=tag" in refusal(tmp_path / "d.npz")
+    assert joined(read(tmp_path / "d.npz", Need.STEP_CLASS)).shape == (20, 3)
+    assert joined(read(tmp_path / "d.npz", Need.SEQUENCE_CLASS)).shape == (60, 1)
+
+
+def write_tone(path, hertz, rate=8000, subtype="PCM_16", channels=1):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tone = 0.5 * np.sin(2 * np.pi * hertz * np.arange(rate // 5) / rate)
+    soundfile.write(path, np.tile(tone[:, None], channels), rate, subtype)
+
+
+@pytest.mark.parametrize(
+    ("rate", "subtype", "channels"),
+    [(44_100, "PCM_24", 2), (16_000, "FLOAT", 1), (8000, "PCM_U8", 3), (11_025, "PCM_32", 1)],
+)
+def test_any_rate_depth_and_channel_count_gives_the_same_sound(tmp_path, rate, subtype, channels):
+    for take in range(6):
+        write_tone(tmp_path / f"{'ab'[take % 2]}_{take}.wav", 300 + 100 * take)
+    write_tone(tmp_path / "a_odd.wav", 440, rate, subtype, channels)
+    splits = read(tmp_path, label_pattern="^(.)_", test_pattern="odd")
+    (example,) = splits.test
+    expected = 0.5 * np.sin(2 * np.pi * 440 * np.arange(1600) / 8000)
+    np.testing.assert_allclose(example.samples()[100:-100], expected[100:-100], atol=0.01)
+    np.testing.assert_array_equal(splits.encoding.audio.features(example.samples()), example.x)
+    assert "does not match --label_pattern" in refusal(tmp_path, label_pattern=r"(.)_\d")
+
+
+SENTENCES = [
+    (["bad", "good"][i % 2], f"A {['dull', 'fine'][i % 2]} film, no. {i}") for i in range(30)
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "line"),
+    [
+        ("a.txt", "", "{label}\t{text}\n"),
+        ("a.txt", "text\tlabel\n", "{text}\t{label}\r\n\r\n"),
+        ("a.txt", "", "__label__{label} {text}\n"),
+        ("a.txt", "", "{label};{text}\n"),
+        ("a.csv", "text,label\n", '"{text}",{label}\n'),
+    ],
+)
+def test_labelled_text_in_its_usual_forms(tmp_path, name, head, line):
+    text = head + "".join(line.format(label=label, text=text) for label, text in SENTENCES)
+    splits = read(write(tmp_path / name, text))
+    assert splits.encoding.labels == ("bad", "good") and len(everything(splits)) == 30
+    for example in everything(splits):
+        expected = f"a {['dull', 'fine'][example.y]} film, no."
+        assert decode_text(example.x[:-1], splits.encoding) == expected
+
+
+def test_conllu_skips_comments_ranges_and_empty_nodes(tmp_path):
+    def row(number, word, tag):
+        return "\t".join([number, word, "_", tag, tag.lower() + "x", *"_____"]) + "\n"
+
+    text = "".join(
+        f"# text = {n}\n"
+        + row("1-2", "Don't", "_")
+        + row("1", "Do", "AUX")
+        + row("2", "#", "SYM")
+        + row("2.1", "go", "VERB")
+        + row("3", f"w{n}", "SYM")
+        + "\n"
+        for n in range(9)
+    )
+    path = write(tmp_path / "a.conllu", text)
+    splits = read(path)
+    assert [splits.encoding.vocabulary[i] for i in splits.test[0].x[:2]] == ["Do", "#"]
+    assert splits.test[0].y.tolist() == [0, 1, 1]
+    assert read(path, label_column="XPOS").encoding.labels == ("auxx", "symx")
+    assert "line 59 has 3 columns" in refusal(write(path, text[: text.rindex("AUX")]))
+
+
+def test_unknown_words_fall_back_on_case_shape_and_ending(tmp_path):
+    stems = [a + b for a in "bcdfgh" for b in "aeiou"]
+    text = "".join(f"the\tDET\n{s}rking\tVERB\n{s.title()}nson\tNAME\n\t\n" for s in stems)
+    encoding = read(write(tmp_path / "a.conll", text)).encoding
+    ids = encode_text("The zooming Watson ???", encoding)
+    assert [encoding.vocabulary[i] for i in ids[:4]] == ["the", "<x:ing>", "<Xx:son>", "<unk>"]
+
+
+def test_plain_text_is_split_in_order_with_a_vocabulary_from_its_start(tmp_path):
+    text = "To be, or not to be.\n" * 20
+    path = write(tmp_path / "a.txt", text + "Z")
+    splits = read(path)
+    assert splits.encoding.need is Need.NEXT_TOKEN
+    assert decode_text(joined(splits), splits.encoding) == text + "<unk>"
+    words = read(path, tokens="words")
+    assert decode_text(joined(words)[:-1], words.encoding) == text and len(joined(words)) == 181
+
+
+def test_adding_sums_one_marked_value_from_each_half():
+    x, y = synthetic.adding(2000, 20)
+    assert (x[:, :10, 1].sum(axis=1) == 1).all() and (x[:, 10:, 1].sum(axis=1) == 1).all()
+    np.testing.assert_allclose(x[..., 0][x[..., 1] == 1].reshape(-1, 2).sum(axis=1), y[:, 0])
+    assert np.mean((y - 1) ** 2) == pytest.approx(1 / 6, abs=0.02)
+
+
+def test_copy_asks_for_the_first_symbols_at_the_end():
+    splits = read("synthetic:copy", synthetic_length=30, synthetic_count=40)
+    assert len(everything(splits)) == 40 and splits.encoding.need is Need.STEP_CLASS
+    x, y = splits.test[0].x, splits.test[0].y
+    assert y.tolist() == [-1] * 20 + x[:10].argmax(axis=1).tolist() and not x[10:, :8].any()
+    fresh = load_encoded("synthetic:copy", splits.encoding).examples
+    assert not {e.x.tobytes() for e in fresh} & {e.x.tobytes() for e in splits.train}
+
+
+@pytest.fixture
+def tfds(tmp_path, monkeypatch):
+    """tensorflow-datasets, kept off the network and out of the user's home."""
+    import tensorflow_datasets
+
+    monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(tmp_path))
+    monkeypatch.setattr("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True)
+    return tensorflow_datasets
+
+
+def test_a_tfds_set_gives_audio_text_and_numbers(tmp_path, tfds):
+    pcm = np.random.default_rng(0).integers(-9000, 9000, (20, 400))
+
+    class KgateSample(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = {
+                "audio": tfds.features.Audio(sample_rate=8000),
+                "text": tfds.features.Text(),
+                "motion": tfds.features.Tensor(shape=(None, 3), dtype=np.float32),
+                "label": tfds.features.ClassLabel(names=["bad", "good"]),
+            }
+            return tfds.core.DatasetInfo(
+                builder=self,
+                features=tfds.features.FeaturesDict(features),
+                supervised_keys=("audio", "label"),
+            )
+
+        def _split_generators(self, _):
+            return {
+                "train": self._generate_examples(range(19)),
+                "test": self._generate_examples([19]),
+            }
+
+        def _generate_examples(self, indices):
+            for i in indices:
+                yield i, {"audio": pcm[i], "text": SENTENCES[i][1], "motion": X[i], "label": Y[i]}
+
+    sound = read("tfds:kgate_sample")
+    assert sum(map(len, parts(sound))) == 20 and sound.encoding.labels == ("bad", "good")
+    np.testing.assert_array_equal(sound.test[0].samples(), pcm[19] / 2**15)
+    text = read("tfds:kgate_sample", feature_columns=("text",))
+    assert decode_text(text.test[0].x[:3], text.encoding) == "a fine film"
+    motion = read(f"tfds:{tmp_path}/kgate_sample/1.0.0", feature_columns=("motion",))
+    np.testing.assert_array_equal(motion.test[0].x, X[19])
+    assert motion.test[0].y == 1
+    assert "has audio" in refusal("tfds:kgate_sample", label_column="colour")
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("spoken_digit", "audio"), ("speech_commands", "audio"), ("imdb_reviews", "text")],
+)
+def test_well_known_tfds_sets_need_no_keys(tmp_path, tfds, name, key):
+    info = tfds.builder_cls(name)(data_dir=tmp_path).info
+    assert choose_keys(info, Request(DataOptions())) == (key, "label")
+    assert key == "text" or info.features[key].sample_rate in (8000, 16_000)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"samples_per_step": 0},
+        {"test_fraction": 0.9},
+        {"decimal": "dot"},
+        {"test_pattern": "("},
+        {"other_class": "rest"},
+        {"text_encoding": "klingon"},
+    ],
+)
+def test_bad_options_name_their_flag(flags):
+    with pytest.raises(DataError, match=f"--{next(iter(flags))}"):
+        DataOptions(**flags)

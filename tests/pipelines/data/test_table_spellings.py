@@ -1,0 +1,166 @@
+"""A table as people save it gives the clean file's result, or a message that names the cause."""
+
+import gzip
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipelines.data import textfile
+from pipelines.data.options import Need
+from tests.pipelines.data.samples import as_text, joined, log_rows, parts, read, refusal, write
+
+HEADER, *BODY = ROWS = log_rows()
+CLEAN = as_text(ROWS)
+
+
+def respelled(columns, spell):
+    body = [[spell(c) if i in columns else c for i, c in enumerate(row)] for row in BODY]
+    return [HEADER, *body]
+
+
+def dated(form):
+    return as_text(respelled({0}, lambda cell: f'"{datetime.fromisoformat(cell):{form}}"'))
+
+
+def german(cell):
+    return f"{float(cell):,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+SPELLINGS = {
+    "semicolons": as_text(ROWS, ";"),
+    "decimal commas": as_text(respelled({1, 2}, lambda cell: cell.replace(".", ",")), ";"),
+    "thousands points": as_text(respelled({1, 2}, german), ";"),
+    "thousands commas": as_text(respelled({2}, lambda cell: f'"{float(cell):,.1f}"')),
+    "tabs": as_text(ROWS, "\t"),
+    "spaces after commas": as_text(ROWS, ", "),
+    "aligned by spaces": as_text(respelled({0}, lambda cell: cell.replace(" ", "T")), "   "),
+    "quoted": as_text([[f'"{cell}"' for cell in row] for row in ROWS]),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN[:-1],
+    "title": "Roof station, January\n\n" + CLEAN,
+    "padded title": "Roof station,,,,\nExported,2024-02-01,,,\n,,,,\n" + CLEAN,
+    "commented header": "# logger 2.1\n# " + CLEAN,
+    "units": as_text([HEADER, ["", "°C", "hPa", "", ""], *BODY]),
+    "blank rows": as_text([HEADER, [], *BODY[:9], [""] * 5, ["  "], *BODY[9:], []]),
+    "footer": CLEAN + "\nMeasured on the roof, 2024 season\n",
+    "totals": as_text([*ROWS, ["Total", "1.5", "120000", "", ""]]),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "upper-case names": as_text([[name.upper() for name in HEADER], *BODY]),
+    "one label in capitals": CLEAN.replace("walk", "Walk", 1),
+    "typographic minus": as_text(respelled({1}, lambda cell: cell.replace("-", "\u2212"))),
+    "day first": dated("%d/%m/%Y %H:%M"),
+    "month first": dated("%m/%d/%y %I:%M:%S %p"),
+    "dots": dated("%d.%m.%Y %H:%M:%S"),
+    "month name": dated("%b %d, %Y %H:%M"),
+    "offset": dated("%Y-%m-%dT%H:%M:%S+00:00"),
+    "ctime": dated("%a %b %d %H:%M:%S UTC %Y"),
+    "date and clock": as_text([["date", *HEADER]] + [[*r[0].split(), *r[1:]] for r in BODY]),
+    "newest first": as_text([HEADER, *BODY[::-1]]),
+}
+
+
+def check_is_the_log(path):
+    splits = read(path, validation_from="2024-01-18 06:00", test_from="2024-01-20 15:00")
+    features = [name.lower() for name in splits.encoding.features]
+    assert features == ["temp", "pressure", "wind=east", "wind=north", "wind=south"]
+    assert [len(part[0].x) for part in parts(splits)] == [82, 19, 19]
+    np.testing.assert_array_equal(joined(splits)[:, :2], np.float32([row[1:3] for row in BODY]))
+    assert joined(splits)[:, 3].tolist() == [row[3] == "north" for row in BODY]
+    assert joined(splits, "y").tolist() == [row[4] == "walk" for row in BODY]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spelling_changes_nothing(tmp_path, spelling):
+    check_is_the_log(write(tmp_path / "log.csv", SPELLINGS[spelling]))
+
+
+def test_gzip_parquet_and_txt_match_csv(tmp_path):
+    check_is_the_log(write(tmp_path / "log.CSV.gz", gzip.compress(CLEAN.encode())))
+    check_is_the_log(write(tmp_path / "log.txt", CLEAN))
+    table = pyarrow.csv.read_csv(pa.BufferReader(CLEAN.encode()))
+    pyarrow.parquet.write_table(table, tmp_path / "log.parquet", row_group_size=50)
+    check_is_the_log(tmp_path / "log.parquet")
+
+
+@given(size=st.integers(2_000, 5_000), spelling=st.sampled_from(["CRLF", "quoted", "footer"]))
+def test_where_blocks_end_changes_nothing(tmp_path, monkeypatch, size, spelling):
+    monkeypatch.setattr(textfile, "BLOCK_BYTES", size)
+    check_is_the_log(write(tmp_path / "log.csv", SPELLINGS[spelling]))
+
+
+def test_skipped_lines_are_counted(tmp_path):
+    summary = read(write(tmp_path / "log.csv", "Roof\n" + SPELLINGS["blank rows"])).summary
+    assert "blank rows skipped: 4" in summary
+    assert "lines of titles or units skipped: 1" in summary
+
+
+def test_ambiguous_dates_stop_until_the_order_is_given(tmp_path):
+    rows = [[f"{day:02}/02/2024", day % 5 + 0.5] for day in range(1, 13)]
+    path = write(tmp_path / "days.csv", [["date", "level"], *rows])
+    message = refusal(path)
+    assert "line 2" in message and "'01/02/2024'" in message and "--date_order" in message
+    assert len(read(path, date_order="dmy", test_from="2024-02-10").test[0].x) == 3
+    assert len(read(path, date_order="mdy", test_from="2024-07-01").test[0].x) == 6
+
+
+@pytest.mark.parametrize(("decimal", "first"), [("comma", 1.234), ("point", 1234)])
+def test_ambiguous_numbers_stop_until_the_mark_is_given(tmp_path, decimal, first):
+    path = write(tmp_path / "n.csv", "a;b\n" + "1,234;7\n2,345;5\n" * 10)
+    message = refusal(path, Need.FUTURE)
+    assert "line 2" in message and "'1,234'" in message and "--decimal" in message
+    assert read(path, Need.FUTURE, decimal=decimal).train[0].x[0, 0] == np.float32(first)
+
+
+def test_one_column_with_decimal_commas_is_one_column(tmp_path):
+    splits = read(write(tmp_path / "t.csv", "temp\n" + "20,7\n17,9\n18,8\n" * 10))
+    np.testing.assert_array_equal(joined(splits)[:3], np.float32([[20.7], [17.9], [18.8]]))
+
+
+def test_a_table_without_a_header_keeps_its_first_row(tmp_path):
+    splits = read(write(tmp_path / "raw.csv", [row[1:] for row in BODY]), label_column="column_4")
+    assert len(joined(splits)) == len(BODY)
+
+
+@pytest.mark.parametrize(
+    ("line", "column", "cell", "expected"),
+    [
+        (2, 1, "about 3", "'about 3' is not a plain number"),
+        (50, 1, "?0.2", "'?0.2' is not a plain number"),
+        (50, 2, "inf", "is infinite"),
+        (50, 2, "1e39", "too large"),
+        (50, 0, "2024-01-01 00:00:00", "earlier than the row before"),
+        (50, 0, "soon", "not a date"),
+        (50, 0, "", "the empty cell is not a time"),
+        (50, 3, "north,east", "6 cells where the table has 5"),
+    ],
+)
+def test_a_bad_cell_is_named_with_its_line(tmp_path, line, column, cell, expected):
+    rows = log_rows()
+    rows[line - 1][column] = cell
+    message = refusal(write(tmp_path / "log.csv", "Roof\n\n" + as_text(rows)))
+    assert f"log.csv, line {line + 2}" in message and expected in message
+
+
+def test_line_numbers_allow_for_cells_that_span_lines(tmp_path):
+    rows = [[*row, "note" if place == 0 else ""] for place, row in enumerate(log_rows())]
+    rows[3][-1], rows[9][1] = '"two\nlines"', "oops"
+    assert "line 11," in refusal(write(tmp_path / "log.csv", rows), ignore_columns=("note",))
+
+
+def test_an_unclosed_quote_does_not_swallow_rows(tmp_path):
+    text = CLEAN.replace(",sit", ',"sit', 1)
+    assert "never closed" in refusal(write(tmp_path / "log.csv", text))
+
+
+def test_another_encoding_is_refused_until_named(tmp_path):
+    path = write(tmp_path / "log.csv", CLEAN.replace("temp", "°C").encode("cp1252"))
+    assert "--text_encoding" in refusal(path)
+    assert read(path, text_encoding="cp1252").encoding.features[0] == "°C"
