@@ -55,7 +55,8 @@ def main(arguments: Sequence[str]) -> None:
         "kgate": build_model(job),
         "keras": with_built_in_layers(build_model(job), config.model),
     }
-    rows, seconds = {}, {}
+    rows: dict[str, dict[str, str]] = {}
+    seconds = {}
     for name, model in models.items():
         start = time.perf_counter()
         trained = fit(model, job)

@@ -41,32 +41,31 @@ def _dropout(x: Any, options: ModelOptions) -> Any:
 
 
 def _recurrent(options: ModelOptions, return_sequences: bool) -> keras.Layer:
+    gates: dict[str, Any] = {"chrono": options.chrono} if options.chrono else {}
     cell = kgate.CELLS[options.cell](
-        options.units,
-        recurrent_dropout=options.recurrent_dropout,
-        rank=options.rank,
-        **({"chrono": options.chrono} if options.chrono else {}),
+        options.units, recurrent_dropout=options.recurrent_dropout, rank=options.rank, **gates
     )
     layer = kgate.RNN(cell, return_sequences=return_sequences)
     return kgate.Bidirectional(layer) if options.bidirectional else layer
 
 
 def _output(hidden: Any, features: Any, head: Head) -> Any:
-    if head.mean is None:
+    if (units := head.units) is None:
         logits = keras.layers.Dense(head.size)(hidden)
         return keras.layers.Activation("softmax")(logits) if head.softmax else logits
-    if head.base is None:
+    if units.base is None:
         normalised = keras.layers.Dense(head.size)(hidden)
     else:
-        normalised = _latest_plus_change(hidden, features, head)
-    return _scaling(head.mean, head.deviation, invert=True)(normalised)
+        change = keras.layers.Dense(head.size, kernel_initializer="zeros", name="change")(hidden)
+        size = units.naive_error / units.deviation
+        change = _scaling(np.zeros_like(size), size, invert=True)(change)
+        normalised = keras.layers.Add()([_pick(features, units.base), change])
+    return _scaling(units.mean, units.deviation, invert=True)(normalised)
 
 
-def _latest_plus_change(hidden: Any, features: Any, head: Head) -> Any:
-    # The latest value passes through weights of exactly 0 and 1, which int8 holds without error.
-    pick = keras.layers.Dense(head.size, use_bias=False, trainable=False, name="latest")
-    latest = pick(features)
-    pick.set_weights([np.equal.outer(np.arange(features.shape[-1]), head.base).astype("float32")])
-    change = keras.layers.Dense(head.size, kernel_initializer="zeros", name="change")(hidden)
-    size = np.divide(head.unit, head.deviation)  # type: ignore[arg-type]
-    return keras.layers.Add()([latest, _scaling(np.zeros_like(size), size, invert=True)(change)])
+def _pick(features: Any, indices: np.ndarray) -> Any:
+    """Some of the features, through weights of 0 and 1, which int8 holds without error."""
+    layer = keras.layers.Dense(len(indices), use_bias=False, trainable=False, name="latest")
+    picked = layer(features)
+    layer.set_weights([np.equal.outer(np.arange(features.shape[-1]), indices).astype("float32")])
+    return picked

@@ -126,7 +126,5 @@ def _copy(layer: keras.Layer, every_step: bool) -> keras.Layer:
     if _has_state(layer):
         config |= {"return_state": True, "return_sequences": layer.return_sequences or every_step}
     copy = type(layer).from_config(config)
-    # Layers above are built for the shapes that they will be given, not for the model's.
-    shapes = keras.tree.map_structure(lambda symbol: symbol.shape, layer.input)
-    copy.build(shapes)
+    copy.build(keras.tree.map_structure(lambda symbol: symbol.shape, layer.input))
     return copy

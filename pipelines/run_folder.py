@@ -57,6 +57,11 @@ class RunFolder:
         for path in filter(Path.exists, (self.task, self.metrics)):
             read_json(path)
 
+    def discard_exports_unless_from(self, epoch: int) -> None:
+        """A finished run that is trained further must not keep device files of its old weights."""
+        if self.metrics.exists() and read_json(self.metrics).get("best_epoch") != epoch:
+            shutil.rmtree(self.export, ignore_errors=True)
+
     def save_task(self, task: "Task") -> None:
         write_json(self.task, dataclasses.asdict(task) | {"encoding": task.encoding.to_json()})
 

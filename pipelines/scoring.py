@@ -50,10 +50,7 @@ def table(rows: Mapping[str, Mapping[str, str]]) -> str:
         [name, *(cells.get(column, "") for column in columns)] for name, cells in rows.items()
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in lines
-    )
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def _figure(name: str, value: float) -> str:

@@ -85,6 +85,7 @@ def run(job: "Job", folder: RunFolder, cluster: "Cluster | None" = None) -> "Out
     from pipelines.outcome import deploy
 
     trained = _train(job, folder, cluster)
+    folder.discard_exports_unless_from(trained.best.epoch)
     folder.save_task(trained.task)
     outcome = deploy(job, trained, folder)
     write_json(folder.metrics, outcome.to_json())

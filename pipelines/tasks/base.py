@@ -33,24 +33,29 @@ class Lesson:
 
 
 @dataclass(frozen=True, eq=False)
-class Head:
-    """What the model puts out: class probabilities or, given `mean`, numbers in the data's units.
+class Units:
+    """How outputs that are numbers relate to the data; each array is `[outputs]`.
 
     Attributes:
-        mean, deviation: `[size]`; they undo the normalisation of the numbers.
-        unit: `[size]`; the error of the naive answer, by which the loss divides.
-        base: `[size]`; the input feature that each number is predicted as a change from.
-        softmax: Whether classes come as probabilities, or else as logits.
-        span: The number of rows of `Lesson.y` that one step predicts.
+        mean, deviation: They undo the normalisation.
+        naive_error: The baseline's RMSE, by which the loss divides.
+        base: The input feature that each output is predicted as a change from.
     """
 
-    size: int
-    mean: np.ndarray | None = None
-    deviation: np.ndarray | None = None
-    unit: np.ndarray | None = None
+    mean: np.ndarray
+    deviation: np.ndarray
+    naive_error: np.ndarray
     base: np.ndarray | None = None
-    softmax: bool = True
-    span: int = 1
+
+
+@dataclass(frozen=True)
+class Head:
+    """What the model puts out: `size` classes or, given `units`, `size` numbers."""
+
+    size: int
+    units: Units | None = None
+    softmax: bool = True  # Whether classes come as probabilities, or else as logits.
+    span: int = 1  # The rows of `Lesson.y` that one step predicts.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Tasks that answer with a class: once per sequence, or at every step."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,16 +18,15 @@ from pipelines.tasks.base import (
     long_memory_defaults,
 )
 
-# The step of an int16 probability. Rarer outcomes count as this rare, so that no log is infinite.
-LEAST_PROBABILITY = 2.0**-15
+_LEAST_PROBABILITY = 1e-12  # Keeps the logarithm finite.
 
 
 class Classify(Task):
     """One class per sequence, read at its last step."""
 
     per_step = False
-    flags: tuple[str, ...] = ("class_weights",)
-    shown: tuple[str, ...] = ("accuracy", "macro_f1")
+    flags: ClassVar[tuple[str, ...]] = ("class_weights",)
+    shown: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1")
     baseline_name = "majority class"
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
@@ -59,7 +58,7 @@ class Classify(Task):
         return Predictions(y[y != UNLABELLED], outputs[-len(y) :][y != UNLABELLED])
 
     def loss(self, predictions: Predictions) -> float:
-        return self._mean(-np.log(np.maximum(_hit(predictions), LEAST_PROBABILITY)), predictions)
+        return self._mean(-np.log(np.maximum(_hit(predictions), _LEAST_PROBABILITY)), predictions)
 
     def criterion(self, predictions: Predictions) -> float:
         """The Brier score.

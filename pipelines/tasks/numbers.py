@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from pipelines.tasks.base import (
     Metrics,
     Predictions,
     Task,
+    Units,
     labels_of,
     long_memory_defaults,
 )
 
 
 class _Numbers(Task):
-    shown: tuple[str, ...] = ("rmse", "mae")
+    shown: ClassVar[tuple[str, ...]] = ("rmse", "mae")
 
     def loss(self, predictions: Predictions) -> float:
         return float(np.nanmean(np.square((predictions.predicted - predictions.truth) / self.unit)))
@@ -51,7 +52,7 @@ class Regress(_Numbers):
 
     def head(self, train: Sequence[Example]) -> Head:
         unit = np.array(self.unit)
-        return Head(len(unit), _answers(train).mean(axis=0), deviation=unit, unit=unit)
+        return Head(len(unit), Units(_answers(train).mean(axis=0), unit, unit))
 
     def lessons(self, train: Sequence[Example]) -> list[Lesson]:
         weight = np.ones((1, len(self.unit)), bool)
@@ -71,7 +72,7 @@ class Forecast(_Numbers):
     """
 
     predicts_input = True
-    flags: tuple[str, ...] = ("horizon",)
+    flags: ClassVar[tuple[str, ...]] = ("horizon",)
     baseline_name = "last value"
 
     def fitted(self, train: Sequence[Example]) -> Self:
@@ -90,14 +91,10 @@ class Forecast(_Numbers):
         return super().defaults(train) | {"dropout": 0.0}
 
     def head(self, train: Sequence[Example]) -> Head:
-        return Head(
-            len(self._base),
-            mean=np.take(self.encoding.mean, self._base),
-            deviation=np.take(self.encoding.deviation, self._base),
-            unit=np.array(self.unit),
-            base=self._base,
-            span=self.options.horizon,
-        )
+        base, encoding = self._base, self.encoding
+        mean, deviation = np.take(encoding.mean, base), np.take(encoding.deviation, base)
+        units = Units(mean, deviation, np.array(self.unit), base)
+        return Head(len(base), units, span=self.options.horizon)
 
     def lessons(self, train: Sequence[Example]) -> list[Lesson]:
         futures = (self._future(example) for example in train)

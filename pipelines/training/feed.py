@@ -138,7 +138,9 @@ class Feed:
         mean = np.array(encoding.mean, np.float32)
         deviation = np.array(encoding.deviation, np.float32) * (measured * samples)
         if update.distortion.shape[-1]:
-            distortion = tf.tile(update.distortion[share] * np.float32(measured), [1, 1, samples])
+            distortion = tf.tile(
+                update.distortion[share] * np.array(measured, np.float32), [1, 1, samples]
+            )
             x += (x - mean) * tf.math.expm1(distortion[:, :1]) + distortion[:, 1:] * deviation
         if options.noise:
             x += tf.random.stateless_normal(shape, update.seed)[share] * (options.noise * deviation)

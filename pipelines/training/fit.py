@@ -186,7 +186,7 @@ def _checksum(job: Job) -> int:
     for example in (*job.splits.train, *job.splits.validation):
         for values in (example.x, example.y):
             if values is not None:
-                checksum = zlib.crc32(np.ascontiguousarray(values), checksum)
+                checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
     return checksum
 
 

@@ -161,9 +161,9 @@ class Trainer:
             seed.value.assign([tf.cast(step, seed.dtype), tf.cast(start, seed.dtype)])
 
     def _losses(self, y: Any, outputs: Any) -> Any:
-        if self._head.unit is None:
+        if self._head.units is None:
             return tf.nn.sparse_softmax_cross_entropy_with_logits(y, outputs)
-        return tf.square((outputs - y) / self._head.unit.astype(np.float32))
+        return tf.square((outputs - y) / self._head.units.naive_error.astype(np.float32))
 
     def _apply(self, gradients: Sequence[Any], rates: Rates) -> None:
         """Adam as one fused op per weight; Keras's optimizer takes about fifteen."""

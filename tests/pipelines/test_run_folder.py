@@ -56,3 +56,13 @@ def test_a_newer_or_damaged_run_is_refused(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=message):
         RunFolder(tmp_path).load_task()
+
+
+def test_device_files_go_only_when_the_weights_have_moved_on(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.export.mkdir()
+    folder.metrics.write_text(json.dumps({"format": 1, "best_epoch": 3}))
+    folder.discard_exports_unless_from(3)
+    assert folder.export.exists()
+    folder.discard_exports_unless_from(5)
+    assert not folder.export.exists()

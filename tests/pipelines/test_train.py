@@ -74,7 +74,7 @@ def test_a_target_that_cannot_serve_is_skipped_unless_named(tmp_path, clips, cap
     assert list(metrics["test"]) == ["keras", "float", "mobile"]
     assert metrics["targets"]["micro"]["remark"] in capsys.readouterr().out
 
-    with pytest.raises(export.UserError, match="micro.*model is kept"):
+    with pytest.raises(export.UserError, match=r"micro.*model is kept"):
         train.main([f"--run_dir={tmp_path}", "--resume", "--targets=micro"])
 
 
