@@ -27,7 +27,7 @@ def load(options: DataOptions, need: Need | None = None) -> Splits:
         labels.check_several(names)
     classes = 0 if need is Need.SEQUENCE_NUMBER else len(names)
     split = splitting.split(corpus, need, classes, request.notes)
-    encoding = _fit(corpus, need, names, split.parts[TRAIN], request.notes)
+    encoding = _fit(corpus, need, names, split.parts[TRAIN], request)
     encoder = ExampleEncoder(corpus, encoding, names, request.notes)
     parts = {part: encoder.encode(split.parts[part], f"The {part} part") for part in PARTS}
     summary = summarize(corpus, encoding, parts, split.methods, request.notes)
@@ -69,10 +69,12 @@ def read_recordings(request: Request) -> Corpus:
 
 
 def _fit(
-    corpus: Corpus, need: Need, names: tuple[str, ...], train: list[Recording], notes: Notes
+    corpus: Corpus, need: Need, names: tuple[str, ...], train: list[Recording], request: Request
 ) -> Encoding:
     # The encoding travels inside exported files, where the user's paths have no place.
-    options = replace(corpus.options, data="", validation_data="", test_data="", data_format="")
+    options = replace(corpus.options, data="", validation_data="", test_data="")
+    # A format that was only worked out must not bind later files.
+    options = replace(options, data_format=request.options.data_format)
     encoding = Encoding(need, options, audio=corpus.audio)
     if corpus.tokens:
         if options.samples_per_step > 1:
@@ -81,7 +83,7 @@ def _fit(
         seen = Counter({corpus.tokens[i]: int(counts[i]) for i in np.flatnonzero(counts)})
         encoding = replace(encoding, vocabulary=fit_vocabulary(seen, options, need))
     else:
-        encoding = fit_columns(encoding, corpus.columns, train, notes)
+        encoding = fit_columns(encoding, corpus.columns, train, request.notes)
     return targets.fit_targets(encoding, names, train, corpus.columns)
 
 

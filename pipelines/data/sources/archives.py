@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.data.names import tidy
+from pipelines.data.names import find_name, tidy
 from pipelines.data.options import DataError
 from pipelines.data.recordings import Corpus, File, Request
 from pipelines.data.sources.arrays import ArrayCorpus
+from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers
+from pipelines.data.tables.roles import require
 from pipelines.data.tables.rows import open_table
 from pipelines.data.textfile import read_lines
 
@@ -74,18 +76,29 @@ def _has_numeric_targets(path: Path, request: Request) -> bool:
 
 
 def read_ucr(files: list[File], request: Request) -> Corpus:
-    """One sequence a row: its label, then its values."""
+    """One sequence a row, with its label first or in --label_column."""
     corpus = ArrayCorpus(request)
     for file in files:
         numbers = Numbers(request.options)
         for block in open_table(file.path, (), request)[1]:
-            label, *names = block.columns
+            label = _label_column(block, request)
+            ignored = [find_name(name, [*block.columns]) for name in request.options.ignore_columns]
+            names = [name for name in block.columns if name != label and name not in ignored]
             if not names:
                 raise DataError(f"{file.path} has one column; expected a label and then values.")
             numbers.settle(block, names)
             values = np.column_stack([numbers.read(block, name) for name in names])
-            for line, x, y in zip(
-                block.lines, values, block.columns[label].to_pylist(), strict=True
-            ):
-                corpus.add(file, line, x, [[y or ""]])
+            labels = block.columns[label].cast("string").to_pylist() if label else None
+            for row, line in enumerate(block.lines):
+                corpus.add(file, line, values[row], labels and [[labels[row] or ""]])
     return corpus.finish()
+
+
+def _label_column(block: Block, request: Request) -> str | None:
+    """Where labels are not wanted, a named one may be absent, but must not be taken for a value."""
+    named = (request.encoding or request).options.label_column
+    if not named:
+        return next(iter(block.columns))
+    if request.labelled:
+        return require(block, named, "from --label_column")
+    return find_name(named, [*block.columns])

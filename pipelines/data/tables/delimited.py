@@ -17,6 +17,8 @@ from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.layout import HEAD_LINES, Layout, find_layout, is_enough, is_remark
 from pipelines.data.textfile import display_name, read_blocks
 
+# Else Arrow starts a thread for each block, to catch a Ctrl-C that Python sees soon enough.
+pa.enable_signal_handlers(False)
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.IGNORECASE)
 
 

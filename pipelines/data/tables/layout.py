@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipelines.data import limits
-from pipelines.data.names import find_name, tidy
+from pipelines.data.names import find_name, name_key, tidy
 from pipelines.data.options import DataError
 
-HEAD_LINES = 200
+HEAD_LINES = 100
 # In order of preference: commas may also be decimal marks, and spaces may be anywhere.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER_LIKE = re.compile(r"[^\w\s\[]{0,2}\d|\w{3,9}\.? \d\d?,? \d{4}")
@@ -57,7 +57,8 @@ def find_layout(lines: list[str], wanted: Sequence[str], source: str) -> Layout:
     """The layout of a file that starts with `lines` and should have the `wanted` columns."""
     if any("\0" in line for line in lines[:1]):
         raise DataError(f"{source} is not a text table. If it is UTF-16, see --text_encoding.")
-    splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
+    text = "".join(lines)
+    splits = {s: _split(lines, s) for s in _SEPARATORS if s in text or s == "\t"}
     if not splits["\t"]:
         raise DataError(f"{source} is empty.")
     separator = max(splits, key=lambda s: _fitness(splits[s], lines, wanted, s))
@@ -86,12 +87,12 @@ def _split(lines: list[str], separator: str) -> Rows:
     rows = {}
     for index, line in enumerate(lines):
         line = " ".join(line.split()) if separator == " " else line
-        if line.count(separator) > limits.FEATURES.most or len(line) > csv.field_size_limit():
-            cells = line.split(separator, limits.FEATURES.most)  # Enough to refuse it.
+        line = re.sub(r"^#+ *(?=[^\W\d])(?!N/A)", "", line) if line[:1] == "#" else line
+        if '"' in line and len(line) < csv.field_size_limit():
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         else:
-            line = re.sub(r"^#+ *(?=[^\W\d])(?!N/A)", "", line)
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        if any(cell.strip(',;|" \t') for cell in cells):
+            cells = line.split(separator, limits.FEATURES.most)  # Enough to refuse a wider one.
+        if line.strip(',;|" \t'):
             rows[index] = [cell.strip() for cell in cells]
     return rows
 
@@ -109,7 +110,12 @@ def _width(rows: Rows) -> int:
 
 def _named_row(rows: Rows, wanted: Sequence[str]) -> int | None:
     """The widest row that holds all the wanted names."""
-    found = [i for i, row in rows.items() if wanted and all(find_name(w, row) for w in wanted)]
+    if not wanted:
+        return None
+    # One search a row rules out nearly all of them, which counts in a folder of small files.
+    key = name_key(wanted[0])
+    likely = [index for index, row in rows.items() if key in name_key(" ".join(row))]
+    found = [index for index in likely if all(find_name(name, rows[index]) for name in wanted)]
     return max(found, key=lambda index: len(rows[index]), default=None)
 
 
@@ -136,7 +142,7 @@ def _header_and_start(
     rows: Rows, content: Rows, width: int, wanted: Sequence[str]
 ) -> tuple[int | None, int]:
     full = {index: row for index, row in content.items() if len(row) == width}
-    lower = list(full.values())[len(full) // 2 :]
+    lower = list(full.values())[len(full) // 2 :][-20:]
     numeric = [
         column
         for column in range(width)

@@ -184,20 +184,18 @@ def _first(block: Block, name: str) -> str:
 
 
 def _find_ids(roles: Roles, block: Block, request: Request) -> None:
+    """Columns named like ids become the group, tell sequences apart, or are left out."""
     options = request.options
     for name in _free(roles, block):
         words, cells = words_of(name), block.columns[name]
-        patterns = (_GROUP, _SEQUENCE, _OTHER_ID, _COUNTER, _LABEL)
-        if name in roles.categorical or not any(p.fullmatch(words) for p in patterns):
+        if name in roles.categorical:
             continue
         if _LABEL.fullmatch(words):
             if roles.labels or options.label_pattern or options.label_column:
                 roles.ignored[name] = "looks like another label"
-        elif words in ("no", "index", "sample") and np.mean(_steps(cells) == 1) < 0.7:
-            continue  # Nitric oxide, a price index, a signal.
-        elif words in ("run", "record", "recording") and _distinct(cells) == 2 and _flips(cells):
-            continue  # A switch.
-        elif _distinct(cells) > len(cells) / 2 or cells.null_count or _COUNTER.fullmatch(words):
+        elif not _is_id(words, cells):
+            continue
+        elif _numbers_rows(block, name, roles):
             roles.ignored[name] = "an id"
         elif _GROUP.fullmatch(words) and not (roles.group or options.group_pattern):
             roles.group = [name]
@@ -205,6 +203,27 @@ def _find_ids(roles: Roles, block: Block, request: Request) -> None:
             roles.ignored[name] = "an id"
         else:
             roles.sequence.append(name)
+
+
+def _is_id(words: str, cells: pa.Array) -> bool:
+    if words in ("no", "index", "sample"):  # Or nitric oxide, a price index, a signal.
+        steps = _steps(cells)
+        return bool(np.mean(steps == 1) > 0.7 or (np.isin(steps, (0, 1)).all() and steps.any()))
+    if words in ("run", "record", "recording") and _distinct(cells) == 2:  # Or a switch.
+        return _changes(cells) == 1
+    return any(pattern.fullmatch(words) for pattern in (_GROUP, _SEQUENCE, _OTHER_ID, _COUNTER))
+
+
+def _numbers_rows(block: Block, name: str, roles: Roles) -> bool:
+    """Whether an id belongs to a row, where others belong to a sequence or a person."""
+    words, cells = words_of(name), block.columns[name]
+    if _distinct(cells) > len(cells) / 2 or cells.null_count > len(cells) / 2:
+        return True
+    if _COUNTER.fullmatch(words):
+        return not words.startswith(("sample", "seq")) or _changes(cells) > len(cells) / 2
+    # Counting up and starting over is also what interleaved devices do, but those share times.
+    shared = roles.time and _changes(block.columns[roles.time[-1]]) <= len(cells) / 2
+    return not (shared or _GROUP.fullmatch(words)) and bool(np.mean(_steps(cells) == 1) > 0.85)
 
 
 def _steps(cells: pa.Array) -> np.ndarray:
@@ -215,8 +234,8 @@ def _steps(cells: pa.Array) -> np.ndarray:
     return np.diff(plain.cast(pa.float64()).to_numpy()) if len(plain) > 1 else np.zeros(1)
 
 
-def _flips(cells: pa.Array) -> bool:
-    return pc.sum(pc.not_equal(cells[1:], cells[:-1]), min_count=0).as_py() > 1
+def _changes(cells: pa.Array) -> int:
+    return pc.sum(pc.not_equal(cells[1:], cells[:-1]), min_count=0).as_py()
 
 
 def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:

@@ -64,6 +64,16 @@ def test_ucr_text_has_a_sequence_a_row(tmp_path):
     assert [e.x[:, 0].tolist() for e in by_position(splits)] == [[n, 7] for n in range(10)]
 
 
+def test_a_wide_table_has_a_sequence_a_row_on_request(tmp_path):
+    rows = [["v1", "v2", "v3", "kind"]] + [[n, 7, 8, "ab"[n % 2]] for n in range(10)]
+    path = write(tmp_path / "wide.csv", rows)
+    splits = read(path, data_format="ucr", label_column="kind")
+    assert [e.x[:, 0].tolist() for e in by_position(splits)] == [[n, 7, 8] for n in range(10)]
+    for width in (3, 4):
+        write(path, [row[:width] for row in rows[:2]])
+        assert [step.x[0] for step in stream(str(path), splits.encoding)] == [0, 7, 8]
+
+
 @pytest.mark.parametrize(
     ("y", "need", "first"),
     [

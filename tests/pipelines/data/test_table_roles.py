@@ -53,6 +53,14 @@ def test_measurements_with_such_names_are_inputs(tmp_path, name):
     assert read(path, label_column="y").encoding.features == (name, "a", "b")
 
 
+@pytest.mark.parametrize("name", ["seq_id", "sample", "Trial", "id", "engineID"])
+def test_an_id_column_tells_sequences_apart_unasked(tmp_path, name):
+    rows = [[k, i, *row] for k in range(12) for i, row in enumerate(noise_rows(10, k, k % 2))]
+    splits = read(write(tmp_path / "t.csv", [[name, "reading_id", "a", "b", "label"], *rows]))
+    assert splits.encoding.need is Need.SEQUENCE_CLASS
+    assert [example.x.shape for example in everything(splits)] == [(10, 2)] * 12
+
+
 def test_feature_columns_overrule_the_guess(tmp_path):
     path = write(tmp_path / "t.csv", with_column("No", lambda i: i))
     assert read(path, label_column="y", feature_columns=("no", "B")).encoding.features == (
