@@ -87,7 +87,7 @@ def emulate(
         (scratch / "measure.c").write_text(program)
         for core in cores:
             _gcc(core, "-c", folder / f"{name}.c", "-o", "model.o", cwd=scratch)
-            sources = [folder / f"{name}_self_test.c", "measure.c", "model.o"]
+            sources = (folder / f"{name}_self_test.c", "measure.c", "model.o")
             printed = run_on(core, "-iquote", folder, *sources, cwd=scratch)
             counts = {key: int(value) for key, value in map(str.split, printed.splitlines())}
 

@@ -2,6 +2,9 @@
 
 Element-wise arithmetic is collected into polynomials, so that `z * h + (1 - z) * n` is one loop
 with one rounding. A value with a single reader is computed at the scale that the reader needs.
+
+A state that adds to itself keeps what rounding drops, and adds it at the next step. Otherwise a
+slow unit would lose every change of less than half its last bit, however often it came.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from export.c import rounding
-from export.c.program import Activation, Gather, Instruction, Program, Vector
+from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
 from export.integer import UNIT_SCALE, IntegerGraph
 
@@ -40,7 +43,11 @@ def lower(integer: IntegerGraph) -> Program:
     y = lowering.at_scale(graph.outputs[0], lowering.scales[graph.outputs[0]])
     if y in states:
         y = lowering.emit(_slice(y, 0, y.size))
-    return Program(x, y, dict(zip(states, following, strict=True)), tuple(lowering.instructions))
+    updates = dict(zip(states, following, strict=True))
+    for instruction in lowering.instructions:
+        if isinstance(instruction, Sum) and instruction.remainder:
+            updates[instruction.remainder] = instruction.remainder
+    return Program(x, y, updates, tuple(lowering.instructions))
 
 
 class _Lowering:
@@ -53,6 +60,12 @@ class _Lowering:
         self.vectors = {node: Vector(node.size, self.scales[node]) for node in graph.inputs}
         self.uses = Counter(source for node in graph.nodes for source in node.inputs)
         self.uses.update([*graph.inputs, *graph.outputs])
+        # The state that a node's result becomes, perhaps by way of a copy.
+        self.replaced: dict[Node, Vector] = {}
+        for state, node in zip(graph.inputs[1:], graph.outputs[1:], strict=True):
+            while node.op == "clip" and self.uses[node.inputs[0]] > 1:
+                node = node.inputs[0]
+            self.replaced[node] = self.vectors[state]
         self.depths: dict[Node, int] = {}
         for node in graph.nodes:
             self.depths[node] = 1 + max((self.depths[source] for source in node.inputs), default=0)
@@ -82,7 +95,7 @@ class _Lowering:
                 argument = self.at_scale(node.inputs[0], _ARGUMENT_SCALES[node.op])
                 return Activation(Vector(node.size, UNIT_SCALE), (argument,), node.op == "sigmoid")
             case "clip":
-                return rounding.elementwise(self.polynomial(node.inputs[0]), scale, node.bounds)
+                return self.sum(node, self.polynomial(node.inputs[0]), scale, node.bounds)
             case "slice":
                 return _slice(self.vector(node.inputs[0]), node.start, node.size)
             case "concatenate":
@@ -93,7 +106,11 @@ class _Lowering:
             case "softmax":
                 return rounding.softmax(self.vector(node.inputs[0]))
             case _:
-                return rounding.elementwise(self.expand(node), scale)
+                return self.sum(node, self.expand(node), scale, (-math.inf, math.inf))
+
+    def sum(self, node: Node, terms: Polynomial, scale: float, bounds: tuple[float, float]) -> Sum:
+        adds_to_itself = any(self.replaced.get(node) in factors for factors in terms)
+        return rounding.elementwise(terms, scale, bounds, carry=adds_to_itself)
 
     def polynomial(self, node: Node) -> Polynomial:
         if node.op == "constant" or (node.op in _ARITHMETIC and self.uses[node] == 1):

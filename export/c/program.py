@@ -28,7 +28,7 @@ class Vector:
     scale: float
 
 
-Values = Mapping[Vector, np.ndarray]
+Values = dict[Vector, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,13 +125,17 @@ class Product:
 
 @dataclass(frozen=True, eq=False)
 class Sum(Instruction):
-    """Element by element, `(offset + the products) >> shift`, held within `bounds`."""
+    """Element by element, `(offset + the products) >> shift`, held within `bounds`.
+
+    What the shift drops is kept in the state `remainder`, if there is one, and added next time.
+    """
 
     products: tuple[Product, ...]
     offset: int
     shift: int
     ties_to_even: bool
     bounds: tuple[int, int]
+    remainder: Vector | None = None
 
     in_place = True
 
@@ -142,6 +146,9 @@ class Sum(Instruction):
             tables = [] if product.table is None else [product.table[:size]]
             a, b, *_ = *(values[vector] for vector in product.vectors), *tables, 32768
             total += product.sign * (a * b * product.q32 >> 32)
+        if self.remainder:
+            total += values[self.remainder]
+            values[self.remainder] = total % 2**self.shift - 2**self.shift // 2
         if self.ties_to_even:
             total += total >> self.shift & 1
         return np.clip(total >> self.shift, *self.bounds)
@@ -212,7 +219,10 @@ class Softmax(Instruction):
 
 @dataclass(frozen=True)
 class Program:
-    """`states` maps each state to its next value, which no other state or `x` shares."""
+    """`states` maps each state to its next value, which no other state or `x` shares.
+
+    A remainder is updated where it is, and maps to itself.
+    """
 
     x: Vector
     y: Vector

@@ -68,9 +68,13 @@ def degree(polynomial: Polynomial) -> int:
 
 
 def elementwise(
-    polynomial: Polynomial, scale: float, bounds: tuple[float, float] = (-math.inf, math.inf)
+    polynomial: Polynomial,
+    scale: float,
+    bounds: tuple[float, float] = (-math.inf, math.inf),
+    *,
+    carry: bool = False,
 ) -> Sum:
-    """A polynomial of degree 2 at most, held within `bounds`."""
+    """A polynomial of degree 2 at most, held within `bounds`. With `carry` it has a remainder."""
     size = len(next(iter(polynomial.values())))
     constant = 0.0
     # A term's reach is its value, in units of the output, when every factor is 32768.
@@ -91,6 +95,7 @@ def elementwise(
     shift = min(
         _largest_shift(sum(reaches) + abs(constant), _SUM_LIMIT),
         _largest_shift(max(reaches, default=0), 2**29 - 1),
+        16 if carry else _MAX_SHIFT,
     )
     kept = max(shift, 0)
     scale *= 2.0 ** (kept - shift)
@@ -101,7 +106,7 @@ def elementwise(
     # With multipliers such as 1/2, many sums fall halfway. Rounding those up would make a state
     # that adds them drift.
     grain = math.gcd(*(product.multiplier or 1 for product in products))
-    ties_to_even = kept > 0 and grain % 2**kept != 0 and (grain << 8) % 2**kept == 0
+    ties_to_even = not carry and grain % 2**kept != 0 and (grain << 8) % 2**kept == 0
     low, high = np.rint(np.clip(np.array(bounds) / scale, -32768, 32767))
     return Sum(
         Vector(size, scale),
@@ -111,6 +116,7 @@ def elementwise(
         kept,
         ties_to_even,
         (int(low), int(high)),
+        Vector(size, scale / 2**kept) if carry else None,
     )
 
 

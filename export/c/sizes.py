@@ -20,7 +20,7 @@ _LOOP_BYTES = 40
 _PRODUCT_BYTES = 28
 _CONVERSION_BYTES = 380
 _FRONT_END_BYTES = 2100
-_STACK_BYTES = 160
+_STACK_BYTES = 176
 _TERM_STACK_BYTES = 32
 _FRONT_END_STACK_BYTES = 200
 
@@ -76,6 +76,7 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
         case Sum():
             clamps = instruction.bounds != (-32768, 32767)
             parts = len(instruction.products) + instruction.ties_to_even + clamps
+            parts += bool(instruction.remainder)
             return _LOOP_BYTES + _PRODUCT_BYTES * parts
         case Gather():
             return _CALL_BYTES * len(instruction.ranges)

@@ -108,15 +108,24 @@ def test_a_small_input_keeps_its_weights_beside_a_large_one(generate):
     np.testing.assert_allclose(ys, graphs.run_float(graph, xs)[graph.outputs[0]], atol=0.01)
 
 
-@pytest.mark.parametrize("reach", [2, 4, 16])
-def test_an_integrator_does_not_drift_in_100000_steps(generate, reach):
-    """Rounding halves upwards would add 50,000 / `reach` units by the end."""
+@pytest.mark.parametrize("reach", [2, 16, 1024])
+def test_an_integrator_loses_nothing_in_100000_steps(generate, reach):
+    """At the largest range, every single input is below half of the state's last bit."""
     x, total = Node("input", 1), Node("input", 1)
     following = apply("add", total, x)
     graph = StepGraph((x, total), (following, following))
     stream = c.HostStream(generate(graphs.with_ranges(graph, {total: reach, following: reach})))
-    xs = np.random.default_rng(0).integers(-40, 41, 100_000)
-    assert np.abs(stream.run_q(xs)[:, 0] - np.cumsum(xs) / reach).max() < 400
+    xs = np.random.default_rng(0).integers(-40, 42, 100_000)
+    assert np.abs(stream.run_q(xs)[:, 0] - np.cumsum(xs) / reach).max() <= 0.5
+
+
+@pytest.mark.parametrize("reach", [2, 4, 16])
+def test_rounding_to_a_coarser_scale_has_no_bias(generate, reach):
+    x = Node("input", 1)
+    y = apply("clip", x, bounds=(-np.inf, np.inf))
+    stream = c.HostStream(generate(graphs.with_ranges(StepGraph((x,), (y,)), {y: reach})))
+    errors = stream.run_q(EVERY_INT16)[:, 0] - EVERY_INT16 / reach
+    assert (errors.mean(), np.abs(errors).max()) == (0, 0.5)
 
 
 def test_a_gate_holds_a_memory_for_1000_steps(generate):
@@ -158,7 +167,7 @@ def test_token_ids_use_all_16_bits_and_never_read_outside_the_table(generate):
         y = Node("lookup", 1, (x,), (np.linspace(-1, 1, rows, dtype=np.float32)[:, None],))
         return graphs.with_ranges(StepGraph((x,), (y,)), {})
 
-    outputs, _ = replay(generate(embedding(40001)), steps=[40000, 11000, 40001, -1, np.nan])
+    outputs, _ = replay(generate(embedding(40001)), steps=[40000, 30000, 40001, -1, np.nan])
     np.testing.assert_allclose(np.frombuffer(outputs, np.float32), [1, 0.5, -1, -1, -1], atol=1e-3)
     with pytest.raises(ExportError, match="65,537 tokens"):
         generate(embedding(65537))
