@@ -24,7 +24,7 @@ _INT16_KERNELS = ("ADD", "FULLY_CONNECTED", "SOFTMAX")
 
 @dataclass(frozen=True)
 class KnownAnswers:
-    """Made-up inputs `[steps, inputs]`, the first few outputs for each, and how far each may lie."""
+    """Made-up inputs `[steps, inputs]`, the first few outputs of each, and their tolerances."""
 
     xs: np.ndarray
     ys: np.ndarray

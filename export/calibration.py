@@ -27,11 +27,10 @@ _UNIT_RANGE_OPS = ("sigmoid", "tanh", "softmax")
 
 @dataclass(frozen=True)
 class _Observed:
-    """The largest size of each node, that of each linear's terms in sum, and the moments."""
+    """The largest size of each node, and that of the terms of each linear that has several."""
 
     peaks: dict[Node, float]
     term_peaks: dict[Node, float]
-    moments: dict[Node, Moments]
 
 
 def calibrate(graph: StepGraph, sequences: Sequence[np.ndarray]) -> IntegerGraph:
@@ -55,11 +54,13 @@ def calibrate(graph: StepGraph, sequences: Sequence[np.ndarray]) -> IntegerGraph
         raise ExportError("its state grows without bound on a long stream, which no integer holds")
     limit = _state_limit(folded.graph, streams, visited, observed)
     ranges, partial_ranges = _ranges(folded.graph, observed, limit)
+    # Rounding is tuned to the data as given. States that have run away would distort it.
+    as_given = [values[:, streams.resets.any(axis=0)] for values in visited]
     return IntegerGraph(
         folded.graph,
         {node: size * UNIT_SCALE for node, size in ranges.items()},
         {node: size * UNIT_SCALE for node, size in partial_ranges.items()},
-        observed.moments,
+        _moments(folded.graph, as_given),
         offset,
         scale,
         folded.output_offset.astype(np.float32),
@@ -95,26 +96,37 @@ def _input_units(
 
 
 def _observe(graph: StepGraph, visited: Sequence[np.ndarray]) -> _Observed:
-    linears = [node for node in graph.nodes if node.op == "linear"]
-    sources = {source for node in linears for source in node.inputs}
-    peaks, term_peaks = dict.fromkeys(graph.nodes, 0.0), dict.fromkeys(linears, 0.0)
-    sums = {node: np.zeros(node.size) for node in sources}
-    squares = {node: np.zeros((node.size, node.size)) for node in sources}
+    sums = [node for node in graph.nodes if node.op == "linear" and len(node.inputs) > 1]
+    peaks, term_peaks = dict.fromkeys(graph.nodes, 0.0), dict.fromkeys(sums, 0.0)
     for values in values_at(graph, visited):
         for node in graph.nodes:
             peaks[node] = float(np.maximum(peaks[node], np.abs(values[node]).max()))
-        for node in (node for node in linears if len(node.inputs) > 1):
+        for node in sums:
             pairs = zip(node.inputs, node.weights, strict=True)
-            terms = np.abs(node.bias) + sum(np.abs(values[source] @ w) for source, w in pairs)
+            terms = np.abs(_bias(node)) + sum(np.abs(values[part] @ w) for part, w in pairs)
             term_peaks[node] = max(term_peaks[node], float(terms.max()))
+    return _Observed(peaks, term_peaks)
+
+
+def _bias(linear: Node) -> np.ndarray:
+    return np.zeros(linear.size) if linear.bias is None else linear.bias
+
+
+def _moments(graph: StepGraph, visited: Sequence[np.ndarray]) -> dict[Node, Moments]:
+    """Of each node that a linear reads."""
+    sources = {source: None for n in graph.nodes if n.op == "linear" for source in n.inputs}
+    sums = {node: np.zeros(node.size) for node in sources}
+    squares = {node: np.zeros((node.size, node.size)) for node in sources}
+    for values in values_at(StepGraph(graph.inputs, tuple(sources)), visited):
         for node in sources:
             rows = values[node].astype(np.float64)
             sums[node] += rows.sum(axis=0)
             squares[node] += rows.T @ rows
     count = math.prod(visited[0].shape[:2])
     means = {node: total / count for node, total in sums.items()}
-    moments = {n: Moments(m, squares[n] / count - np.outer(m, m)) for n, m in means.items()}
-    return _Observed(peaks, term_peaks, moments)
+    return {
+        n: Moments(mean, squares[n] / count - np.outer(mean, mean)) for n, mean in means.items()
+    }
 
 
 def _state_range(graph: StepGraph, observed: _Observed, index: int) -> float:
@@ -200,7 +212,7 @@ def _bound(node: Node, ranges: Mapping[Node, float]) -> float:
     inputs = [ranges[source] for source in node.inputs]
     if node.op == "linear":
         pairs = zip(inputs, node.weights, strict=True)
-        return float(np.max(np.abs(node.bias) + sum(r * np.abs(w).sum(axis=0) for r, w in pairs)))
+        return float(np.max(np.abs(_bias(node)) + sum(r * np.abs(w).sum(axis=0) for r, w in pairs)))
     if node.op == "clip":
         return float(np.abs(np.clip([-inputs[0], inputs[0]], *node.bounds)).max())
     if node.op == "multiply":

@@ -1,5 +1,6 @@
 """What every .tflite file has in common: its tensor names, signature and metadata."""
 
+import copy
 from typing import Any
 
 import flatbuffers
@@ -35,6 +36,7 @@ def pack(model: schema.ModelT, metadata: Metadata, length: int = 1) -> bytes:
     x = graph.tensors[graph.inputs[0]]
     if x.shapeSignature is not None:
         x.shape = [length if size < 0 else size for size in x.shapeSignature]
+    _separate_outputs(model)
     states = [f"state_{i}" for i in range(len(graph.inputs) - 1)]
 
     def named(names: list[str], indices: Any) -> list[schema.TensorMapT]:
@@ -65,6 +67,23 @@ def pack(model: schema.ModelT, metadata: Metadata, length: int = 1) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), IDENTIFIER)
     return bytes(builder.Output())
+
+
+def _separate_outputs(model: schema.ModelT) -> None:
+    """Copies an output that is also an input or another output.
+
+    A cell that delays a state returns an input, which carrying the states over would overwrite.
+    """
+    graph = model.subgraphs[0]
+    graph.outputs, graph.operators = list(graph.outputs), graph.operators or []
+    for position, index in enumerate(graph.outputs):
+        if index in (*graph.inputs, *graph.outputs[:position]):
+            tensor = graph.tensors[index]
+            shape = tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature
+            inputs = [index, new_tensor(model, graph, np.array(shape, np.int32), constant=True)]
+            graph.outputs[position] = len(graph.tensors)
+            graph.operators.append(new_operator(model, "RESHAPE", 1, inputs, len(graph.tensors)))
+            graph.tensors.append(copy.copy(tensor))
 
 
 def stored_metadata(content: bytes) -> bytes | None:

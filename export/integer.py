@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
 
 UNIT_SCALE = 2.0**-15
+_FEW_INPUTS = 16
 
 
 @dataclass(frozen=True)
@@ -72,12 +73,21 @@ class IntegerGraph:
         for source, exact in zip(linear.inputs, linear.weights, strict=True):
             peak = np.abs(exact).max(axis=0 if per_row else None)
             scale = np.full(linear.size, np.where(peak > 0, peak, np.abs(exact).max() or 1.0) / 127)
+            if per_row and len(exact) <= _FEW_INPUTS:
+                scale = _closest_scales(exact, scale)
             moments = self.moments[source]
             weights.append(_round_together(exact / scale, moments.covariance))
             scales.append(scale)
             # The bias takes up whatever the rounding adds on average.
             bias = bias + moments.mean @ (exact - weights[-1] * scale)
         return RoundedLinear(tuple(weights), tuple(scales), bias)
+
+
+def _closest_scales(exact: np.ndarray, finest: np.ndarray) -> np.ndarray:
+    """With few inputs, some slightly coarser scale happens to fit an output's weights far better."""
+    trials = finest * (127 / np.arange(127, 63, -1))[:, None]
+    errors = [np.square(np.rint(exact / scale) * scale - exact).sum(axis=0) for scale in trials]
+    return trials[np.argmin(errors, axis=0), np.arange(len(finest))]
 
 
 def _round_together(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from export.calibration import calibrate
 from export.converter import float_content
 from export.errors import ExportError
 from export.integer import IntegerGraph
-from export.metadata import Metadata
+from export.metadata import Metadata, shortest
 from export.samples import sequence_from_samples, step_from_samples
 from export.sequences import channel_means
 from export.source import Source
@@ -133,8 +133,3 @@ class Job:
                 ys.ravel() if self.last_only else ys.reshape(len(ys), -1) for ys in answers
             )
         return tuple(answers)
-
-
-def shortest(values: np.ndarray) -> tuple[float, ...]:
-    """float32 values with no more digits than they need, since the metadata takes flash."""
-    return tuple(float(str(value)) for value in np.asarray(values, np.float32))

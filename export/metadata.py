@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from export.audio import LogMel
 from export.errors import UserError
 
@@ -63,3 +65,8 @@ class Metadata:
         audio = fields.pop("audio")
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(audio=audio and LogMel(**audio), **fields)
+
+
+def shortest(values: np.ndarray) -> tuple[float, ...]:
+    """float32 values with no more digits than they need, since the metadata takes flash."""
+    return tuple(float(str(value)) for value in np.asarray(values, np.float32))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from export.flatbuffer import new_operator, new_tensor
 from export.integer import IntegerGraph, to_int16
+from export.metadata import Metadata, shortest
 from kgate.graph import Node
 
 # The first version of each op that takes the types used here.
@@ -48,6 +49,21 @@ def micro_model(integer: IntegerGraph) -> schema.ModelT:
     writer.graph.inputs = [tensors[node].index for node in graph.inputs]
     writer.graph.outputs = [tensors[node].index for node in graph.outputs]
     return writer.model
+
+
+def micro_metadata(integer: IntegerGraph, metadata: Metadata) -> Metadata:
+    """`metadata`, with the offsets and scales that stand between raw values and the tensors."""
+    units = np.stack([integer.output_offset, integer.output_scale])
+    if (units == units[:, :1]).all():
+        units = units[:, :1]  # A word model has thousands of outputs, and metadata takes flash.
+    return replace(
+        metadata,
+        input_fill=(),
+        input_offset=shortest(integer.input_offset),
+        input_scale=shortest(integer.input_scale),
+        output_offset=shortest(units[0]),
+        output_scale=shortest(units[1]),
+    )
 
 
 class _Writer:

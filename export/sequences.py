@@ -68,7 +68,7 @@ def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...] | None) -> bool
 
 
 def token_ids(xs: np.ndarray, count: int, where: str) -> np.ndarray:
-    """`xs` as int32, checked because TFLite Micro reads past the table's end without a word."""
+    """`xs` as int32 ids below `count`. `where` names them in an error."""
     valid = (xs >= 0) & (xs < count) & (xs == np.floor(xs))
     if not valid.all():
         raise ExportError(

@@ -48,6 +48,7 @@ class Stream:
                 raise UserError(f"{self._name} was not exported by kgate: it has no metadata.")
             self.metadata = Metadata.from_json(stored, self._name)
             self._x, self._y = self._litert.inputs[0], self._litert.outputs[0]
+            self._read_units(self.metadata)
             if self.metadata.streaming:
                 self._litert.allocate()
         self._invoke: Callable[..., list[np.ndarray]] = self._litert
@@ -56,13 +57,16 @@ class Stream:
                 raise UserError(f"{self._name} holds a loop, which TFLite Micro gets wrong.")
             with self._explained("does not run in TFLite Micro"):
                 self._invoke = TfliteMicro(content)
-        known = self.metadata
-        self._offset = np.float32(known.input_offset)
-        self._fill = np.float32(known.input_fill or known.input_offset)
-        self.input_unit = np.float32(known.input_scale) * np.float32(self._x["quantization"][0])
-        self._y_offset = np.float32(known.output_offset)
-        self.output_unit = np.float32(known.output_scale) * np.float32(self._y["quantization"][0])
         self.reset()
+
+    def _read_units(self, known: Metadata) -> None:
+        self._offset = np.array(known.input_offset, np.float32)
+        self._fill = np.array(known.input_fill or known.input_offset, np.float32)
+        self._y_offset = np.array(known.output_offset, np.float32)
+        self.input_unit = np.array(known.input_scale, np.float32) * self._x["quantization"][0]
+        self.output_unit = np.array(known.output_scale, np.float32) * self._y["quantization"][0]
+        if (len(self._fill) or 1) != self._x["shape"][1 if known.streaming else 2 :].prod():
+            raise ValueError("its metadata does not fit its input")
 
     @property
     def state(self) -> tuple[np.ndarray, ...]:

@@ -11,8 +11,8 @@ from export.bundles import android_bundle, tflm_bundle
 from export.errors import UserError
 from export.files import write_files
 from export.flatbuffer import pack, unpack
-from export.job import Job, shortest
-from export.micro import micro_model
+from export.job import Job
+from export.micro import micro_metadata, micro_model
 from export.mobile import choose_matrices, mobile_model
 from export.results import Check, TargetResult
 from export.runtimes import TfliteMicro
@@ -74,19 +74,7 @@ def write_mobile(job: Job) -> TargetResult:
 
 
 def write_micro(job: Job) -> TargetResult:
-    integer = job.integer
-    units = np.stack([integer.output_offset, integer.output_scale])
-    if (units == units[:, :1]).all():
-        units = units[:, :1]  # A word model has thousands of outputs, and metadata takes flash.
-    metadata = replace(
-        job.metadata,
-        input_fill=(),
-        input_offset=shortest(integer.input_offset),
-        input_scale=shortest(integer.input_scale),
-        output_offset=shortest(units[0]),
-        output_scale=shortest(units[1]),
-    )
-    content = pack(micro_model(integer), metadata)
+    content = pack(micro_model(job.integer), micro_metadata(job.integer, job.metadata))
     files = write_files(job.out_dir, {"micro.tflite": content})
     result = TargetResult("micro", files, len(content), notes=(_NO_TFLM,))
     try:

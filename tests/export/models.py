@@ -1,0 +1,66 @@
+"""Small models and data that several test files share."""
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+AWKWARD = ('say "hi"', "back\\slash\\", "*/ /* ??/", "naïve 数 😀", "line\nbreak\\u0022")
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def sequential(*parts, features=6, **input_options):
+    """The layers after an input of features, or of ids if `features` is None."""
+    shape, dtype = ((None,), "int32") if features is None else ((None, features), "float32")
+    return randomised(
+        keras.Sequential([keras.Input(**input_options or {"shape": shape, "dtype": dtype}), *parts])
+    )
+
+
+def randomised(model):
+    """Seeded weights with no zero bias, which would hide a dropped or misplaced one."""
+    random = np.random.default_rng(1)
+    for weight in model.trainable_weights:
+        size = 1 / np.sqrt(weight.shape[0]) if weight.ndim == 2 and weight.shape[0] > 2 else 0.3
+        weight.assign(random.normal(0, size, weight.shape))
+    return model
+
+
+def normalization(data, **options):
+    flat = np.reshape(data, (-1, np.shape(data)[-1])).astype(np.float64)
+    return layers.Normalization(mean=flat.mean(axis=0), variance=flat.var(axis=0), **options)
+
+
+class TraceCell(layers.Layer):
+    """A cell that kgate has never seen: three states of two sizes, one of which starts at 0.5."""
+
+    def __init__(self, units, **kwargs):
+        super().__init__(**kwargs)
+        self.units, self.state_size, self.output_size = units, [units, 3, units], units
+
+    def build(self, shape):
+        self.kernel = self.add_weight((shape[-1] + self.units + 3, 2 * self.units + 3))
+        self.decay = self.add_weight((self.units,))
+
+    def get_initial_state(self, batch_size=None):
+        zeros = ops.zeros((batch_size, self.units))
+        return [zeros, ops.zeros((batch_size, 3)) + 0.5, zeros]
+
+    def call(self, x, states):
+        h, trace, previous = states
+        mixed = ops.concatenate([x, previous, trace], axis=-1) @ self.kernel
+        gate = ops.hard_sigmoid(mixed[:, : self.units])
+        new = gate * ops.tanh(mixed[:, self.units : -3]) + 0.5 * ops.sigmoid(self.decay) * h
+        return new - 0.25 * h, [new, 0.8 * trace + 0.2 * ops.relu(mixed[:, -3:]), h]
+
+
+def adding_problem(count, seed, steps=200):
+    """Each step is a value and a mark. The answer is the sum of the two marked values."""
+    random, rows = np.random.default_rng(seed), np.arange(count)
+    xs = np.zeros((count, steps, 2), np.float32)
+    xs[..., 0] = random.random((count, steps))
+    xs[rows, random.integers(steps // 2, size=count), 1] = 1
+    xs[rows, random.integers(steps // 2, steps, size=count), 1] = 1
+    return xs, (xs[..., 0] * xs[..., 1]).sum(axis=1)
