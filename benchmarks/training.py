@@ -8,6 +8,7 @@ import argparse
 import importlib.util
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -148,6 +149,7 @@ def measure(case: Case, names: list[str]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--off_grid", action="store_true")
+    warnings.filterwarnings("ignore", ".*mask attached")  # The benchmark passes masks by hand.
     cases = OFF_GRID if parser.parse_args().off_grid else GRID
     names = ["kgate", "keras", "xla", *["torch"] * bool(importlib.util.find_spec("torch"))]
 

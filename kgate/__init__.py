@@ -13,6 +13,7 @@ from kgate.cells import (
     SimpleRNNCell,
 )
 from kgate.dropout import TemporalDropout
+from kgate.insight import gate_traces, gradient_flow
 from kgate.layers import GRU, LSTM, RNN, Bidirectional, SimpleRNN
 from kgate.paths import scan_path
 
@@ -33,5 +34,7 @@ __all__ = [
     "SimpleRNN",
     "SimpleRNNCell",
     "TemporalDropout",
+    "gate_traces",
+    "gradient_flow",
     "scan_path",
 ]

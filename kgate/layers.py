@@ -1,5 +1,6 @@
 """The recurrent layers: Keras's, with masks passed on and a faster loop."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import keras
@@ -7,8 +8,9 @@ from keras import ops, tree
 
 from kgate.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from kgate.cells.base import Tensor, register
+from kgate.cudnn import cudnn_loop, is_standard
 from kgate.paths import Path
-from kgate.scan.conditions import obstacle
+from kgate.scan.conditions import GPU, obstacle
 
 
 @register
@@ -18,6 +20,8 @@ class RNN(keras.layers.RNN):
     Attributes:
         last_path: the loop that the latest call or trace chose, and why.
     """
+
+    use_cudnn: Any = "auto"
 
     def __init__(self, cell: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(cell, *args, **kwargs)
@@ -46,8 +50,12 @@ class RNN(keras.layers.RNN):
                 return result
             except Unsupported as error:
                 reason = str(error)
+        keras_loop = partial(super().inner_loop, sequences, initial_state, mask, training)
+        if reason == GPU and self.use_cudnn and is_standard(self):
+            self.last_path = Path("cudnn", reason)
+            return cudnn_loop(self, sequences, initial_state, mask, training, keras_loop)
         self.last_path = Path("keras", reason)
-        return super().inner_loop(sequences, initial_state, mask, training)
+        return keras_loop()
 
     def _maybe_config_dropout_masks(self, *_: Any) -> None:
         """Left to `inner_loop`: Keras draws masks even for inference, which keeps seeds in it."""

@@ -22,7 +22,7 @@ class GRUCell(GatedCell):
     With `reset_after`, b has a second row, b', that is added to `h U`.
 
     As in Keras, z *keeps* the old state. Some textbooks write `h = (1 - z) * h + z * n`, where z
-    writes. Since `1 - sigmoid(a) = sigmoid(-a)`, negating W_z, U_z and b_z turns one into the other.
+    writes. Since `1 - sigmoid(a) = sigmoid(-a)`, negating W_z, U_z and b_z converts the two.
     """
 
     blocks = 3

@@ -21,7 +21,7 @@ class LSTMCell(GatedCell):
         h = o * tanh(c)
 
     W `[inputs, 4 * units]`, U `[units, 4 * units]` and b `[4 * units]` hold i, f, g, o in that
-    order. The states are `[h, c]`. With `unit_forget_bias`, b_f starts at 1, unless `chrono` is set.
+    order. The states are `[h, c]`. With `unit_forget_bias` and no `chrono`, b_f starts at 1.
     """
 
     blocks, write_block, keep_block = 4, 0, 1

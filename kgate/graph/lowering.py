@@ -7,6 +7,7 @@ a step computes from its weights alone, with any op, becomes one weight of a nod
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -39,7 +40,8 @@ class _Lowering:
         self.differentiable = differentiable
         self.nodes = {tensor.ref(): Node("input", _size(tensor)) for tensor in inputs}
         self.dynamic = set(self.nodes)
-        for op in inputs[0].graph.get_operations():
+        self.positions = {op: index for index, op in enumerate(inputs[0].graph.get_operations())}
+        for op in self.positions:
             if any(tensor.ref() in self.dynamic for tensor in op.inputs):
                 self.dynamic.update(tensor.ref() for tensor in op.outputs)
 
@@ -52,7 +54,10 @@ class _Lowering:
         if tensor.ref() not in self.nodes:
             if tensor.op.type not in _RULES:
                 raise UnsupportedOp(tensor.op.type)
-            self.nodes[tensor.ref()] = _RULES[tensor.op.type](self, tensor)
+            node = _RULES[tensor.op.type](self, tensor)
+            if node not in self.nodes.values():
+                node = replace(node, position=self.positions[tensor.op])
+            self.nodes[tensor.ref()] = node
         return self.nodes[tensor.ref()]
 
     def operand(self, tensor: tf.Tensor, size: int) -> Node:

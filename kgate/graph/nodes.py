@@ -49,6 +49,7 @@ class Node:
     bounds: tuple[float, float] = (0.0, 0.0)
     # Whether a clip passes the gradient exactly on a bound: `maximum` does, `relu` does not.
     closed: bool = False
+    position: int = 0  # Orders nodes as the traced code computed them.
 
     def __repr__(self) -> str:
         return f"{self.op}[{self.size}]"

@@ -67,7 +67,7 @@ def _lanewise(formula: Callable[..., _Lanes]) -> Any:
 def _expm1(x: _Lanes) -> _Lanes:
     """`exp(x) - 1` to float precision, also near 0, as `2^n * exp(r) - 1` with `|r| < 0.35`."""
     x = x.clip(-80, 80)
-    # Adding this rounds to a whole number, and leaves n + 127, the exponent of 2^n, in the low bits.
+    # Adding this rounds to a whole number and leaves n + 127, the exponent of 2^n, in the low bits.
     shifter = 1.5 * 2**23 + 127
     shifted = x * (1 / math.log(2)) + shifter
     n = shifted - shifter

@@ -1,14 +1,13 @@
 """Running a program over a batch of NumPy arrays, forward and then backward."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from kgate.graph import Node
 from kgate.scan import loops
-from kgate.scan.plan import LINE
+from kgate.scan.memory import borrow, zeros
 from kgate.scan.program import Program
 from kgate.scan.threads import each, share_out
 
@@ -33,14 +32,6 @@ class _Share:
     steps: np.ndarray
     scratch: np.ndarray
     tape: np.ndarray
-
-
-def aligned(*shape: int, make: Callable = np.zeros) -> np.ndarray:
-    """Floats that start on a cache line. TensorFlow takes such an array without copying it."""
-    size = math.prod(shape)
-    spare = make(size + LINE // 4, np.float32)
-    skip = -spare.ctypes.data % LINE // 4
-    return spare[skip : skip + size].reshape(shape)
 
 
 class Run:
@@ -76,14 +67,14 @@ class Run:
         }
         parameters = operands[len(vectors) :]
         self.shapes = [parameter.shape for parameter in parameters]
-        self.parameters = aligned(plan.block_sizes[keep] // 4)
+        self.parameters = zeros(plan.block_sizes[keep] // 4)
         self.parameters[0] = 1
         for matrix, parameter in zip(program.matrices, parameters, strict=True):
             matrix.view(self.parameters)[:] = parameter
 
         kept = time if options.return_sequences else 1
-        y = aligned(batch, kept, kernel.y_size // 4)
-        states = [aligned(batch, node.size) for node in plan.states]
+        y = zeros(batch, kept, kernel.y_size // 4)
+        states = [zeros(batch, node.size) for node in plan.states]
         lengths = mask.sum(axis=1)
 
         def forward(sequences: np.ndarray) -> _Share:
@@ -92,8 +83,8 @@ class Run:
             steps = np.empty((starts[-1], 3), np.int64)
             hold = not options.zero_output_for_mask
             loops.pack(mask, sequences, options.go_backwards, hold, kept, starts, steps)
-            scratch = aligned(len(sequences), kernel.scratch_row // 4)
-            tape = aligned(len(steps if keep else sequences), kernel.tape_row // 4, make=np.empty)
+            scratch = zeros(len(sequences), kernel.scratch_row // 4)
+            tape = borrow(len(steps if keep else sequences) * kernel.tape_row)
             for node, vector in vectors.items():
                 self._columns(scratch, node)[:] = vector[sequences]
             addresses = [array.ctypes.data for array in (self.parameters, scratch, tape, x, y)]
@@ -112,16 +103,16 @@ class Run:
         for key, transpose in plan.transposes.items():
             transpose.view(self.parameters)[:] = plan.matrices[key].view(self.parameters).T
         d_y = np.ascontiguousarray(gradients[0].reshape(self.y_shape), np.float32)
-        d_x = aligned(*self.x_shape) if wants_x else aligned(0)
-        d_first = [aligned(self.x_shape[0], node.size) for node in plan.states]
+        d_x = zeros(*self.x_shape) if wants_x else zeros(0)
+        d_first = [zeros(self.x_shape[0], node.size) for node in plan.states]
 
         def backward(share: _Share) -> np.ndarray:
-            d_states = aligned(*share.scratch.shape)
+            d_states = zeros(*share.scratch.shape)
             for node, d_last in zip(plan.states, gradients[1:], strict=True):
                 self._columns(d_states, node)[:] = d_last[share.sequences]
             capacity = max(_GRADIENT_ROWS, len(share.sequences))
-            recent = aligned(capacity, kernel.gradient_row // 4, make=np.empty)
-            d_parameters = aligned(plan.block_sizes[False] // 4)
+            recent = borrow(capacity * kernel.gradient_row)
+            d_parameters = zeros(plan.block_sizes[False] // 4)
             loops.backward(
                 kernel,
                 share.starts,

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
-from kgate.scan.batch import Options, Run, aligned
+from kgate.scan.batch import Options, Run
+from kgate.scan.memory import zeros
 from kgate.scan.program import Program
 
 # Forward passes that await their backward pass. TensorFlow would copy a tape on its way back into
@@ -36,7 +37,7 @@ def scan(
 
     def forward(x: np.ndarray, mask: np.ndarray, *operands: np.ndarray) -> list[np.ndarray]:
         run = Run(program, options, x, mask, operands, keep)
-        ticket = aligned(2).view(np.int64)
+        ticket = zeros(2).view(np.int64)
         if keep:
             ticket[0] = key = id(ticket)
             _runs[key] = run

@@ -9,6 +9,8 @@ from keras import tree
 from kgate.cells.base import Tensor
 from kgate.paths import requested
 
+GPU = "there is a GPU"
+
 # The functions that `fit`, `evaluate` and `predict` trace. Keras leaves them out of a SavedModel.
 _KERAS_STEPS = ("one_step_on_data", "multi_step_on_iterator", "multi_step_on_data")
 
@@ -34,12 +36,6 @@ def obstacle(cell: Any, sequences: Tensor, states: list[Tensor], mask: Tensor | 
     return _obstacle_in_tensorflow()
 
 
-def has_gpu() -> bool:
-    import tensorflow as tf
-
-    return bool(tf.config.list_logical_devices("GPU"))
-
-
 def _obstacle_in_tensorflow() -> str | None:
     import tensorflow as tf
     from tensorflow.python.eager import record
@@ -53,11 +49,11 @@ def _obstacle_in_tensorflow() -> str | None:
         return "jit_compile is on"
     if requested.get() == "compiled":
         return None
-    if has_gpu():
-        return "there is a GPU"
+    if tf.config.list_logical_devices("GPU"):
+        return GPU
     if tf.executing_eagerly() or record.could_possibly_record():
         return None
-    if any(name in _KERAS_STEPS for name in _function_names(graph)):
+    if any(name.startswith(_KERAS_STEPS) for name in _function_names(graph)):
         return None
     return 'this tf.function may be saved or converted; if not, use scan_path("compiled")'
 

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import keras
@@ -17,6 +18,7 @@ from kgate.scan.bridge import scan
 from kgate.scan.program import Program, compile_graph
 
 _MASKS = ("_dropout_mask", "_recurrent_dropout_mask")
+_SETTING = (int, float, str, FunctionType)
 
 # For each cell and way of calling it: its kernels, or why it has none.
 _compiled: weakref.WeakKeyDictionary[Any, dict[str, tuple[Trace, Program] | str]]
@@ -33,11 +35,11 @@ def compiled_loop(
     """What `layer.inner_loop` returns: the last output, all outputs and the last states."""
     cell = layer.cell
     parts = cell._flatten_layers()
-    masks = [[getattr(part, name, None) if training else None for name in _MASKS] for part in parts]
+    masks = [[getattr(part, name, None) for name in _MASKS] for part in parts]
     dropout_masks = [m for m in tree.flatten(masks) if m is not None]
     # Tracing reads the cell's Python attributes, so a change to one calls for another trace.
     settings = [
-        {k: v for k, v in vars(part).items() if k[0] != "_" and isinstance(v, int | float | str)}
+        {k: v for k, v in vars(part).items() if k[0] != "_" and isinstance(v, _SETTING)}
         for part in parts
     ]
     sizes = [t.shape[-1] for t in (sequences, *tree.flatten(states), *dropout_masks)]

@@ -4,7 +4,7 @@ All sizes and offsets are in bytes. Each sequence has a row in each of these buf
 
 | buffer | holds | one row for |
 |---|---|---|
-| scratch | x, states, y, next states, dropout masks, and values that one step uses up | a sequence |
+| scratch | x, states, y, next states, dropout masks, and what one step uses up | a sequence |
 | tape | the values that the backward pass reads | each real step of a sequence |
 | gradient | gradients; it begins like scratch | each of a few recent steps |
 """
@@ -50,7 +50,7 @@ class Plan:
         strides: the size of a row of each buffer.
         learning: the nodes that a gradient for a state or a variable passes through.
         matrices, transposes: by `id` of the parameter. The block of parameters holds a line of
-            ones, `zeros`, the matrices, and last the transposes. Their gradients are laid out alike.
+            ones, `zeros`, the matrices, and then transposes. Their gradients are laid out alike.
     """
 
     graph: StepGraph
@@ -147,7 +147,7 @@ def _with_copies(graph: StepGraph) -> StepGraph:
 
 
 def _stages(graph: StepGraph) -> list[list[Node]]:
-    """Groups the nodes from the outputs backwards, so that each is computed as late as it can be."""
+    """Groups the nodes from the outputs backwards, so that each is computed as late as possible."""
     waiting = [node for node in reversed(graph.nodes) if node.inputs]
     stages: list[list[Node]] = []
     done: set[Node] = set()

@@ -36,7 +36,7 @@ def each(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
             if not futures or futures[index - 1].cancel():
                 mine[index] = task(items[index])
         return [mine[i] if i in mine else futures[i - 1].result() for i in range(len(items))]
-    finally:  # After Ctrl-C, too, no thread may go on writing to buffers that are about to be freed.
+    finally:  # After Ctrl-C, too, no thread may go on writing to buffers about to be freed.
         wait([future for future in futures if not future.cancel() and not future.done()])
 
 

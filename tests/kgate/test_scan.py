@@ -1,0 +1,233 @@
+"""The compiled scan gives what Keras's loop gives."""
+
+import gc
+import os
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_info
+
+import kgate
+from kgate.scan import bridge, threads
+from kgate.scan.batch import Run
+from tests.kgate.support import OddCell, assert_close, normal, randomise, results
+
+CELLS = {
+    **kgate.CELLS,
+    "textbook gru": lambda n, **k: kgate.GRUCell(n, reset_after=False, **k),
+    "low rank": lambda n, **k: kgate.LSTMCell(n + 4, rank=2, **k),
+    "keras lstm": keras.layers.LSTMCell,
+    "keras gru": keras.layers.GRUCell,
+    "keras rnn": keras.layers.SimpleRNNCell,
+    "stacked": lambda n, **k: [kgate.GRUCell(n, **k), kgate.LSTMCell(3, **k)],
+    "odd": lambda n, **_: OddCell(n),
+}
+MASKS = {
+    "none": lambda noise: None,
+    "holes": lambda noise: noise > -0.3,
+    "right": lambda noise: np.sort(noise > 0, axis=1)[:, ::-1],
+    "left": lambda noise: np.sort(noise > 0, axis=1),
+    "empty row": lambda noise: (noise > -1) & (np.arange(len(noise)) > 0)[:, None],
+}
+
+
+def on_both_paths(layer, compute):
+    """`compute()` on each path, with the same dropout masks."""
+    seeds = [(variable, variable.numpy()) for variable in layer.non_trainable_variables]
+    found = []
+    for path in ("compiled", "keras"):
+        for variable, value in seeds:
+            variable.assign(value)
+        with kgate.scan_path(path):
+            found.append(compute())
+        assert layer.last_path.name == path, layer.last_path
+    return found
+
+
+@pytest.fixture
+def many_threads(monkeypatch):
+    monkeypatch.setattr(threads, "_LEAST_WORK", 1)
+    monkeypatch.setattr(threads, "_MOST_ROWS", 7)
+
+
+@pytest.mark.parametrize("name", CELLS)
+@settings(max_examples=8)
+@given(
+    shape=st.tuples(st.integers(1, 19), st.integers(1, 9), st.integers(1, 20)),
+    units=st.sampled_from([2, 7, 16, 21, 70]),
+    options=st.fixed_dictionaries(
+        dict.fromkeys(("return_sequences", "go_backwards", "zero_output_for_mask"), st.booleans())
+    ),
+    mask=st.sampled_from(list(MASKS)),
+    training=st.booleans(),
+    with_states=st.booleans(),
+)
+def test_outputs_and_gradients_equal_those_of_the_keras_loop(
+    many_threads, name, shape, units, options, mask, training, with_states
+):
+    cell = CELLS[name](units, dropout=0.2, recurrent_dropout=0.3, seed=1)
+    layer = randomise(kgate.RNN(cell, return_state=True, **options), shape[2])
+    states = keras.tree.map_structure(lambda size: normal(shape[0], size), layer.state_size)
+    arguments = normal(*shape), MASKS[mask](normal(*shape[:2])), states if with_states else None
+    assert_close(*on_both_paths(layer, lambda: results(layer, *arguments, training=training)))
+
+
+def test_a_long_sequence_keeps_its_precision():
+    layer = randomise(kgate.LSTM(8, return_sequences=True), 3)
+    x = normal(2, 2000, 3)
+    assert_close(*on_both_paths(layer, lambda: tf.function(lambda: results(layer, x))()))
+
+
+def test_activations_are_exact_from_tiny_to_infinite():
+    sizes = np.append(np.logspace(-30, 3, 500), np.inf)
+    x = np.concatenate([sizes, -sizes, [0]]).astype(np.float32).reshape(-1, 1, 1)
+    exact = x[:, 0].astype(float)
+    for name, expected in (("tanh", np.tanh(exact)), ("sigmoid", np.exp(-np.logaddexp(0, -exact)))):
+        layer = kgate.SimpleRNN(1, name, kernel_initializer="ones")
+        np.testing.assert_allclose(layer(x), expected, rtol=1e-6, atol=1e-33)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid", "relu"])
+def test_a_nan_stays_a_nan_and_in_its_own_sequence(activation):
+    x = normal(3, 4, 2)
+    x[1, 2, 0] = np.nan
+    y = kgate.SimpleRNN(5, activation, return_sequences=True)(x)
+    spoilt = np.zeros(y.shape, bool)
+    spoilt[1, 2:] = True
+    np.testing.assert_array_equal(np.isnan(y), spoilt)
+
+
+def test_padded_steps_are_never_computed(monkeypatch):
+    runs, original = [], Run.__init__
+    monkeypatch.setattr(Run, "__init__", lambda run, *a: (original(run, *a), runs.append(run))[0])
+    mask = normal(6, 30) > 0
+    kgate.GRU(4)(normal(6, 30, 2), mask=tf.constant(mask))
+    assert sum(len(share.steps) for share in runs[0].shares) == mask.sum()
+
+
+def test_a_layer_called_twice_in_one_function():
+    layer = randomise(kgate.LSTM(3, return_sequences=True, recurrent_dropout=0.2), 3)
+    x = tf.constant(normal(4, 5, 3))
+
+    def compute():
+        with tf.GradientTape(persistent=True) as tape:
+            y = layer(layer(x, training=True), training=True)
+        return [y, *tape.gradient(y, layer.weights), *tape.gradient(y, layer.weights)]
+
+    assert_close(*on_both_paths(layer, lambda: tf.function(compute)()))
+
+
+@pytest.mark.parametrize("inner_tape", [False, True])
+def test_a_tape_outside_a_function_gets_the_gradient_of_the_input(inner_tape):
+    layer, x = randomise(kgate.GRU(3), 2), tf.constant(normal(2, 4, 2))
+
+    def inner(x):
+        if not inner_tape:
+            return layer(x)
+        with tf.GradientTape():
+            return layer(x)
+
+    def compute():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.function(inner)(x)
+        return tape.gradient(y, [x, *layer.weights])
+
+    assert_close(*on_both_paths(layer, compute))
+
+
+def test_a_second_derivative_is_refused_not_lost():
+    layer, x = randomise(kgate.GRU(3), 2), tf.constant(normal(2, 4, 2))
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = layer(x)
+        penalty = inner.gradient(y, x) ** 2
+    with pytest.raises(NotImplementedError, match="scan_path"):
+        outer.gradient(penalty, layer.weights)
+
+
+def small_model(seed):
+    keras.utils.set_random_seed(seed)
+    rnn = kgate.GRU(16, dropout=0.1, recurrent_dropout=0.1)
+    model = keras.Sequential([keras.Input((None, 3)), rnn, keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    return model
+
+
+def fit(model, epochs=3):
+    x = normal(64, 20, 3)
+    model.fit(x, x[:, -1, :1], batch_size=16, epochs=epochs, shuffle=False, verbose=0)
+    assert model.layers[0].last_path.name == "compiled"
+    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+
+def test_a_seed_gives_the_same_weights_also_while_another_model_trains(many_threads):
+    before = threadpool_info()
+    alone = [fit(small_model(seed)) for seed in (1, 2)]
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(fit, [small_model(seed) for seed in (1, 2)]))
+    np.testing.assert_array_equal(together, alone)
+    assert np.any(alone[0] != alone[1])
+    assert all(entry in threadpool_info() for entry in before)
+    assert np.float32(1e-30) * np.float32(1e-10) > 0  # Denormals are back on.
+
+
+def test_memory_stays_flat_over_1000_steps():
+    model, x = small_model(0), normal(16, 200, 3)  # A tape of 2 MB a step.
+    data = tf.data.Dataset.from_tensors((x, x[:, -1, :1]))
+    model.fit(data.repeat(100), verbose=0, shuffle=False)
+    before = psutil.Process().memory_info().rss
+    model.fit(data.repeat(1000), verbose=0, shuffle=False)
+    assert psutil.Process().memory_info().rss - before < 30e6
+    assert len(bridge._runs) < 8
+
+
+def test_a_dropped_layer_is_freed():
+    layer = kgate.GRU(3)
+    results(layer, normal(2, 3, 2))
+    cell = weakref.ref(layer.cell)
+    del layer
+    gc.collect()
+    assert cell() is None
+
+
+def test_a_changed_setting_is_traced_again():
+    layer, x = kgate.SimpleRNN(8), normal(2, 3, 2)
+    assert np.min(layer(x)) < 0
+    layer.cell.activation = keras.activations.relu
+    assert np.min(layer(x)) == 0
+
+
+def test_concurrent_runs_share_the_cache_and_survive_its_damage(tmp_path):
+    script = (
+        "from kgate.graph import *; from kgate.scan import cache, plan, source; "
+        "x, h = Node('input', 2), Node('input', 2); y = Node('add', 2, (x, h)); "
+        "text = source.write_source(plan.make_plan(StepGraph((x, h), (y, y)))).text; "
+        "print(sum(function.cache_hits for function in cache.compile_source(text)))"
+    )
+
+    def start():
+        environment = {**os.environ, "KGATE_CACHE_DIR": str(tmp_path)}
+        command = [sys.executable, "-c", script]
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+    def hits(process):
+        output, _ = process.communicate()
+        assert process.returncode == 0
+        return int(output)
+
+    list(map(hits, [start(), start()]))
+    assert hits(start()) == 3
+    for file in tmp_path.rglob("*.nb?"):
+        file.write_bytes(file.read_bytes()[:50])
+    assert hits(start()) == 0
