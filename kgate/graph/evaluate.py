@@ -1,6 +1,7 @@
 """What each op means, in NumPy: the reference for every back end."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -8,8 +9,8 @@ from kgate.graph.nodes import Node, StepGraph
 
 
 def _linear(node: Node, *inputs: np.ndarray) -> np.ndarray:
-    products = (x @ weight for x, weight in zip(inputs, node.weights, strict=True))
-    return sum(products, np.float32(0) if node.bias is None else node.bias)  # type: ignore[return-value]
+    total = reduce(np.add, map(np.matmul, inputs, node.weights))
+    return total if node.bias is None else total + node.bias
 
 
 def _softmax(_: Node, x: np.ndarray) -> np.ndarray:

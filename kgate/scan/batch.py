@@ -87,8 +87,8 @@ class Run:
             tape = borrow(len(steps if keep else sequences) * kernel.tape_row)
             for node, vector in vectors.items():
                 self._columns(scratch, node)[:] = vector[sequences]
-            addresses = [array.ctypes.data for array in (self.parameters, scratch, tape, x, y)]
-            loops.forward(kernel, starts, steps, *addresses, keep)
+            buffers = _addresses(self.parameters, scratch, tape, x, y)
+            loops.forward(kernel, starts, steps, keep, *buffers)
             for node, state in zip(plan.states, states, strict=True):
                 state[sequences] = self._columns(scratch, node)
             return _Share(sequences, starts, steps, scratch, tape)
@@ -113,15 +113,9 @@ class Run:
             capacity = max(_GRADIENT_ROWS, len(share.sequences))
             recent = borrow(capacity * kernel.gradient_row)
             d_parameters = zeros(plan.block_sizes[False] // 4)
-            loops.backward(
-                kernel,
-                share.starts,
-                share.steps,
-                *(a.ctypes.data for a in (self.parameters, share.scratch, share.tape, recent)),
-                capacity,
-                *(array.ctypes.data for array in (d_parameters, d_states, d_y)),
-                d_x.ctypes.data if wants_x else 0,
-            )
+            buffers = _addresses(self.parameters, share.scratch, share.tape, recent)
+            buffers += _addresses(d_parameters, d_states, d_y, d_x)
+            loops.backward(kernel, share.starts, share.steps, capacity, wants_x, *buffers)
             for node, d_state in zip(plan.states, d_first, strict=True):
                 d_state[share.sequences] = self._columns(d_states, node)
             return d_parameters
@@ -136,3 +130,7 @@ class Run:
     def _columns(self, rows: np.ndarray, node: Node) -> np.ndarray:
         start = self.program.plan.values[node].offset // 4
         return rows[:, start : start + node.size]
+
+
+def _addresses(*arrays: np.ndarray) -> list[int]:
+    return [array.ctypes.data for array in arrays]

@@ -71,17 +71,17 @@ def pack(
                 steps[row, 2] = sequence * kept + output + 1
 
 
-@numba.njit((_kernel, _starts, _steps, *[_int] * 5, _bool), nogil=True, cache=True)
+@numba.njit((_kernel, _starts, _steps, _bool, *[_int] * 5), nogil=True, cache=True)
 def forward(
     k: Kernel,
     starts: np.ndarray,
     steps: np.ndarray,
+    keep: bool,
     parameters: int,
     scratch: int,
     tape: int,
     x: int,
     y: int,
-    keep: bool,
 ) -> None:
     """Runs the states in scratch from first to last. Without `keep`, each step reuses the tape."""
     mode = swap_float_mode(NO_DENORMALS)
@@ -99,22 +99,23 @@ def forward(
     swap_float_mode(mode)
 
 
-@numba.njit((_kernel, _starts, _steps, *[_int] * 9), nogil=True, cache=True)
+@numba.njit((_kernel, _starts, _steps, _int, _bool, *[_int] * 8), nogil=True, cache=True)
 def backward(
     k: Kernel,
     starts: np.ndarray,
     steps: np.ndarray,
+    capacity: int,
+    wants_x: bool,
     parameters: int,
     scratch: int,
     tape: int,
     gradient: int,
-    capacity: int,
     d_parameters: int,
     d_states: int,
     d_y: int,
     d_x: int,
 ) -> None:
-    """Runs `d_states`, laid out like scratch, from last to first. `d_x` is 0 if it is not wanted.
+    """Runs `d_states`, laid out like scratch, from last to first.
 
     The gradients of the weights are taken over `capacity` rows at a time: enough for a fast
     product, and few enough to be still in the cache.
@@ -135,11 +136,12 @@ def backward(
                 for output in range(steps[first + i, 1], steps[first + i, 2]):
                     add_to(row + k.y, d_y + output * k.y_size, k.y_size)
             taped = tape + first * k.tape_row
-            _call(k.backward, (k.matmul, k.table, parameters, scratch, taped, step, rows, d_x))
+            flag = 1 if wants_x else 0
+            _call(k.backward, (k.matmul, k.table, parameters, scratch, taped, step, rows, flag))
             for i in range(rows):
                 row = step + i * k.gradient_row
                 copy(d_states + i * k.scratch_row + k.states, row + k.states, k.states_size)
-                if d_x:
+                if wants_x:
                     copy(d_x + steps[first + i, 0] * k.x_size, row, k.x_size)
         taped, rows = tape + starts[begin] * k.tape_row, starts[stop] - starts[begin]
         _call(k.learn, (k.matmul, k.table, parameters, d_parameters, taped, gradient, rows, 0))

@@ -1,6 +1,7 @@
 """A step graph, compiled."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -34,21 +35,23 @@ def compile_graph(graph: StepGraph) -> Program:
     plan = make_plan(graph)
     source = write_source(plan)
     table = np.array(source.table, np.int64)
-    x, y = plan.graph.inputs[0], plan.graph.outputs[0]
-    states, next_states = (
-        plan.values[node].offset for node in (plan.states[0], plan.graph.outputs[1])
-    )
+    forward, backward, learn = compile_source(source.text)
+    (x, state, *_), (y, next_state, *_) = plan.graph.inputs, plan.graph.outputs
     kernel = Kernel(
-        matmul.address,
-        table.ctypes.data,
-        *(function.address for function in compile_source(source.text)),
-        *(plan.strides[buffer] for buffer in ("scratch", "tape", "gradient")),
-        4 * x.size,
-        4 * y.size,
-        plan.values[y].offset - states,
-        states,
-        plan.values[y].offset,
-        next_states,
+        matmul=cast(int, matmul.address),
+        table=table.ctypes.data,
+        forward=forward.address,
+        backward=backward.address,
+        learn=learn.address,
+        scratch_row=plan.strides["scratch"],
+        tape_row=plan.strides["tape"],
+        gradient_row=plan.strides["gradient"],
+        x_size=4 * x.size,
+        y_size=4 * y.size,
+        states_size=plan.values[y].offset - plan.values[state].offset,
+        states=plan.values[state].offset,
+        y=plan.values[y].offset,
+        next_states=plan.values[next_state].offset,
     )
     matrices = [plan.matrices[id(parameter)] for parameter in graph.parameters]
     return Program(plan, kernel, matrices, table, sum(m.rows * m.columns for m in matrices))

@@ -9,7 +9,8 @@ from typing import TypeVar
 import numba
 import numpy as np
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 _MOST_ROWS = 64  # More sequences than this at a step no longer fit the cache.

@@ -1,0 +1,74 @@
+"""The project as a whole: its imports, its docs' examples, and installing it."""
+
+import ast
+import json
+import re
+import shutil
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGES = ["pipelines", "export", "kgate"]  # Each may import those after it.
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def imported_packages(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield (node.module or "").split(".")[0]
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_imports_run_one_way(package):
+    forbidden = {"tests", "benchmarks", *PACKAGES[: PACKAGES.index(package)]}
+    files = list((ROOT / package).rglob("*.py"))
+    assert files
+    assert not [path for path in files if forbidden & set(imported_packages(path))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": "example"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert not [link for link in links if not (page.parent / link).exists()]
+
+
+def test_a_wheel_runs_the_whole_job_outside_the_checkout(tmp_path):
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    source = tmp_path / "source"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*-info"), symlinks=True
+    )
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir=dist", source)
+    shutil.rmtree(source)
+    # A new environment that borrows the libraries of this one, but not its editable kgate.
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", packages, wheel)
+
+    run(python, "-m", "pipelines.train", "--run_dir=run")
+    scores = json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]
+    assert scores["keras"]["accuracy"] >= 0.96
+    assert abs(scores["micro"]["accuracy"] - scores["keras"]["accuracy"]) <= 0.005
