@@ -11,18 +11,16 @@ import numpy as np
 
 from export.errors import ExportError
 from export.folding import fold
-from export.integer import UNIT_SCALE, IntegerGraph, Moments
-from export.rollout import Streams, long_streams, roll, values_at
+from export.integer import UNIT_RANGE_OPS, UNIT_SCALE, IntegerGraph, Moments, power_of_two
+from export.rollout import long_streams, roll, values_at
 from export.sequences import channel_means
+from export.state_ranges import ranged_states
 from kgate.graph import Node, StepGraph
 
 # How far past the largest value seen a node goes before it saturates, at least.
 _HEADROOM = 4.0
-# A state's rounding errors add up over time, so it trades headroom for one more bit.
-_STATE_HEADROOM = 2.0
 # Past these inputs the int16 results no longer change.
 _SATURATED = {"sigmoid": 16.0, "tanh": 8.0}
-_UNIT_RANGE_OPS = ("sigmoid", "tanh", "softmax")
 
 
 @dataclass(frozen=True)
@@ -44,18 +42,18 @@ def calibrate(graph: StepGraph, sequences: Sequence[np.ndarray]) -> IntegerGraph
     if streams.xs.dtype.kind == "f":
         offset, scale, extremes = _input_units(graph, sequences)
         # A random draw would miss the rare spikes of a large data set.
-        streams.xs[-len(extremes) - 2 : -2, 0] = extremes[: len(streams.xs) - 2]
+        kept = streams.xs[::-4, 1]
+        kept[: len(extremes)] = extremes[: len(kept)]
         streams = replace(streams, xs=(streams.xs - offset) / scale)
     folded = fold(graph, offset, scale)
     with np.errstate(all="ignore"):
         visited = roll(folded.graph, streams)
-        observed = _observe(folded.graph, visited)
-    if not all(peak < 1e12 for peak in observed.peaks.values()):
+    if not all(np.abs(values).max() < 1e12 for values in visited):
         raise ExportError("its state grows without bound on a long stream, which no integer holds")
-    limit = _state_limit(folded.graph, streams, visited, observed)
-    ranges, partial_ranges = _ranges(folded.graph, observed, limit)
+    state_ranges, visited = ranged_states(folded.graph, streams, visited)
+    ranges, partial_ranges = _ranges(folded.graph, _observe(folded.graph, visited), state_ranges)
     # Rounding is tuned to the data as given. States that have run away would distort it.
-    as_given = [values[:, streams.resets.any(axis=0)] for values in visited]
+    as_given = [values[:, streams.as_given] for values in visited]
     return IntegerGraph(
         folded.graph,
         {node: size * UNIT_SCALE for node, size in ranges.items()},
@@ -83,16 +81,18 @@ def _input_units(
         extremes[further], span[further] = xs[steps], distance[steps, further]
     span *= _HEADROOM
 
-    # An int8 matrix has one scale, so a channel with small weights would lose them. Giving it a
-    # wider range makes its weights larger, at the cost of input bits, of which there are plenty.
+    # An int8 matrix has one scale, so a channel with small weights would lose them. A wider range
+    # makes its weights larger, as far as no matrix's largest grows, and there are bits to spare.
     trial = fold(graph, offset, np.ones_like(offset)).graph
-    x, reach = trial.inputs[0], np.zeros_like(offset)
-    for reader in trial.readers[x]:
-        if reader.op == "linear":
-            reach = np.maximum(reach, np.abs(reader.weights[reader.inputs.index(x)]).max(axis=1))
-    even = np.divide((span * reach).max() or 1.0, reach, out=np.ones_like(span), where=reach > 0)
-    widest = 8 if all(reader.op == "linear" for reader in trial.readers[x]) else 1
-    return offset, np.where(span > 0, np.clip(even, span, widest * span), even), extremes
+    x, even = trial.inputs[0], np.full_like(span, np.inf)
+    linears = [reader for reader in trial.readers[x] if reader.op == "linear"]
+    for linear in linears:
+        reach = np.abs(linear.weights[linear.inputs.index(x)]).max(axis=1)
+        with np.errstate(divide="ignore"):
+            even = np.minimum(even, ((span * reach).max() or 1.0) / reach)
+    widest = 8 * span if len(linears) == len(trial.readers[x]) else span
+    scale = np.where(span > 0, np.clip(even, span, widest), np.nan_to_num(even, posinf=1))
+    return offset, scale, extremes
 
 
 def _observe(graph: StepGraph, visited: Sequence[np.ndarray]) -> _Observed:
@@ -129,82 +129,35 @@ def _moments(graph: StepGraph, visited: Sequence[np.ndarray]) -> dict[Node, Mome
     }
 
 
-def _state_range(graph: StepGraph, observed: _Observed, index: int) -> float:
-    before, after = graph.inputs[index], graph.outputs[index]
-    if after.op in _UNIT_RANGE_OPS:
-        return 1.0
-    # Rounding takes a value that tanh bounds a hair past 1, which should not cost a bit.
-    peak = 0.999 * max(observed.peaks[before], observed.peaks[after])
-    return _power_of_two(_STATE_HEADROOM * peak)
-
-
-def _state_limit(
-    graph: StepGraph, streams: Streams, visited: Sequence[np.ndarray], observed: _Observed
-) -> float:
-    """The range at which to saturate the states: whichever changes the outputs least.
-
-    A unit that never forgets climbs into the thousands, long after its tanh has stopped caring.
-    Making room for it would leave too few bits for the other units of the same state.
-    """
-    ranges = [_state_range(graph, observed, i) for i in range(1, len(graph.inputs))]
-    widest = max(ranges, default=0.0)
-    limits = [limit for limit in (widest, widest / 4, 256.0, 64.0) if 64 <= limit <= widest]
-    limits = sorted(set(limits), reverse=True)
-    if len(limits) < 2:
-        return widest
-    lanes = streams.xs.shape[1]
-    by_lane = np.repeat(limits, lanes)[:, None].astype(np.float32)
-    units = [np.minimum(by_lane, size) * np.float32(UNIT_SCALE) for size in ranges]
-
-    def store(states: list[np.ndarray]) -> list[np.ndarray]:
-        pairs = zip(states, units, strict=True)
-        return [np.rint(state / unit).clip(-32768, 32767) * unit for state, unit in pairs]
-
-    copies = len(limits)
-    tiled = Streams(np.tile(streams.xs, (1, copies, 1)), np.tile(streams.resets, (1, copies)))
-    trials = roll(graph, tiled, store)
-
-    def error(copy: int) -> float:
-        own = [values[::4, copy * lanes : (copy + 1) * lanes] for values in trials]
-        exact = [values[::4] for values in visited]
-        pairs = zip(values_at(graph, own), values_at(graph, exact), strict=True)
-        return sum(
-            float(np.square(a[graph.outputs[0]] - b[graph.outputs[0]]).sum()) for a, b in pairs
-        )
-
-    return limits[min(range(copies), key=error)]
-
-
 def _ranges(
-    graph: StepGraph, observed: _Observed, state_limit: float
+    graph: StepGraph, observed: _Observed, state_ranges: Sequence[float]
 ) -> tuple[dict[Node, float], dict[Node, float]]:
     """The range of every node, and of every linear's partial sums."""
     ranges, partial_ranges = {}, {}
     if not any(node.op == "lookup" for node in graph.nodes):
         ranges[graph.inputs[0]] = 1.0
-    for i in range(1, len(graph.inputs)):
-        size = min(_state_range(graph, observed, i), state_limit)
-        ranges[graph.inputs[i]] = ranges[graph.outputs[i]] = size
+    for before, after, size in zip(graph.inputs[1:], graph.outputs[1:], state_ranges, strict=True):
+        ranges[before] = ranges[after] = size
     for node in graph.nodes[len(graph.inputs) :]:
         if node in ranges:
             continue
         bound = _bound(node, ranges)
-        if node.op in (*_UNIT_RANGE_OPS, "slice", "constant", "lookup"):
-            ranges[node] = _power_of_two(bound)
+        if node.op in (*UNIT_RANGE_OPS, "slice", "constant", "lookup"):
+            ranges[node] = power_of_two(bound)
             continue
         useful = [_SATURATED.get(reader.op, math.inf) for reader in graph.readers[node]]
         useful += [math.inf] * (node in graph.outputs)
         wanted = min(_HEADROOM * observed.peaks[node], bound, max(useful))
         # The runtimes' rescaling overflows or aborts if a result is far finer than its operands.
-        ranges[node] = _power_of_two(max(wanted, bound * 2**-12))
+        ranges[node] = power_of_two(max(wanted, bound * 2**-12))
     for node, peak in observed.term_peaks.items():
-        partial_ranges[node] = max(ranges[node], _power_of_two(_STATE_HEADROOM * peak))
+        partial_ranges[node] = max(ranges[node], power_of_two(_HEADROOM / 2 * peak))
     return ranges, partial_ranges
 
 
 def _bound(node: Node, ranges: Mapping[Node, float]) -> float:
     """The largest value that a node can take, given the ranges of its inputs."""
-    if node.op in _UNIT_RANGE_OPS:
+    if node.op in UNIT_RANGE_OPS:
         return 1.0
     if node.op in ("constant", "lookup"):
         values = node.weights[0] if node.weights else node.value
@@ -218,8 +171,3 @@ def _bound(node: Node, ranges: Mapping[Node, float]) -> float:
     if node.op == "multiply":
         return math.prod(inputs)
     return sum(inputs) if node.op in ("add", "subtract") else max(inputs)
-
-
-def _power_of_two(value: float) -> float:
-    """The next power of two; 1 for a node that was never anything but zero."""
-    return 2.0 ** math.ceil(math.log2(value)) if value > 0 else 1.0

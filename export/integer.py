@@ -1,5 +1,6 @@
 """The integer step graph, from which both micro.tflite and the C code are written."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
 
 UNIT_SCALE = 2.0**-15
+UNIT_RANGE_OPS = ("sigmoid", "tanh", "softmax")
 _FEW_INPUTS = 16
 
 
@@ -84,7 +86,7 @@ class IntegerGraph:
 
 
 def _closest_scales(exact: np.ndarray, finest: np.ndarray) -> np.ndarray:
-    """With few inputs, some slightly coarser scale happens to fit an output's weights far better."""
+    """With few inputs, a slightly coarser scale happens to fit an output's weights far better."""
     trials = finest * (127 / np.arange(127, 63, -1))[:, None]
     errors = [np.square(np.rint(exact / scale) * scale - exact).sum(axis=0) for scale in trials]
     return trials[np.argmin(errors, axis=0), np.arange(len(finest))]
@@ -104,6 +106,11 @@ def _round_together(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         rounded[i] = np.clip(np.rint(wanted), -127, 127)
         errors[i] = (wanted - rounded[i]) / factor[i, i]
     return rounded
+
+
+def power_of_two(value: float) -> float:
+    """The next power of two, as a range; 1 for a value that was never anything but zero."""
+    return 2.0 ** math.ceil(math.log2(value)) if value > 0 else 1.0
 
 
 def to_int16(values: np.ndarray) -> np.ndarray:

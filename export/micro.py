@@ -10,6 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from export.flatbuffer import new_operator, new_tensor
 from export.integer import IntegerGraph, to_int16
+from export.joining import join_inputs
 from export.metadata import Metadata, shortest
 from kgate.graph import Node
 
@@ -40,8 +41,16 @@ class _Tensor:
     scale: float
 
 
+_NO_TENSOR = _Tensor(-1, 0, 0.0)
+_SIDE_BY_SIDE = schema.ConcatenationOptionsT(axis=1)
+_FEW_INPUTS = 4
+_FINER = 64
+
+
 def micro_model(integer: IntegerGraph) -> schema.ModelT:
     """int8 weights and int16 values, with inputs and outputs in the graph's order."""
+    x = integer.graph.inputs[0]
+    integer = join_inputs(integer, apart=[x] if x.size <= _FEW_INPUTS else [])
     writer, graph = _Writer(integer), integer.graph
     tensors: dict[Node, _Tensor] = {}
     for node in graph.nodes:
@@ -73,6 +82,7 @@ class _Writer:
         self.integer, self.scales = integer, integer.scales
         self.graph = schema.SubGraphT(tensors=[], operators=[])
         self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
+        self._doubled: _Tensor | None = None
 
     def input(self, node: Node) -> _Tensor:
         if node in self.scales:
@@ -87,17 +97,21 @@ class _Writer:
     def linear(self, node: Node, *inputs: _Tensor) -> _Tensor:
         # With int16 inputs CMSIS-NN refuses weight scales by row, and misreads an int32 bias.
         rounded = self.integer.rounded(node, per_row=False)
-        units = [x.scale * scales[0] for x, scales in zip(inputs, rounded.scales, strict=True)]
         partial = self.integer.partial_scales[node] if len(inputs) > 1 else self.scales[node]
-        products = []
-        for i, (x, weights, unit) in enumerate(zip(inputs, rounded.weights, units, strict=True)):
-            if unit < partial * 2**-24:  # Too faint to count, and the bias would overflow.
-                weights, unit = np.zeros_like(weights), partial * 2**-24
-            operands = [x, self._constant(weights.T, unit / x.scale), _Tensor(-1, 0, 0.0)]
-            if i == 0:
-                operands[2] = self._constant(np.rint(rounded.bias / unit).astype(np.int64), unit)
-            options = schema.FullyConnectedOptionsT()
-            products.append(self._op("FULLY_CONNECTED", operands, node.size, partial, options))
+        bias, terms = rounded.bias, []
+        for i, (source, x) in enumerate(zip(node.inputs, inputs, strict=True)):
+            weights, scale = rounded.weights[i], rounded.scales[i][0]
+            if source is self.integer.graph.inputs[0] and source.size <= _FEW_INPUTS:
+                rest = np.rint((node.weights[i] / scale - weights) * _FINER).clip(-127, 127)
+                bias = bias - self.integer.moments[source].mean @ rest * scale / _FINER
+                x, weights = self._with_faint_copy(x), np.vstack([weights, rest.astype(np.int8)])
+            if x.scale * scale < partial * 2**-24:  # Too faint to count; the bias would overflow.
+                weights, scale = np.zeros_like(weights), partial * 2**-24 / x.scale
+            terms.append([x, self._constant(weights.T, scale), _NO_TENSOR])
+        unit = terms[0][0].scale * terms[0][1].scale
+        terms[0][2] = self._constant(np.rint(bias / unit).astype(np.int64), unit)
+        options = schema.FullyConnectedOptionsT()
+        products = [self._op("FULLY_CONNECTED", t, node.size, partial, options) for t in terms]
         total = products[0]
         for product in products[1:]:
             scale = self.scales[node] if product is products[-1] else partial
@@ -123,7 +137,7 @@ class _Writer:
         # CONCATENATION copies bytes, and neither checks nor converts scales.
         scale = self.scales[node]
         same = [p if p.scale == scale else self._op("QUANTIZE", [p], p.size, scale) for p in parts]
-        return self._op("CONCATENATION", same, node.size, scale, schema.ConcatenationOptionsT(1))
+        return self._op("CONCATENATION", same, node.size, scale, _SIDE_BY_SIDE)
 
     def lookup(self, node: Node, token: _Tensor) -> _Tensor:
         # GATHER takes no int16, so the row is widened afterwards.
@@ -137,6 +151,17 @@ class _Writer:
 
     def elementwise(self, name: str, options: Any, node: Node, *inputs: _Tensor) -> _Tensor:
         return self._op(name, list(inputs), node.size, self.scales[node], options)
+
+    def _with_faint_copy(self, x: _Tensor) -> _Tensor:
+        """`x` beside `x / _FINER`, whose weights hold what rounding the first ones left over.
+
+        With few inputs their rounding errors do not average out, and a long memory adds them up.
+        """
+        if self._doubled is None:
+            factor = self._constant(np.ones((1, x.size), np.int16), 1 / _FINER)
+            parts = [x, self._op("MUL", [x, factor], x.size, x.scale, schema.MulOptionsT())]
+            self._doubled = self._op("CONCATENATION", parts, 2 * x.size, x.scale, _SIDE_BY_SIDE)
+        return self._doubled
 
     def _op(
         self, name: str, inputs: list[_Tensor], size: int, scale: float, options: Any = None

@@ -9,16 +9,18 @@ from kgate.graph import Node, StepGraph, evaluate
 
 _STEPS = 2000
 _LANES = 12
-# Each lane keeps this many of its steps, which bounds the time and memory of what follows.
-_KEPT_STEPS = 1000
 
 
 @dataclass(frozen=True)
 class Streams:
-    """Inputs `[time, lanes, features]`, and `[time, lanes]` flags that reset a lane's state."""
+    """Inputs `[time, lanes, features]`, and `[time, lanes]` flags that reset a lane's state.
+
+    `as_given` flags the lanes whose states run no longer than the data's own sequences.
+    """
 
     xs: np.ndarray
     resets: np.ndarray
+    as_given: np.ndarray
 
 
 def long_streams(sequences: Sequence[np.ndarray]) -> Streams:
@@ -41,7 +43,7 @@ def long_streams(sequences: Sequence[np.ndarray]) -> Streams:
             xs[t : t + len(piece), lane] = piece.reshape(len(piece), -1)
             resets[t, lane] = not never_reset
             t += len(piece)
-    return Streams(xs, resets)
+    return Streams(xs, resets, resets.any(axis=0) | (lengths.max() > _STEPS // 4))
 
 
 def roll(
@@ -49,7 +51,7 @@ def roll(
     streams: Streams,
     store: Callable[[list[np.ndarray]], list[np.ndarray]] = list,
 ) -> list[np.ndarray]:
-    """Each of the graph's inputs at evenly spread steps, `[time, lanes, size]`.
+    """Each of the graph's inputs at half of the steps, `[time, lanes, size]`.
 
     The states pass through `store` between steps.
     """
@@ -59,7 +61,7 @@ def roll(
     for t, (x, reset) in enumerate(zip(streams.xs, streams.resets, strict=True)):
         if reset.any():
             states = [np.where(reset[:, None], np.float32(0), state) for state in states]
-        if t % (_STEPS // _KEPT_STEPS) == t // 2 % 2:
+        if t % 4 in (0, 3):  # Half the work for what follows, at both odd and even steps.
             kept.append([x, *states])
         values = evaluate(recurrence, [x, *states])
         states = store([values[node] for node in recurrence.outputs])
