@@ -16,9 +16,10 @@ ABNORMAL = 1
 
 
 class Anomaly(Forecast):
-    """A step's error is the mean square of (value - forecast) / unit over the targets.
+    """A step's error is the root mean square of (value - forecast) / unit over the targets.
 
     Its score is the mean error of the `score_window` steps that end `label_delay` steps after it.
+    With squares, the sharp peaks of a normal signal would drown a long, mild departure from it.
     Steps before the start, and values that were filled in, have no error.
     """
 
@@ -46,7 +47,7 @@ class Anomaly(Forecast):
         return Predictions(example.y[example.labelled], scores[example.labelled])
 
     def loss(self, predictions: Predictions) -> float:
-        return float(_normal_scores(predictions).mean())
+        return float(np.square(_normal_scores(predictions)).mean())
 
     def metrics(self, predictions: Predictions) -> Metrics:
         from sklearn.metrics import f1_score, roc_auc_score
@@ -81,7 +82,7 @@ class Anomaly(Forecast):
 
     def _errors(self, values: np.ndarray, forecasts: np.ndarray) -> np.ndarray:
         squares = np.square((values - forecasts) / self.unit)
-        return np.nansum(squares, axis=-1) / len(self.unit)
+        return np.sqrt(np.nansum(squares, axis=-1) / len(self.unit))
 
 
 def _normal_scores(predictions: Predictions) -> np.ndarray:

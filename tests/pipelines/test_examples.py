@@ -1,4 +1,4 @@
-"""The committed example runs must stay readable, and go on giving the outputs recorded with them."""
+"""The committed example runs must stay readable, and go on giving their recorded outputs."""
 
 import json
 from pathlib import Path
