@@ -16,9 +16,11 @@ from keras import ops
 import export
 import kgate
 from export import c
+from export.audio import LogMel
+from export.metadata import Metadata
 
 SIZES = ((16, 32), (40, 64), (40, 128))
-ODD_SIZES = ((13, 30), (17, 33), (39, 61), (41, 65), (37, 123), (41, 129))
+ODD_SIZES = ((9, 33), (13, 30), (17, 33), (39, 61), (41, 65), (37, 123), (41, 129))
 OUTPUTS = 12
 
 # Instructions a step at SIZES of TFLite Micro 90b983c2 with CMSIS-NN 4ab83cc3: its best graph and
@@ -56,22 +58,33 @@ class MinimalGatedCell(keras.layers.Layer):
 CELLS: dict[str, Callable[[int], keras.Layer]] = {**kgate.CELLS, "own": MinimalGatedCell}
 
 
-def measure(cell: str, inputs: int, units: int) -> tuple[int, dict[str, c.Cost]]:
-    """The model's multiply-adds a step, and its cost on each core."""
+def build(cell: str, inputs: int, units: int) -> keras.Model:
     keras.utils.set_random_seed(0)
     layers = [kgate.RNN(CELLS[cell](units)), keras.layers.Dense(OUTPUTS)]
     model = keras.Sequential([keras.Input((None, inputs)), *layers])
-    calibration = np.random.default_rng(0).normal(size=(8, 50, inputs)).astype(np.float32)
+    random = np.random.default_rng(0)
+    # Initial biases are all alike, which would spare the C their tables.
+    model.set_weights([w + random.normal(0, 0.02, w.shape) for w in model.get_weights()])
+    return model
+
+
+def emulate(model: keras.Model, metadata: Metadata | None = None) -> c.Emulation:
+    calibration = np.random.default_rng(0).normal(size=(8, 50, model.input_shape[-1]))
     with tempfile.TemporaryDirectory() as folder:
-        export.convert(model, calibration, folder, targets=("c",))
-        costs = c.emulate(Path(folder) / "c").step
+        export.convert(model, calibration, folder, targets=("c",), metadata=metadata)
+        return c.emulate(Path(folder) / "c")
+
+
+def measure(cell: str, inputs: int, units: int) -> tuple[int, dict[str, c.Cost]]:
+    """The model's multiply-adds a step, and its cost on each core."""
+    model = build(cell, inputs, units)
     matrices = [w for w in model.weights if w.ndim == 2 and w.name != "bias"]
-    return sum(w.numpy().size for w in matrices), costs
+    return sum(w.numpy().size for w in matrices), emulate(model).step
 
 
 def main() -> None:
-    cases = [(cell, *size) for cell in ("gru", "lstm", "own") for size in SIZES + ODD_SIZES]
-    cases += [(cell, 40, 64) for cell in CELLS if cell not in ("gru", "lstm", "own")]
+    cases = [(cell, *size) for cell in ("gru", "lstm") for size in SIZES + ODD_SIZES]
+    cases += [(cell, 40, 64) for cell in CELLS if cell not in ("gru", "lstm")]
     print("cell inputs units core instructions per-multiply-add code weights RAM TFLM/C")
     for cell, inputs, units in cases:
         multiply_adds, costs = measure(cell, inputs, units)
@@ -80,6 +93,9 @@ def main() -> None:
             ratio = peer.get((inputs, units), np.nan) / cost.instructions
             figures = f"{cost.instructions} {cost.instructions / multiply_adds:.3f} {cost.code}"
             print(cell, inputs, units, core, figures, cost.weights, cost.ram, f"{ratio:.2f}")
+    for rate in (8000, 16000):
+        print(f"\nThe audio front end at {rate} Hz, before a GRU of 64 units")
+        print(emulate(build("gru", 40, 64), Metadata(audio=LogMel(rate))).table())
 
 
 if __name__ == "__main__":

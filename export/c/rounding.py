@@ -80,12 +80,12 @@ def elementwise(
     # A term's reach is its value, in units of the output, when every factor is 32768.
     terms = []
     for vectors, values in polynomial.items():
-        coefficient, table = float(values[0]), None
+        unit = math.prod(32768 * vector.scale for vector in vectors) / scale
+        reach, table = float(values[0]) * unit, None
         if np.ptp(values):
-            coefficient = float(np.abs(values).max()) / 32767
-            table = np.pad(np.rint(values / coefficient).astype(np.int64), (0, -size % 4))
-            coefficient *= 32768
-        reach = coefficient * math.prod(32768 * vector.scale for vector in vectors) / scale
+            # A power of two turns the term's long multiplication into a shift.
+            reach = 2.0 ** math.ceil(math.log2(np.abs(values).max() * unit * 32768 / 32767))
+            table = np.pad(np.rint(values * unit / reach * 32768).astype(np.int64), (0, -size % 4))
         if not vectors and table is None:
             constant = reach
         elif reach:
