@@ -27,6 +27,8 @@ def suggest_need(corpus: Corpus) -> Need:
         if len(varied) == 1 and varied[0].categories is None and corpus.continuous:
             return Need.FUTURE
         raise _no_labels(corpus)
+    if not (corpus.columns or corpus.tokens) and corpus.label_columns[0].categories is None:
+        return Need.FUTURE
     values = _distinct(corpus.recordings)
     whole = all(_label_of(recording) is not None for recording in corpus.recordings)
     integers = bool((values == values.round()).all()) and len(corpus.label_columns) == 1

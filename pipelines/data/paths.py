@@ -14,6 +14,7 @@ _PART_WORDS = {
     TEST: "test|testing",
 }
 _NOT_DATA = re.compile(r"(^|[^a-z])(readme|licen[cs]e|copying|changelog)([^a-z]|$)", re.IGNORECASE)
+_SIDECAR = re.compile(r"(.+)[-_.](annotations?|labels?|events?)", re.IGNORECASE)
 _PERSON = re.compile(
     r"(?<![a-z])((?:user|subject|subj|sub|person|participant|patient|speaker|device)[-_ ]?\d+)"
     r"|([0-9a-f]{8})_nohash_",
@@ -127,3 +128,20 @@ def check_patterns(files: list[File], options: DataOptions) -> None:
                 f"--{flag}={pattern} matches no file. It is a regular expression, searched for "
                 f"in paths such as {files[0].name}."
             )
+
+
+def _stem(path: Path) -> str:
+    return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
+
+
+def find_sidecars(files: list[File]) -> tuple[list[File], dict[Path, Path]]:
+    """The recordings among `files`, and the file of events of each that has one."""
+    sidecars = {}
+    for folder in {file.path.parent for file in files}:
+        for path in sorted(folder.iterdir()):
+            if path.is_file() and (match := _SIDECAR.fullmatch(_stem(path))):
+                sidecars[folder / match[1]] = path
+    found = {f.path: sidecars.get(f.path.parent / _stem(f.path)) for f in files}
+    events = {path: sidecar for path, sidecar in found.items() if sidecar}
+    taken = set(events.values())
+    return [file for file in files if file.path not in taken], events

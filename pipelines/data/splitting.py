@@ -13,7 +13,6 @@ from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, No
 
 Pair = tuple[list[Recording], list[Recording]]  # What is kept, and what is held out.
 
-_FEWEST_RECORDINGS = 3
 _COMMON_SHARE = 0.05
 _SEARCHED_SPLITS = 200
 _MOST_SEARCHED_UNITS = 2_000
@@ -133,8 +132,8 @@ class _HoldOut:
             )
         whole = self.need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER) and not options.window
         cuttable = corpus.continuous and not (whole and all(map(has_one_class, recordings)))
-        by_recording = len(recordings) >= _FEWEST_RECORDINGS or not cuttable
-        if by_recording and (pair := self._by_unit(recordings, grouped=False, coverage=cuttable)):
+        pair = self._by_unit(recordings, grouped=False, coverage=cuttable)
+        if pair and not (cuttable and self._is_too_much(pair)):
             return pair, "by sequence"
         if cuttable and all(cut := self._by_time(recordings)):
             if self._is_balanced(cut) or not (spans := self._by_time_in_class(recordings)):
@@ -200,6 +199,10 @@ class _HoldOut:
             if held.any() and error < least:
                 best, least = held, error
         return best
+
+    def _is_too_much(self, pair: Pair) -> bool:
+        kept, held = (sum(map(len, side)) for side in pair)
+        return held > 2.5 * self.fraction * (kept + held)
 
     def _by_date(self, recordings: list[Recording]) -> Pair:
         stride = sum(map(len, recordings)) // 100_000 + 1

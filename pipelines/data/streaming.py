@@ -9,6 +9,7 @@ from pathlib import Path
 from pipelines.data.examples import Encoding, Step
 from pipelines.data.loading import ExampleEncoder, read_recordings, request_under
 from pipelines.data.options import DataError, Need
+from pipelines.data.paths import find_sidecars
 from pipelines.data.recordings import Request
 from pipelines.data.sources import PREFIXES, SOURCES, find_files
 from pipelines.data.textfile import display_name, is_live
@@ -65,7 +66,7 @@ def _from_path(request: Request) -> Iterator[Step]:
     if not source.streamer:
         yield from _from_memory(request)
         return
-    for file in files:
+    for file in find_sidecars(files)[0]:
         steps = source.function(source.streamer)(file.path, _named(request, file.name))
         if held := next(steps, None):
             for step in steps:

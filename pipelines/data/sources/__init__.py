@@ -67,7 +67,7 @@ def read_corpus(request: Request) -> Corpus:
     request = replace(request, options=replace(options, data_format=data_format))
     source = SOURCES[data_format]
     corpus = source.function(source.reader)(files, request)
-    return _with_path_labels(corpus, request)
+    return _with_path_labels(_with_folder_groups(corpus), request)
 
 
 def format_of(path: Path, request: Request) -> str:
@@ -153,6 +153,16 @@ def _main_format(by_format: dict[str, list[File]], place: str, request: Request)
             f"text (see --text_encoding) or {suffixes}."
         )
     return "ts" if "ts" in sizes else max(sizes, key=lambda key: sizes[key])
+
+
+def _with_folder_groups(corpus: Corpus) -> Corpus:
+    """Where the files hold their own labels, a folder is likely a person, a device or a day."""
+    recordings = corpus.recordings
+    grouped = any(recording.group or recording.file.group for recording in recordings)
+    folders = {recording.file.label for recording in recordings}
+    if grouped or len(folders) < 3 or corpus.options.label_pattern or not corpus.label_columns:
+        return corpus
+    return replace(corpus, recordings=[replace(r, group=r.file.label) for r in recordings])
 
 
 def _with_path_labels(corpus: Corpus, request: Request) -> Corpus:

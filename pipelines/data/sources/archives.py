@@ -88,7 +88,7 @@ def read_ucr(files: list[File], request: Request) -> Corpus:
                 raise DataError(f"{file.path} has one column; expected a label and then values.")
             numbers.settle(block, names)
             values = np.column_stack([numbers.read(block, name) for name in names])
-            labels = block.columns[label].cast("string").to_pylist() if label else None
+            labels = block.texts(label) if label else None
             for row, line in enumerate(block.lines):
                 corpus.add(file, line, values[row], labels and [[labels[row] or ""]])
     return corpus.finish()

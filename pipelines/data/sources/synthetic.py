@@ -1,5 +1,6 @@
 """Generated problems that cannot be solved without long memory."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ from pipelines.data.recordings import Corpus, File, Request
 from pipelines.data.sources.arrays import ArrayCorpus
 
 _SYMBOLS = 8
-_RECALLED = 10
 
 
 def adding(count: int, length: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -28,14 +28,16 @@ def adding(count: int, length: int, seed: int = 0) -> tuple[np.ndarray, np.ndarr
     return x, (x[..., 0] * x[..., 1]).sum(axis=1, keepdims=True)
 
 
-def copy(count: int, length: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Up to ten of eight symbols, a long silence, and then a cue to repeat them in order.
+def copy(
+    count: int, length: int, seed: int = 0, recalled: int = 10
+) -> tuple[np.ndarray, np.ndarray]:
+    """`recalled` draws from eight symbols, a long silence, and then a cue to repeat them in order.
 
     Returns:
         `x`, `[count, length, 9]`: one-hot symbols and the cue. `y`, `[count, length]`: the symbol
         to repeat at each of the last steps, and UNLABELLED before them.
     """
-    recalled = min(_RECALLED, length // 2)
+    recalled = min(recalled, length // 2)
     symbols = np.random.default_rng(seed).integers(_SYMBOLS, size=(count, recalled))
     x = np.zeros((count, length, _SYMBOLS + 1), np.float32)
     x[:, :recalled] = np.eye(_SYMBOLS + 1)[symbols]
@@ -45,7 +47,7 @@ def copy(count: int, length: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray
     return x, y
 
 
-_PROBLEMS = {
+_PROBLEMS: dict[str, tuple[Callable[..., tuple[np.ndarray, np.ndarray]], tuple[str, ...]]] = {
     "adding": (adding, ("value", "marker")),
     "copy": (copy, (*(f"symbol_{symbol}" for symbol in range(_SYMBOLS)), "cue")),
 }

@@ -34,10 +34,14 @@ class Block:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def texts(self, name: str, start: int = 0, count: int | None = None) -> list[str | None]:
+        """Some of a column's cells as Python strings."""
+        return self.columns[name].slice(start, count).cast(pa.string()).to_pylist()
+
     def error(self, row: int, name: str, complaint: str) -> DataError:
         """An error that names the file, line, column and value."""
-        value = self.columns[name][int(row)].as_py()
-        shown = "the empty cell" if value is None else repr(str(value)[:60])
+        value = self.texts(name, int(row), 1)[0]
+        shown = "the empty cell" if value is None else repr(value[:60])
         place = f"{'line' if self.separator else 'row'} {self.lines[row]}"
         return DataError(f"{self.source}, {place}, column {name[:60]!r}: {shown} {complaint}")
 
@@ -64,6 +68,7 @@ def parquet_blocks(path: Path, ignored: Sequence[str]) -> Iterator[Block]:
         ) as file:
             done = 0
             for batch in file.iter_batches(_PARQUET_VALUES_AT_ONCE // width, use_threads=False):
+                batch.validate(full=True)  # Parquet does not check that its text is text.
                 columns = {
                     name: pa.nulls(len(batch), pa.string())
                     if find_name(name, ignored)

@@ -8,35 +8,17 @@ import numpy as np
 
 from pipelines.data.names import listing
 from pipelines.data.options import DataError
-from pipelines.data.recordings import File, Notes, Request
+from pipelines.data.recordings import Notes, Request
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers
 from pipelines.data.tables.roles import Roles, assign_labels, require, words_of
 from pipelines.data.tables.rows import Decoder, Rows, open_table
 from pipelines.data.tables.times import Times, is_date_column
 
-_SIDECAR = re.compile(r"(.+)[-_.](annotations?|labels?|events?)", re.IGNORECASE)
 _ROW = re.compile(r"(.*_)?(sample|row|index|frame)(_.*)?")
 _POSITION = re.compile(_ROW.pattern + r"|time|timestamp|t|date|datetime")
 _START = re.compile(r"(start|begin|first|from|onset)(_.*)?")
 _END = re.compile(r"(end|stop|last|to|offset)(_.*)?")
-
-
-def _stem(path: Path) -> str:
-    return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
-
-
-def find_sidecars(files: list[File]) -> tuple[list[File], dict[Path, Path]]:
-    """The recordings among `files`, and the file of events of each that has one."""
-    sidecars = {}
-    for folder in {file.path.parent for file in files}:
-        for path in sorted(folder.iterdir()):
-            if path.is_file() and (match := _SIDECAR.fullmatch(_stem(path))):
-                sidecars[folder / match[1]] = path
-    found = {f.path: sidecars.get(f.path.parent / _stem(f.path)) for f in files}
-    events = {path: sidecar for path, sidecar in found.items() if sidecar}
-    taken = set(events.values())
-    return [file for file in files if file.path not in taken], events
 
 
 class Events:

@@ -12,8 +12,8 @@ from pipelines.data.options import DataError
 
 HEAD_LINES = 100
 # In order of preference: commas may also be decimal marks, and spaces may be anywhere.
-_SEPARATORS = ("\t", ";", "|", ",", " ")
-_NUMBER_LIKE = re.compile(r"[^\w\s\[]{0,2}\d|\w{3,9}\.? \d\d?,? \d{4}")
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_NUMBER_LIKE = re.compile(r"(?!\d+_?[^\W\d]+$)[^\w\s\[]{0,2}\d|\w{3,9}\.? \d\d?,? \d{4}")
 _NO_NUMBER = re.compile(r"|-?(nan?|n/a|null|inf)", re.IGNORECASE)
 _UNIT = re.compile(
     r"[\[(].*[\])]|[°%µ]\S*|\w{1,4}/\S{1,4}|m?[sgm]|sec|k?Hz|[hk]?Pa|m?[VA]|kWh?|kg|[cm]m|deg\w*|dps"
@@ -123,7 +123,7 @@ def _fitness(
     rows: Rows, lines: list[str], wanted: Sequence[str], separator: str
 ) -> tuple[bool, float]:
     content = _content(rows, lines)
-    if (width := _width(content)) == 1:
+    if (width := _width(content)) == 1 or not any(any(row[1:]) for row in content.values()):
         return False, 0
     regular = sum(len(row) == width for row in content.values()) / len(content)
     # A little less regular is fine: titles and footers hold commas and spaces by chance.

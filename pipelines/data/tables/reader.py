@@ -9,14 +9,15 @@ import numpy as np
 
 from pipelines.data.examples import Step
 from pipelines.data.features import ColumnMatch, StepEncoder
-from pipelines.data.names import find_name, listing
+from pipelines.data.names import find_name, listing, name_key
 from pipelines.data.options import DataError, DataOptions, Need
+from pipelines.data.paths import find_sidecars
 from pipelines.data.recordings import TEST, TRAIN, Corpus, File, Notes, Recording, Request, runs
 from pipelines.data.sources.text import TextCorpus, stream_sequences
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import NO_VALUE
 from pipelines.data.tables.counters import find_counters
-from pipelines.data.tables.events import Events, find_sidecars
+from pipelines.data.tables.events import Events
 from pipelines.data.tables.roles import Roles, assign_roles, require
 from pipelines.data.tables.rows import Decoder, Rows, backwards_error, decode_whole, open_table
 from pipelines.data.vocabulary import split_text
@@ -35,15 +36,22 @@ def read(files: list[File], request: Request) -> Corpus:
     roles = assign_roles(first, request, has_events=events is not None)
     if roles.text:
         return _read_texts(files, roles, request)
-    decoder, recordings = Decoder(roles, request), []
+    decoder, recordings, names = Decoder(roles, request), [], {*first.columns}
     for place, file in enumerate(files):
-        blocks = open_table(file.path, roles.used, request)[1] if place else blocks
+        if place:
+            first, blocks = open_table(file.path, roles.used, request)
+            names.update(first.columns)
         rows = decode_whole(decoder, blocks)
         if events:
             if file.path not in sidecars:
                 raise DataError(f"{file.path} has no file of labels beside it, as others have.")
             rows = replace(rows, labels=events.labels(sidecars[file.path], rows, decoder.times))
         recordings += _sequences(file, rows, decoder, request)
+    for name in () if request.encoding else request.options.ignore_columns:
+        if name_key(name) not in map(name_key, names):
+            raise DataError(
+                f"--ignore_columns: no file has {name!r}, only {listing(sorted(names))}."
+            )
     if not (request.encoding or request.options.feature_columns):
         recordings = _without_counters(recordings, roles)
     labelled = events.decoder if events else decoder
@@ -96,7 +104,7 @@ def _sequences(file: File, rows: Rows, decoder: Decoder, request: Request) -> li
             places = {keys[order[start]]: order[start:stop] for start, stop in runs(keys[order])}
     names, recordings = [*decoder.keys, ()], []
     for key, place in places.items():
-        times = None if rows.times is None else rows.times[place]
+        times = None if rows.times is None else decoder.times.past_midnight(rows.times[place])
         step = 1
         if times is not None and (backwards := times[1:] < times[:-1]).any():
             if (times[1:] > times[:-1]).any():
@@ -141,8 +149,8 @@ def _cells(block: Block, names: list[str]) -> list[str]:
     """The first named column as text, empty where it is missing or there is no such column."""
     if not names:
         return [""] * len(block)
-    cells = block.columns[require(block, names[0], "as in the first file")].to_pylist()
-    texts = ("" if cell is None else str(cell).strip() for cell in cells)
+    cells = block.texts(require(block, names[0], "as in the first file"))
+    texts = ((cell or "").strip() for cell in cells)
     return ["" if text.lower() in NO_VALUE else text for text in texts]
 
 
@@ -166,7 +174,7 @@ class _Track:
 
     encoder: StepEncoder
     rows: int = 0
-    time: float = -np.inf
+    time: float = np.nan
 
 
 def stream(path: Path, request: Request) -> Iterator[Step]:
@@ -193,7 +201,8 @@ def stream(path: Path, request: Request) -> Iterator[Step]:
         for start, stop in runs(keys):
             track, name = tracks[keys[start]], ":".join([request.options.data, *names[keys[start]]])
             if rows.times is not None:
-                if (backwards := np.diff(rows.times[start:stop], prepend=track.time) < 0).any():
+                times = decoder.times.past_midnight(np.append(track.time, rows.times[start:stop]))
+                if (backwards := np.diff(times) < 0).any():
                     raise backwards_error(block, start + int(backwards.argmax()), roles)
                 track.time = rows.times[stop - 1]
             x, missing = track.encoder.push(rows.values[start:stop], match)

@@ -74,15 +74,14 @@ def require(block: Block, name: str, hint: str) -> str:
 def assign_roles(block: Block, request: Request, has_events: bool = False) -> Roles:
     """Decides on the first block of a data set. With `has_events`, labels are in another file."""
     options, names, roles = request.options, list(block.columns), Roles()
-    dropped = {find_name(name, names) for name in options.ignore_columns}
 
     def named(flag: str, *wanted: str) -> list[str]:
         if request.encoding:  # New data may lack what only the split needed.
             found = (find_name(name, names) for name in wanted)
-            return [name for name in found if name and name not in dropped]
+            return [name for name in found if name and name not in roles.ignored]
         return [require(block, name, f"from --{flag}") for name in wanted if name]
 
-    roles.ignored = dict.fromkeys(named("ignore_columns", *options.ignore_columns), "as asked")
+    roles.ignored = {find_name(name, names) or name: "as asked" for name in options.ignore_columns}
     roles.time = named("time_column", *options.time_column)
     roles.sequence = named("sequence_column", *options.sequence_column)
     roles.group = named("group_column", options.group_column)
@@ -100,6 +99,8 @@ def assign_roles(block: Block, request: Request, has_events: bool = False) -> Ro
     _find_times(roles, block, search=not roles.time)
     _find_ids(roles, block, request)
     _find_features(roles, block, request)
+    if roles.time and not (roles.sequence or roles.group):
+        _find_parallel_series(roles, block, options.feature_columns)
     return roles
 
 
@@ -163,7 +164,8 @@ def _find_times(roles: Roles, block: Block, search: bool) -> None:
     named = [name for name in free if name not in dates and _is_timer(block, name)]
     parts = [name for part in CALENDAR for name in free if name_key(name) == part]
     calendar = parts if len(parts) > 1 and name_key(parts[0]) == "year" else []
-    # A date of birth or of calibration is the same on every row.
+    # A date of birth or of calibration changes seldom or never.
+    dates.sort(key=lambda name: -_distinct(block.columns[name]))
     moving = [name for name in dates + named if _distinct(block.columns[name]) > 1]
     if search:
         clocks = [name for name in dates if re.match(r"\s*\d\d?:", _first(block, name))]
@@ -180,7 +182,7 @@ def _is_timer(block: Block, name: str) -> bool:
 
 
 def _first(block: Block, name: str) -> str:
-    return str(block.columns[name].drop_null()[0].as_py())
+    return next(filter(None, block.texts(name, count=20)), "")
 
 
 def _find_ids(roles: Roles, block: Block, request: Request) -> None:
@@ -242,10 +244,11 @@ def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:
     """Whether an id is only the label's code, as `activity_id` is for `activity`."""
     if not set(roles.labels) & set(block.columns) or not _OTHER_ID.fullmatch(words_of(name)):
         return False
-    cells, labels = block.columns[name], block.columns[roles.labels[0]]
-    pairs = pa.table({"id": cells, "label": labels}).group_by(["id", "label"]).aggregate([])
-    alike = words_of(name).startswith(words_of(roles.labels[0]))
-    return len(pairs) == _distinct(cells) == _distinct(labels) and (alike or len(pairs) > 1)
+    label = roles.labels[0]
+    pairs = _combinations(block, [name, label])
+    alike = words_of(name).startswith(words_of(label))
+    one_to_one = pairs == _distinct(block.columns[name]) == _distinct(block.columns[label])
+    return one_to_one and (alike or pairs > 1)
 
 
 def _find_features(roles: Roles, block: Block, request: Request) -> None:
@@ -283,6 +286,23 @@ def _find_features(roles: Roles, block: Block, request: Request) -> None:
             f"{block.source} has no input column, only {ignored or listing(roles.used)}."
         )
     limits.FEATURES.check(len(roles.features), block.source)
+
+
+def _find_parallel_series(roles: Roles, block: Block, asked: tuple[str, ...]) -> None:
+    """Where each time has one row for each city, say, each city is a sequence of its own."""
+    if _combinations(block, roles.time) > len(block) / 2:
+        return
+    for name in roles.features:
+        text = name in roles.categorical and not find_name(name, asked)
+        if text and _combinations(block, [*roles.time, name]) == len(block):
+            roles.sequence.append(name)
+            roles.features.remove(name)
+            return
+
+
+def _combinations(block: Block, names: list[str]) -> int:
+    columns = pa.table({name: block.columns[name] for name in names})
+    return len(columns.group_by(names, use_threads=False).aggregate([]))
 
 
 def _distinct(cells: pa.Array) -> int:

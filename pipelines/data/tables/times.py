@@ -41,6 +41,14 @@ class Times:
     def __init__(self, options: DataOptions, patient: bool = False) -> None:
         self._order, self._patient = options.date_order, patient
         self.dated = False
+        self._clocks = False
+
+    def past_midnight(self, times: np.ndarray) -> np.ndarray:
+        """One sequence's times, where a clock without a date goes on from 23:59 to 24:00."""
+        if self.dated or not self._clocks:
+            return times
+        day = _SECONDS["day"]
+        return times + day * np.cumsum(np.diff(times, prepend=times[0]) < -day / 2)
 
     def read(self, block: Block, names: Sequence[str], numbers: Numbers) -> np.ndarray:
         """Float64 `[rows]` from one column, a date and a clock, or year, month, day and so on."""
@@ -123,7 +131,8 @@ class Times:
             text = f"{year}-{field['m']}-{field['d']}{text[digits.end() :]}"
             if int(field["m"]) > 12:
                 raise ValueError(f"is not a date in the order {order}. See --date_order.")
-        self.dated |= not text.startswith("00:00")
+        self._clocks = text.startswith("00:00")
+        self.dated |= not self._clocks
         return _seconds(text)
 
 

@@ -21,7 +21,7 @@ def test_heartbeats_come_from_their_annotation_files(shared_data):
     folder = shared_data / "heart" / "mitbih"
     flags = {"label_column": "symbol", "label_filter": "is_beat=1", "samples_per_step": 10}
     assert "--ignore_columns=V1" in refusal(folder, **flags)
-    splits = read(folder, classes=("V",), other_class="other", ignore_columns=("V1",), **flags)
+    splits = read(folder, classes=("V",), other_class="other", ignore_columns=("V1", "V5"), **flags)
     labels = np.concatenate([example.y[example.labelled] for example in splits.test])
     assert (len(labels), labels.sum()) == (13_631, 2_274)
 

@@ -44,6 +44,12 @@ def test_people_named_in_paths_stay_together(tmp_path):
     assert [len({e.name[:5] for e in part}) for part in parts(splits)] == [4, 1, 1]
 
 
+def test_folders_of_labelled_files_stay_together(tmp_path):
+    for seed in range(20):
+        write(tmp_path / "abcde"[seed % 5] / f"{seed}.csv", log_rows(20, seed))
+    assert [len({e.name[0] for e in part}) for part in parts(read(tmp_path))] == [3, 1, 1]
+
+
 def test_a_folder_per_label_is_stratified_and_copies_stay_together(tmp_path):
     # "train" is a class here, since there is no "test" beside it.
     for offset, (label, count) in enumerate({"bus": 40, "train": 8}.items()):

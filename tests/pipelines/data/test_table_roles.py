@@ -8,6 +8,7 @@ import pytest
 from pipelines.data.examples import Encoding
 from pipelines.data.loading import load_encoded
 from pipelines.data.options import DataError, Need
+from pipelines.data.streaming import stream
 from tests.pipelines.data.samples import (
     everything,
     joined,
@@ -131,6 +132,24 @@ def test_interleaved_sequences_are_told_apart(tmp_path):
         np.testing.assert_allclose(example.y, [k / 7], rtol=1e-6)
 
 
+def test_a_row_per_city_and_day_is_a_sequence_per_city(tmp_path):
+    rows = [
+        [f"2024-01-{day:02}", city, day % 5] for day in range(1, 21) for city in ("Oslo", "Rome")
+    ]
+    splits = read(write(tmp_path / "t.csv", [["date", "city", "sold"], *rows]), label_column="sold")
+    assert splits.encoding.need is Need.FUTURE
+    assert [example.x[:3, 0].tolist() for example in splits.train] == [[1, 2, 3]] * 2
+
+
+def test_a_clock_may_run_past_midnight(tmp_path):
+    path = write(
+        tmp_path / "t.csv", with_column("Time", lambda i: f"{(23 + i // 60) % 24}:{i % 60:02}")
+    )
+    splits = read(path, label_column="y")
+    np.testing.assert_array_equal(joined(splits), np.float32(noise_rows(100, 0)))
+    assert len(list(stream(str(path), splits.encoding))) == 100
+
+
 def test_classifying_a_long_recording_takes_its_labelled_spans(tmp_path):
     splits = read(write(tmp_path / "log.csv", log_rows(200)), Need.SEQUENCE_CLASS)
     assert [(len(e.x), int(e.y)) for e in splits.train[:3]] == [(5, 1), (5, 0), (5, 1)]
@@ -157,6 +176,7 @@ def test_labels_come_from_a_file_of_events(tmp_path, events, expected):
         write(tmp_path / f"{name}_events.csv", events)
     splits = read(tmp_path, label_column="kind", label_filter="ok=1")
     assert [example.y.tolist() for example in everything(splits)] == [expected] * 4
+    assert len(list(stream(str(tmp_path), splits.encoding))) == 4 * 7
     write(tmp_path / "d_events.csv", events.replace("\n2,", "\n9,").replace("0.1,0.2", "9,10"))
     assert "d_events.csv, line 2" in refusal(tmp_path, label_column="kind")
 
@@ -202,6 +222,7 @@ def test_a_label_unseen_in_training_is_refused_until_left_out(tmp_path):
         ("a,label\n1,x\n5,x\n2,x\n", {}, "only one class"),
         ("a,b\n1,2\n5,3\n", {}, "--label_column"),
         ("a,b\n1,2\n5,3\n", {"label_column": "c"}, "no column 'c'"),
+        ("a,b\n1,2\n5,3\n", {"ignore_columns": ("c",)}, "no file has 'c'"),
         ("a,a\n1,2\n", {}, "several columns named 'a'"),
     ],
 )
