@@ -24,11 +24,11 @@ void {{ name }}_quantize(const float *x, int16_t *x_q)
     for (size_t i = 0; i < {{ NAME }}_INPUTS; i++) {
         /* NaN is told by its bits, because -ffast-math removes a comparison with itself. */
         union { float value; uint32_t bits; } halves;
-        uint32_t size;
-        int32_t q;
+        int32_t q = 65536;
         halves.value = (x[i] - X_OFFSET(i)) * X_GAIN(i);
-        size = halves.bits & 0x7fffffff;
-        q = size > 0x7f800000 ? 0 : size >= 0x47800000 /* 65536.0f */ ? 65536 : (int32_t)halves.value;
+        const uint32_t size = halves.bits & 0x7fffffff;
+        if (size > 0x7f800000) q = 0;
+        if (size < 0x47800000 /* 65536.0f */) q = (int32_t)halves.value;
         q = ((q < 0 ? -q : q) + 1) >> 1;
         x_q[i] = (int16_t)saturate(halves.bits >> 31 ? -q : q);
     }
@@ -37,13 +37,15 @@ void {{ name }}_quantize(const float *x, int16_t *x_q)
 
 void {{ name }}_dequantize(const int16_t *y_q, float *y)
 {
-    for (size_t i = 0; i < {{ NAME }}_OUTPUTS; i++) y[i] = ((float)y_q[i] + Y_OFFSET(i)) * Y_GAIN(i);
+    for (size_t i = 0; i < {{ NAME }}_OUTPUTS; i++)
+        y[i] = ((float)y_q[i] + Y_OFFSET(i)) * Y_GAIN(i);
 }
 
 void {{ name }}_step({{ name }}_state *state, const float *x, float *y)
 {
     /* These are the places that the step copies x to and y from, so no other buffer is needed. */
-    int16_t *const x_q = state->memory + {{ at[program.x] }}, *const y_q = state->memory + {{ at[program.y] }};
+    int16_t *const x_q = state->memory + {{ at[program.x] }};
+    int16_t *const y_q = state->memory + {{ at[program.y] }};
     {{ name }}_quantize(x, x_q);
     {{ name }}_step_q(state, x_q, y_q);
     {{ name }}_dequantize(y_q, y);

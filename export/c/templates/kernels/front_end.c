@@ -2,7 +2,7 @@
 /* The log-mel front end, in integers, so that it needs no FPU and agrees between cores.
  * The window sums to 2^31, which keeps every value of the FFT within 2^30. */
 #define WINDOW {{ mel.window }}
-#define POINTS {{ mel.fft_size // 2 }} /* of the complex FFT that holds the real one of twice the size */
+#define POINTS {{ mel.fft_size // 2 }} /* a complex FFT of half the size does the real one */
 
 static const int32_t half_window[] = {
 {{ front_end.half_window | c_values }}
@@ -42,7 +42,8 @@ INLINE void rotate(int32_t *z, size_t k)
 static int32_t windowed(const int16_t *samples, size_t i)
 {
     if (i >= WINDOW) return 0;
-    return (int32_t)(((int64_t)samples[i] * half_window[2 * i < WINDOW ? i : WINDOW - 1 - i] + 32768) >> 16);
+    const int32_t weight = half_window[2 * i < WINDOW ? i : WINDOW - 1 - i];
+    return (int32_t)(((int64_t)samples[i] * weight + 32768) >> 16);
 }
 
 /* Even samples are the real parts and odd samples the imaginary ones. */
@@ -105,7 +106,8 @@ static int32_t log_two(uint64_t v)
             octave -= step;
         }
     at = log_table + (v >> 58 & 31);
-    return octave * 32768 + at[0] + ((((int32_t)at[1] - at[0]) * (int32_t)(v >> 42 & 65535) + 32768) >> 16);
+    const int32_t rise = (int32_t)at[1] - at[0], part = (int32_t)(v >> 42 & 65535);
+    return octave * 32768 + at[0] + ((rise * part + 32768) >> 16);
 }
 
 static void mel_features(int16_t *x, const int32_t *power)
@@ -120,8 +122,8 @@ static void mel_features(int16_t *x, const int32_t *power)
             high += (uint64_t)(uint32_t)bin[0] * *weight;
             low += (uint64_t)(uint32_t)bin[1] * *weight;
         }
-        v = log_two((high << 14) + (low >> 16) + UINT64_C({{ front_end.floor }})) - bands[band].offset;
-        v = (v * bands[band].gain + (INT32_C(1) << 23)) >> 24;
+        v = log_two((high << 14) + (low >> 16) + UINT64_C({{ front_end.floor }}));
+        v = ((v - bands[band].offset) * bands[band].gain + (INT32_C(1) << 23)) >> 24;
         x[band] = (int16_t)(v < INT16_MIN ? INT16_MIN : v > INT16_MAX ? INT16_MAX : v);
     }
 }

@@ -26,6 +26,8 @@ KERNEL void softmax(int16_t *y, const int16_t *x, size_t count, uint32_t rate)
         share = 2 * share + (rest >= total);
         if (rest >= total) rest -= total;
     }
-    for (i = 0; i < count; i++)
-        y[i] = (int16_t)saturate(((int32_t)((uint64_t)decay(top - x[i], rate) * share >> 45) + 1) >> 1);
+    for (i = 0; i < count; i++) {
+        const int32_t doubled = (int32_t)((uint64_t)decay(top - x[i], rate) * share >> 45);
+        y[i] = (int16_t)saturate((doubled + 1) >> 1);
+    }
 }
