@@ -40,6 +40,10 @@ class RunFolder:
         return self.path / "metrics.json"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def task(self) -> Path:
         """How to read data for the model, and how to read its outputs."""
         return self.path / "task.json"

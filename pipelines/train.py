@@ -13,6 +13,7 @@ from export.errors import UserError
 from export.files import replacing, write_file
 from pipelines.config import Config, FlagError
 from pipelines.flags import training_flags
+from pipelines.report import write_report
 from pipelines.run_folder import RunFolder, claim, write_json
 
 if TYPE_CHECKING:
@@ -89,6 +90,7 @@ def run(job: "Job", folder: RunFolder, cluster: "Cluster | None" = None) -> "Out
     folder.save_task(trained.task)
     outcome = deploy(job, trained, folder)
     write_json(folder.metrics, outcome.to_json())
+    write_report(outcome, folder)
     return outcome
 
 

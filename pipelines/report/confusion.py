@@ -1,0 +1,53 @@
+"""Which classes are taken for which. Nothing here grows with the square of their number."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pipelines.outcome import Outcome
+from pipelines.report.parts import Matrix, Panel, Table
+
+_MOST_CLASSES = 20
+_MOST_MISTAKES = 8
+
+
+def panels(outcome: Outcome) -> Iterator[Panel]:
+    predictions, labels = outcome.scores["keras"].predictions, outcome.trained.task.encoding.labels
+    truth, answers = predictions.truth, predictions.predicted.argmax(axis=1)
+    body = matrix(truth, answers, labels)
+    caption = (
+        "A row is a true class and a column an answer, so all off the blue diagonal is a mistake. "
+        "The shade is the share of its row."
+    )
+    if len(body.rows) < len(labels):
+        caption += f" Of {len(labels):,} classes, these {len(body.rows)} are in the most mistakes."
+    yield Panel("Confusion matrix", body, caption, wide=True)
+    if (wrong := truth != answers).any():
+        pairs = Counter(zip(truth[wrong].tolist(), answers[wrong].tolist(), strict=True))
+        sizes = np.bincount(truth)
+        rows = [
+            [labels[true], labels[answer], f"{count:,} of {sizes[true]:,}"]
+            for (true, answer), count in pairs.most_common(_MOST_MISTAKES)
+        ]
+        yield Panel(
+            "Commonest mistakes",
+            Table(["true class", "taken for", "times"], rows),
+            f"Of {len(truth):,} answers, {wrong.sum():,} went wrong. A pair that stands out "
+            "may need more examples, or have wrong labels.",
+        )
+
+
+def matrix(truth: np.ndarray, answers: np.ndarray, labels: Sequence[str]) -> Matrix:
+    """Of many classes, keeps those in the most mistakes, and pools the other answers."""
+    wrong = truth != answers
+    trouble = np.bincount(np.append(truth[wrong], answers[wrong]), minlength=len(labels))
+    sizes = np.bincount(truth, minlength=len(labels))
+    kept = np.sort(np.lexsort((-sizes, -trouble))[:_MOST_CLASSES])
+    place = np.full(len(labels), len(kept))
+    place[kept] = range(len(kept))
+    counts = np.zeros((len(kept) + 1, len(kept) + 1), int)
+    np.add.at(counts, (place[truth], place[answers]), 1)
+    names = [labels[index] for index in kept]
+    columns = names if len(names) == len(labels) else [*names, "(any other)"]
+    return Matrix(names, columns, counts[:-1, : len(columns)].tolist())

@@ -1,0 +1,144 @@
+"""What each recurrent layer remembers: how far its gradients reach, and what its gates do."""
+
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+
+import kgate
+from pipelines.outcome import Outcome
+from pipelines.report import charts
+from pipelines.report.parts import Panel, Section, counted
+
+_MOST_LAYERS = 3
+_MOST_SEQUENCES = 4
+_MOST_STEPS = 1_000
+# A step of the Jacobian takes state size x weights multiplications. This is a layer's allowance.
+_GRADIENT_WORK = 2e10
+_FEWEST_LAGS = 5
+_GRADIENT_LIMITS, _HALF_LIFE_LIMITS = (1e-10, 1e10), (0.1, 1e5)
+_GATES = {
+    "update": "Bright keeps the old state, and dark replaces it.",
+    "reset": "Bright lets the old state shape the new value, and dark starts afresh.",
+    "input": "Bright writes to the cell state, and dark ignores the step.",
+    "forget": "Bright keeps the cell state, and dark erases it.",
+    "output": "Bright shows the cell state to the next layer, and dark hides it.",
+}
+
+
+def sections(outcome: Outcome) -> Iterator[Section]:
+    model = outcome.trained.model
+    kinds = (keras.layers.RNN, keras.layers.Bidirectional)
+    layers = [layer for layer in model.layers if isinstance(layer, kinds)]
+    shown = charts.evenly(len(layers), _MOST_LAYERS)
+    x = _sample(outcome)
+    inputs = keras.Model(model.input, {str(i): layers[i].input for i in shown})(x)
+    for index in shown:
+        sequences = np.asarray(inputs[str(index)])
+        place = f" of layer {index + 1} of {len(layers)}" if len(layers) > 1 else ""
+        is_signal = index == 0 and x.ndim == 3
+        for direction, layer in _directions(layers[index]).items():
+            yield _section(f"Memory{place}{direction}", layer, sequences, is_signal)
+
+
+def _sample(outcome: Outcome) -> np.ndarray:
+    """Some long test sequences, cut to one length, so that every lag is a mean of the same ones."""
+    task, test = outcome.trained.task, outcome.job.splits.test
+    xs = [task.inputs(test[i].x) for i in charts.evenly(len(test), 8 * _MOST_SEQUENCES)]
+    xs.sort(key=len, reverse=True)
+    # Where a recording has no natural end, look twice as far back as training did.
+    reach = 2 * (task.options.max_length or _MOST_STEPS) if task.per_step else _MOST_STEPS
+    length = min(len(xs[0]), reach, _MOST_STEPS)
+    xs = [x for x in xs[: min(_MOST_SEQUENCES, _MOST_STEPS // length)] if len(x) > 0.7 * length]
+    length = min(length, len(xs[-1]))
+    return np.stack([x[:length] for x in reversed(xs)])
+
+
+def _directions(layer: keras.Layer) -> dict[str, keras.layers.RNN]:
+    if isinstance(layer, keras.layers.Bidirectional):
+        return {", forwards": layer.forward_layer, ", backwards": layer.backward_layer}
+    return {"": layer}
+
+
+def _section(title: str, layer: keras.layers.RNN, x: np.ndarray, show_input: bool) -> Section:
+    """`x` is the layer's input, `[sequences, time, features]`."""
+    traces = kgate.gate_traces(layer, x)
+    lead = f"Measured on {counted(len(x), 'test sequence')} of {counted(x.shape[1], 'step')}."
+    panels = []
+    affordable = int(_GRADIENT_WORK / (sum(layer.state_size) * layer.count_params()))
+    if affordable >= _FEWEST_LAGS:
+        panels.append(_gradient(layer, x[: max(1, affordable // x.shape[1]), :affordable]))
+    else:
+        lead += " The layer is too wide to follow its gradient quickly: call kgate.gradient_flow."
+    if not traces.values:
+        return Section(title, f"{lead} This cell has no gates to draw.", panels)
+
+    half_life = next(iter(traces.half_life.values()))
+    order = np.argsort(half_life)
+    panels.append(_half_life(half_life[order]))
+    if show_input:
+        panels.append(_input(x[0]))
+    for gate, values in traces.values.items():
+        in_time = values[0, ::-1] if layer.go_backwards else values[0]
+        panels.append(_gate(gate, in_time[:, order], traces.saturation[gate]))
+    lead += (
+        " The heat maps follow one of them, with a row for each unit, the longest memory on top."
+    )
+    return Section(title, lead, panels)
+
+
+def _gradient(layer: keras.layers.RNN, x: np.ndarray) -> Panel:
+    flow = kgate.gradient_flow(layer, x)
+    axes = charts.new_axes("lag, in steps")
+    for state, sizes in flow.items():
+        axes.plot(sizes.clip(*_GRADIENT_LIMITS), label=f"state {state}")
+    axes.axhline(0.01, **charts.GUIDE)
+    charts.use_decades(axes, np.concatenate([[0.01], *flow.values()]).clip(*_GRADIENT_LIMITS))
+    return Panel(
+        "Gradient against lag",
+        charts.finished(axes),
+        "How much the last state depends on the state so many steps before. Training hardly sees "
+        f"what lies under the dashed 1%. {describe_reach(np.max(list(flow.values()), axis=0))}",
+    )
+
+
+def describe_reach(sizes: np.ndarray) -> str:
+    """`sizes` is the relative gradient at each lag."""
+    if sizes[-1] > 10:
+        return f"Here it explodes, to {sizes[-1]:.2g} times its size."
+    if sizes[-1] >= 0.01:
+        return f"Here it is still above that at lag {len(sizes) - 1:,}, the longest measured."
+    return f"Here it reaches back {counted(int(np.flatnonzero(sizes >= 0.01)[-1]), 'step')}."
+
+
+def _half_life(steps: np.ndarray) -> Panel:
+    axes, drawn = charts.new_axes("unit, by half-life"), steps.clip(*_HALF_LIFE_LIMITS)
+    axes.plot(
+        np.arange(len(steps)) + 1, drawn, ".-", linewidth=0.5, markevery=len(steps) // 128 + 1
+    )
+    charts.use_decades(axes, drawn)
+    return Panel(
+        "Half-life of each unit",
+        charts.finished(axes),
+        "The steps until a unit's gate has let half of its value go: "
+        f"{np.median(steps):,.1f} for the median unit and {steps.max():,.1f} for the slowest. If "
+        "all fall short of what the task must remember, try --chrono.",
+    )
+
+
+def _input(x: np.ndarray) -> Panel:
+    return Panel(
+        "Input",
+        charts.heat_map(x, (-3, 3), "RdBu_r"),
+        "What the gates respond to: a row for each feature or mel band, in standard deviations "
+        "from its mean.",
+    )
+
+
+def _gate(name: str, values: np.ndarray, saturation: float) -> Panel:
+    return Panel(
+        f"{name.capitalize()} gate",
+        charts.heat_map(values, (0, 1), "viridis"),
+        f"{_GATES.get(name, 'Bright is open, and dark is shut.')} {saturation:.0%} of its values "
+        "are saturated: so near 0 or 1 that they learn slowly.",
+    )

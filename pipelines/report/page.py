@@ -1,0 +1,59 @@
+"""Puts the page together."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+
+import jinja2
+from markupsafe import Markup, escape
+
+from export.errors import first_line
+from pipelines.outcome import Outcome
+from pipelines.report import drift, learning, memory, predictions
+from pipelines.report.charts import house_style
+from pipelines.report.parts import Section
+from pipelines.report.verdict import judge
+from pipelines.run_folder import RunFolder
+
+CHAPTERS: dict[str, Callable[[Outcome], Iterator[Section]]] = {
+    "Learning": learning.sections,
+    "Predictions": predictions.sections,
+    "Memory": memory.sections,
+    "Integers against floats": drift.sections,
+}
+
+
+def render(outcome: Outcome, folder: RunFolder) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipelines.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["with_flags"] = _with_flags
+    with house_style():
+        sections = list(_sections(outcome))
+    return templates.get_template("report.html.j2").render(
+        name=folder.path.resolve().name,
+        config=outcome.job.config,
+        parameters=outcome.trained.model.count_params(),
+        data=outcome.job.splits.summary,
+        verdict=judge(outcome),
+        sections=sections,
+    )
+
+
+def _with_flags(text: str) -> Markup:
+    """Sets flags as code, which also keeps a line from breaking after their dashes."""
+    return Markup(re.sub(r"--[a-z_]+", r"<code>\g<0></code>", escape(text)))
+
+
+def _sections(outcome: Outcome) -> Iterator[Section]:
+    """A chapter that fails says so, and the others still stand."""
+    for title, chapter in CHAPTERS.items():
+        try:
+            yield from chapter(outcome)
+        except Exception as error:
+            print(f'The report lacks "{title}": {first_line(error)}', file=sys.stderr)
+            yield Section(title, f"This part could not be drawn: {first_line(error)}")

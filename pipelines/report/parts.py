@@ -1,0 +1,59 @@
+"""What a page is made of. Each kind of body has a macro of its name in `bodies.html.j2`.
+
+Labels, column names and tokens are set only as HTML, never drawn. So the browser's fonts show any
+script, and one escaping rule covers them all.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Chart:
+    """An SVG picture, as a data URI."""
+
+    uri: str
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`counts` is `[rows, columns]`. A row's own column has the same index."""
+
+    rows: Sequence[str]
+    columns: Sequence[str]
+    counts: Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Tokens, each with the bits that it cost, and what stands between two of them."""
+
+    tokens: Sequence[tuple[str, float]]
+    gap: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`caption` says how to read the body. A wide panel takes two columns where there is room."""
+
+    title: str
+    body: Chart | Table | Matrix | Passage
+    caption: str
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lead: str
+    panels: Sequence[Panel] = ()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,147 @@
+"""What the model answers on the test set. Each task has its own pictures, in `PANELS`."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pipelines.data.options import Need
+from pipelines.outcome import Outcome
+from pipelines.report import charts, confusion
+from pipelines.report.parts import Panel, Passage, Section
+from pipelines.tasks.anomaly import ABNORMAL
+
+_MOST_OUTPUTS = 3
+_MOST_POINTS = 500
+_FORECAST_STEPS = 120
+_ANOMALY_STEPS = 400
+_TOKENS = 600
+
+
+def sections(outcome: Outcome) -> Iterator[Section]:
+    yield Section(
+        "Predictions",
+        "What the Keras model answers on the test set.",
+        list(PANELS[outcome.trained.task.encoding.need](outcome)),
+    )
+
+
+def _scatter(outcome: Outcome) -> Iterator[Panel]:
+    predictions, names = outcome.scores["keras"].predictions, outcome.trained.task.output_names
+    rows = charts.evenly(len(predictions.truth), _MOST_POINTS)
+    shown = charts.evenly(len(names), _MOST_OUTPUTS)
+    for output in shown:
+        truth, predicted = predictions.truth[rows, output], predictions.predicted[rows, output]
+        axes = charts.new_axes("true value", whole_x=False)
+        axes.plot(truth, predicted, "o", alpha=0.5, markeredgewidth=0)
+        ends = [truth.min(), truth.max()]
+        axes.plot(ends, ends, label="perfect", **charts.GUIDE)
+        yield Panel(
+            f"Predicted against true: {names[output]}",
+            charts.finished(axes),
+            f"Each dot is one of {len(rows):,} sequences. A cloud that is flatter than the dashed "
+            f"line means that the model falls back on the mean.{_part(shown, names)}",
+        )
+
+
+def _forecasts(outcome: Outcome) -> Iterator[Panel]:
+    task, ours = outcome.trained.task, outcome.scores["keras"].predictions
+    shown = charts.evenly(len(task.output_names), _MOST_OUTPUTS)
+    for output in shown:
+        steps = _richest(np.isfinite(ours.truth[:, output]), _FORECAST_STEPS)
+        naive = outcome.baseline.predictions.predicted[steps, output]
+        axes = charts.new_axes("test step")
+        axes.plot(steps, ours.truth[steps, output], color="#20262d", linewidth=1, label="true")
+        axes.plot(steps, naive, ":", color=charts.GREY, linewidth=1, label=task.baseline_name)
+        axes.plot(steps, ours.predicted[steps, output], color=charts.ORANGE, lw=1, label="model")
+        yield Panel(
+            f"Forecast of {task.output_names[output]}",
+            charts.finished(axes),
+            "+N is N steps ahead. The model should lie closer to the true line than the last value "
+            f"does, which only trails it. Gaps were not scored.{_part(shown, task.output_names)}",
+        )
+
+
+def _anomalies(outcome: Outcome) -> Iterator[Panel]:
+    predictions, threshold = outcome.scores["keras"].predictions, outcome.trained.task.threshold
+    assert threshold is not None
+    scores, abnormal = predictions.predicted, predictions.truth == ABNORMAL
+    # Where normal and abnormal alternate there is most to see; failing that, where alarms do.
+    marks = abnormal if abnormal.any() else scores > threshold
+    steps = _richest(np.diff(marks, prepend=marks[0]), _ANOMALY_STEPS)
+    axes = charts.new_axes("scored test step")
+    axes.plot(steps, scores[steps], linewidth=1, label="score")
+    axes.axhline(threshold, label="threshold", **charts.GUIDE)
+    if len(marked := steps[abnormal[steps]]):
+        axes.plot(marked, scores[marked], "o", color=charts.RED, markersize=3, label="abnormal")
+    yield Panel(
+        "Anomaly score over time",
+        charts.finished(axes),
+        "The score is how far the forecast missed, and above the dashed line it raises an alarm. "
+        + ("Red dots below it are missed." if len(marked) else "No step is labelled abnormal."),
+    )
+
+    groups = {"normal or unlabelled": scores[~abnormal], "abnormal": scores[abnormal]}
+    top = max(np.quantile(scores, 0.99), 1.5 * threshold)
+    axes = _histograms("score", groups, top)
+    axes.axvline(threshold, **charts.GUIDE)
+    yield Panel(
+        "Scores of the whole test set",
+        charts.finished(axes),
+        "The less normal and abnormal scores overlap, the better. --false_alarm_rate moves the "
+        "dashed threshold. The last bar holds all higher scores too.",
+    )
+
+
+def _surprise(outcome: Outcome) -> Iterator[Panel]:
+    task, ours = outcome.trained.task, outcome.scores["keras"].predictions
+    bits, naive = (
+        -np.log2(np.maximum(one.predicted, 1e-30)) for one in (ours, outcome.baseline.predictions)
+    )
+    gap, count = (" ", _TOKENS // 4) if task.encoding.options.tokens == "words" else ("", _TOKENS)
+    tokens = [task.encoding.vocabulary[token] for token in ours.truth[:count]]
+    yield Panel(
+        "What surprised the model",
+        Passage(list(zip(tokens, bits[:count].tolist(), strict=True)), gap),
+        "The start of the test text. The darker a token, the less the model expected it.",
+        wide=True,
+    )
+    groups = {"model": bits, task.baseline_name: naive}
+    yield Panel(
+        "Bits a token",
+        charts.finished(_histograms("bits", groups, float(np.quantile(naive, 0.999)))),
+        "A token that is given a chance of one in 2ⁿ costs n bits, so further left is better. The "
+        "last bar holds all dearer tokens too.",
+    )
+
+
+def _histograms(x_label: str, groups: dict[str, np.ndarray], top: float) -> Axes:
+    """Each group's values from 0 to `top`, as shares of that group."""
+    axes = charts.new_axes(x_label, whole_x=False)
+    for label, values in groups.items():
+        if len(values):
+            counts, edges = np.histogram(np.minimum(values, top, dtype=float), 40, (0, top))
+            axes.stairs(counts / len(values), edges, fill=True, alpha=0.6, label=label)
+    charts.as_percent(axes)
+    return axes
+
+
+def _richest(marks: np.ndarray, length: int) -> np.ndarray:
+    """The indices of the first stretch of `length` steps that holds the most marks."""
+    length = min(length, len(marks))
+    totals = np.append(0, np.cumsum(marks))
+    return np.argmax(totals[length:] - totals[:-length]) + np.arange(length)
+
+
+def _part(shown: np.ndarray, names: tuple[str, ...]) -> str:
+    return f" {len(shown)} of {len(names)} outputs are drawn." if len(shown) < len(names) else ""
+
+
+PANELS: dict[Need, Callable[[Outcome], Iterator[Panel]]] = {
+    Need.SEQUENCE_CLASS: confusion.panels,
+    Need.SEQUENCE_NUMBER: _scatter,
+    Need.STEP_CLASS: confusion.panels,
+    Need.FUTURE: _forecasts,
+    Need.ABNORMAL: _anomalies,
+    Need.NEXT_TOKEN: _surprise,
+}

@@ -1,0 +1,123 @@
+"""The top of the page: whether the model is any good, and whether its files can be trusted."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from export import c
+from export.results import TargetResult
+from pipelines.outcome import Outcome
+from pipelines.report.parts import Table
+from pipelines.scoring import metric_cells
+
+Tone = Literal["good", "doubt", "bad", "plain"]
+
+# 1 where more is better. A rate of alarms is neither better nor worse for being high.
+_DIRECTIONS = {
+    **dict.fromkeys(["accuracy", "macro_f1", "entity_f1", "f1", "auroc"], 1),
+    **dict.fromkeys(["rmse", "mae", "mse", "mean_score"], -1),
+    **dict.fromkeys(["bits_per_character", "bits_per_word", "perplexity"], -1),
+}
+_PURPOSES = {
+    "keras": "as trained",
+    "float": "float32 .tflite",
+    "mobile": "int8 weights, for phones",
+    "micro": "integers, TFLite Micro",
+    "c": "integers, plain C",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    tone: Tone
+    headline: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    """The baseline, Keras or a target, with its figures by column."""
+
+    name: str
+    purpose: str
+    cells: dict[str, str]
+    result: Finding | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`findings` has the worst news first."""
+
+    findings: list[Finding]
+    columns: list[str]
+    rows: list[Row]
+    remarks: list[str]
+    emulation: Table | None
+
+
+def judge(outcome: Outcome) -> Verdict:
+    task, exported = outcome.trained.task, outcome.export
+    cells = metric_cells(task, {"baseline": outcome.baseline, **outcome.scores})
+    rows = [
+        Row("baseline", task.baseline_name, cells["baseline"]),
+        Row("keras", _PURPOSES["keras"], cells["keras"]),
+    ]
+    (_, *columns, _), *figures = exported.rows()
+    for name, *values, _ in figures:
+        own = cells.get(name, {}) | dict(zip(columns, values, strict=True))
+        rows.append(Row(name, _PURPOSES.get(name, ""), own, _result(exported.targets[name])))
+    findings = [_quality(outcome, cells), _files(outcome)]
+    return Verdict(
+        findings[::-1] if outcome.failure else findings,
+        list(dict.fromkeys(column for row in (*rows[1:], rows[0]) for column in row.cells)),
+        rows,
+        exported.remarks(),
+        _emulation(outcome.emulation) if outcome.emulation else None,
+    )
+
+
+def _quality(outcome: Outcome, cells: dict[str, dict[str, str]]) -> Finding:
+    task, ours, naive = outcome.trained.task, outcome.scores["keras"], outcome.baseline
+    metric = task.leading_metric(ours.metrics)
+    score = f"{metric} {cells['keras'][metric]}"
+    if metric not in naive.metrics:
+        return Finding("plain", score, "On the test set.")
+    detail = f"On the test set, where the naive baseline ({task.baseline_name}) gets"
+    detail += f" {cells['baseline'][metric]}."
+    direction = _DIRECTIONS.get(metric.partition(":")[0])
+    if direction is None:
+        return Finding("plain", score, detail)
+    if direction * (ours.metrics[metric] - naive.metrics[metric]) > 0:
+        return Finding("good", f"Beats the baseline: {score}", detail)
+    return Finding("doubt", f"No better than the baseline: {score}", detail)
+
+
+def _files(outcome: Outcome) -> Finding:
+    targets = outcome.export.targets
+    if outcome.failure:
+        failed = ", ".join(name for name, target in targets.items() if target.failure)
+        headline = f"Verification failed: do not deploy {failed}" if failed else "The export failed"
+        return Finding("bad", headline, outcome.failure)
+    if not targets:
+        return Finding("plain", "Nothing was exported", "--targets was empty.")
+    verified = [name for name, target in targets.items() if target.verified]
+    others = [f"{name} was {one.verdict}" for name, one in targets.items() if not one.verified]
+    headline = f"{len(verified)} of {len(targets)} targets verified"
+    if others:
+        return Finding("doubt", headline, f"{'; '.join(others)}. The reason is under the table.")
+    return Finding("good", headline, "Each was run on the training machine, and matches Keras.")
+
+
+def _result(target: TargetResult) -> Finding:
+    tone: Tone = "good" if target.verified else "bad" if target.failure else "doubt"
+    return Finding(tone, target.verdict)
+
+
+def _emulation(emulation: c.Emulation) -> Table:
+    costs = emulation.step | {f"{core} front end": cost for core, cost in emulation.audio.items()}
+    return Table(
+        ["core", "instructions a step", "flash bytes", "RAM bytes"],
+        [
+            [core, *map("{:,}".format, (n.instructions, n.flash, n.ram))]
+            for core, n in costs.items()
+        ],
+    )
