@@ -1,0 +1,78 @@
+"""The folder of a search: its default database, and the files that tell the outcome."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from export.errors import UserError
+from export.files import write_file
+from pipelines.data.examples import Splits
+from pipelines.run_folder import read_json, write_json
+from pipelines.tuning.options import Request
+
+BEST, TABLE, PLOT = "best.flags", "trials.csv", "trials.png"
+
+_NOT_SAVED = ("run_dir", "resume", "storage")  # A URL may hold a password.
+
+
+@dataclass(frozen=True)
+class SearchFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, request: Request, terms: Mapping[str, str]) -> "SearchFolder":
+        """By default it is named after the search, so that the same command finds it again."""
+        options = request.options
+        name = hashlib.sha256(json.dumps([terms, options.study, options.storage]).encode())
+        return cls(Path(request.config.run.run_dir or f"runs/tune-{name.hexdigest()[:10]}"))
+
+    @property
+    def database(self) -> Path:
+        return self.path / "study.db"
+
+    @property
+    def _record(self) -> Path:
+        return self.path / "search.json"
+
+    def saved_flags(self) -> dict[str, Any]:
+        """Those that were given to the search that this folder holds."""
+        flags = read_json(self._record)["flags"] if self._record.exists() else {}
+        return {name: tuple(one) if isinstance(one, list) else one for name, one in flags.items()}
+
+    def claim(self, study: str, given: Mapping[str, Any]) -> None:
+        """Marks the folder as that study's, unless that would overwrite another's files."""
+        if self._record.exists():
+            taken = read_json(self._record)["study"] != study
+        else:
+            taken = any((self.path / name).exists() for name in (BEST, TABLE, PLOT))
+        if taken:
+            raise UserError(
+                f"{self.path} holds the results of another study. Give that one's --storage and "
+                "--study, or choose another --run_dir."
+            )
+        flags = {name: value for name, value in given.items() if name not in _NOT_SAVED}
+        write_json(self._record, {"study": study, "flags": flags})
+
+    def publish(self, contents: Callable[[], Mapping[str, str | bytes]]) -> None:
+        """Calls `contents` under a lock, so that no process overwrites newer results with older."""
+        import filelock
+
+        with filelock.FileLock(self.path / ".lock"):
+            for name, content in contents().items():
+                write_file(self.path / name, content)
+
+
+def fingerprint(splits: Splits) -> str:
+    """Of what a search learns from and is judged on, wherever the files lie."""
+    encoding = splits.encoding
+    digest = hashlib.sha256(repr((encoding.need, encoding.targets, len(splits.train))).encode())
+    for example in (*splits.train, *splits.validation):
+        for values in (example.x, example.y, example.missing):
+            if values is not None:
+                digest.update(repr(values.shape).encode() + np.asarray(values).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,91 @@
+"""The flags of a search, checked without importing TensorFlow or Optuna."""
+
+import dataclasses
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from pipelines.config import POSITIVE, Config, FlagError, Options, Rule, between, flag
+
+# The flags of `pipelines.train` that a search sets.
+SEARCHED = (
+    "cell",
+    "units",
+    "layers",
+    "rank",
+    "embedding",
+    "dropout",
+    "recurrent_dropout",
+    "weight_decay",
+    "learning_rate",
+    "batch_size",
+)
+KB = 1024
+
+_NAME = Rule("1 to 200 characters long", lambda value: 0 < len(value) <= 200)
+
+
+@dataclass(frozen=True)
+class TuneOptions(Options):
+    """The search"""
+
+    max_flash_kb: float | None = flag(
+        None,
+        "Most flash for the C weights and recurrent code. An audio front end is counted apart.",
+        POSITIVE,
+    )
+    max_ram_kb: float | None = flag(
+        None, "Most RAM for the C state and stack. An audio front end is counted apart.", POSITIVE
+    )
+    trials: int = flag(40, "Trials in all, over every process and restart.", between(1, 10_000))
+    strategy: str = flag(
+        "joint", "Vary everything together, or one thing at a time.", None, ("joint", "progressive")
+    )
+    max_layers: int = flag(2, "Most recurrent layers to try.", between(1, 16))
+    keep: tuple[str, ...] = flag((), "Flags to hold as they are given.", choices=SEARCHED)
+    storage: str = flag("", "The SQLAlchemy URL of a shared database. Default: one in --run_dir.")
+    study: str = flag("tune", "The name of the search in that database.", _NAME)
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.max_flash_kb or self.max_ram_kb)
+
+    @property
+    def max_flash(self) -> float:
+        return (self.max_flash_kb or math.inf) * KB
+
+    @property
+    def max_ram(self) -> float:
+        return (self.max_ram_kb or math.inf) * KB
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to search for. `config` is where the search starts, and sets all that it leaves be."""
+
+    config: Config
+    options: TuneOptions
+
+    def __post_init__(self) -> None:
+        if self.config.model.bidirectional and self.options.has_budget:
+            raise FlagError("A budget is for the C target, which cannot take --bidirectional.")
+        if os.environ.get("TF_CONFIG"):
+            raise FlagError("Unset TF_CONFIG: machines share a search through --storage.")
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Request":
+        names = {spec.name for spec in dataclasses.fields(TuneOptions)}
+        return cls(
+            Config().replace(**{name: given[name] for name in given if name not in names}),
+            TuneOptions(**{name: given[name] for name in given if name in names}),
+        )
+
+    @property
+    def terms(self) -> dict[str, str]:
+        """The flags that all who share a study must agree on, apart from the data's."""
+        config = self.config
+        values = vars(config.task) | vars(config.model) | vars(config.training) | vars(self.options)
+        values["keep"] = ",".join(sorted(set(self.options.keep)))
+        free = ("trials", "storage", "study")
+        return {name: str(value) for name, value in values.items() if name not in free}

@@ -1,0 +1,126 @@
+"""The trials as lines, a table, a CSV file and a plot."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pipelines.scoring import table
+from pipelines.tuning.options import KB, SEARCHED, TuneOptions
+from pipelines.tuning.results import Goal, Result, State
+
+_SHOWN_TRIALS = 10
+
+
+@dataclass(frozen=True)
+class Presenter:
+    goal: Goal
+    options: TuneOptions
+    has_tokens: bool
+
+    def line(self, result: Result, turns: int) -> str:
+        cells = self._cells(result)
+        score = f"{self.goal.metric} {cells[self.goal.metric]}" if result.epochs else ""
+        flash = f"{cells['flash']} bytes" if result.size else ""
+        state = f"{result.state} at epoch {result.epochs}" if result.epochs else result.state
+        parts = filter(None, [_model(result), flash, score, state])
+        return f"trial {result.turn + 1:2}/{turns}  " + ", ".join(parts)
+
+    def summary(self, results: Sequence[Result]) -> str:
+        """The best trials, and what the very best takes of the chip."""
+        ranked = self.goal.ranked(results)
+        best, size = ranked[0], ranked[0].size
+        rows = {f"trial {one.turn + 1}": self._cells(one) for one in ranked[:_SHOWN_TRIALS]}
+        lines = [f"The best of {len(results)} trials, on the validation data:", table(rows), ""]
+        if size:
+            lines.append(
+                f"Trial {best.turn + 1} ({_model(best)}) takes at most {size.flash:,} bytes of "
+                f"flash ({size.weights:,} weights, {size.code:,} code) and {size.ram:,} of RAM."
+            )
+        if size and size.front_end_flash:
+            lines.append(
+                "The audio front end is counted apart from the budget: it adds at most "
+                f"{size.front_end_flash:,} bytes of flash and {size.front_end_ram:,} of RAM."
+            )
+        return "\n".join(lines)
+
+    def csv(self, results: Sequence[Result]) -> str:
+        """Every trial: the complete ones best first, then the others."""
+        ranked = self.goal.ranked(results)
+        others = [result for result in results if result.state is not State.COMPLETE]
+        rows = [self._row(result) for result in ranked + others]
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        return text.getvalue()
+
+    def plot(self, results: Sequence[Result]) -> bytes:
+        """A PNG of the metric against flash, or against parameters for a model with no C form."""
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import PercentFormatter
+
+        figure = Figure(figsize=(7.5, 4.5), dpi=130, layout="constrained")
+        axes, ranked = figure.subplots(), self.goal.ranked(results)
+
+        def scatter(some: Sequence[Result], label: str, **style: Any) -> None:
+            if some:
+                sizes = [one.size.flash / KB if one.size else one.parameters for one in some]
+                points: Any = (sizes, [one.metric for one in some])
+                axes.scatter(*points, label=label, **style)
+
+        for cell in sorted({one.settings["cell"] for one in ranked}):
+            scatter([one for one in ranked if one.settings["cell"] == cell], cell, zorder=3)
+        label = f"best: {_model(ranked[0])}"
+        scatter(ranked[:1], label, s=190, facecolors="none", edgecolors="black", zorder=4)
+        scatter(
+            [one for one in results if one.state is State.PRUNED], "pruned", marker="x", c="0.6"
+        )
+        if self.options.max_flash_kb:
+            axes.axvline(self.options.max_flash_kb, color="0.3", linestyle="--", label="budget")
+        if self.goal.metric == "accuracy":
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        better = "higher" if self.goal.rises else "lower"
+        # A metric's name may hold a label, and a label may hold dollar signs.
+        axes.set_ylabel(f"validation {self.goal.metric} ({better} is better)", parse_math=False)
+        axes.set_xlabel("C weights and recurrent code (KB)" if ranked[0].size else "parameters")
+        axes.grid(alpha=0.25)
+        figure.legend(loc="outside lower center", ncols=4, frameon=False)
+        image = io.BytesIO()
+        figure.savefig(image, format="png")
+        return image.getvalue()
+
+    def _row(self, result: Result) -> dict[str, Any]:
+        size = result.size
+        return {
+            "trial": result.turn + 1,
+            "state": result.state,
+            f"validation_{self.goal.metric}": result.metric,
+            "validation_loss": result.loss,
+            "flash_bytes": size and size.flash,
+            "ram_bytes": size and size.ram,
+            "front_end_flash_bytes": size and size.front_end_flash,
+            "front_end_ram_bytes": size and size.front_end_ram,
+            "parameters": result.parameters,
+            "epochs": result.epochs,
+        } | self._settings(result)
+
+    def _cells(self, result: Result) -> dict[str, str]:
+        cells = {}
+        if result.metric is not None:
+            cells = {self.goal.metric: self.goal.text(result.metric), "loss": f"{result.loss:#.3g}"}
+        if result.size:
+            cells |= {"flash": f"{result.size.flash:,}", "RAM": f"{result.size.ram:,}"}
+        settings = self._settings(result)
+        return cells | {name: "-" if one is None else str(one) for name, one in settings.items()}
+
+    def _settings(self, result: Result) -> dict[str, Any]:
+        names = [name for name in SEARCHED if name != "embedding" or self.has_tokens]
+        return {name: result.settings[name] for name in names}
+
+
+def _model(result: Result) -> str:
+    """Such as `2 x gru 32 rank 12`."""
+    cell, units, layers, rank = (result.settings[n] for n in ("cell", "units", "layers", "rank"))
+    return f"{layers} x " * (layers > 1) + f"{cell} {units}" + f" rank {rank}" * bool(rank)

@@ -1,0 +1,90 @@
+"""What is known of a trial, and which of two is the better."""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from export.c.sizes import Footprint
+from pipelines.config import FlagError
+
+Point = dict[str, Any]  # What a strategy asks for, before the budget has had its say.
+Settings = dict[str, Any]  # Values for flags of `pipelines.train`.
+
+_RISING = ("accuracy", "macro_f1", "entity_f1", "f1", "auroc")
+_FALLING = ("rmse", "mae", "mse", "bits_per_character", "bits_per_word", "perplexity", "mean_score")
+# Less than one more right answer can be worth, and far more than a double resolves.
+_TIE_BREAK = 1e-10
+
+
+class State(enum.StrEnum):
+    COMPLETE = "complete"
+    PRUNED = "pruned"
+    DIVERGED = "diverged"
+    REPEAT = "repeat"  # The same settings as an earlier trial's, so it was not trained.
+    UNFIT = "unfit"  # Once trained, it was over the budget or had no integer form.
+
+
+@dataclass(frozen=True)
+class Result:
+    """One finished trial. `metric` and `loss` are those of its best epoch, on validation data.
+
+    Attributes:
+        turn: Its place in the search, from 0.
+        loss: The task's criterion: the Brier score for classes, and otherwise the training loss.
+        size: Of the trained model if it is complete, else as expected. None if it has no C form.
+    """
+
+    turn: int
+    state: State
+    point: Point
+    settings: Settings
+    size: Footprint | None
+    parameters: int | None = None
+    epochs: int = 0
+    metric: float | None = None
+    loss: float | None = None
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Result":
+        size = stored["size"] and Footprint(**stored["size"])
+        return cls(**stored | {"state": State(stored["state"]), "size": size})
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The metric to improve. The loss breaks ties, which a small validation set is full of."""
+
+    metric: str
+
+    def __post_init__(self) -> None:
+        if self._kind not in _RISING + _FALLING:
+            raise FlagError(f"--metric={self.metric} does not tell a better model from a worse.")
+
+    @property
+    def rises(self) -> bool:
+        return self._kind in _RISING
+
+    def value(self, metric: float, loss: float) -> float:
+        """The one number that Optuna ranks by: `metric`, a hair worse for a greater `loss`."""
+        return metric - self._sign * _TIE_BREAK * loss
+
+    def ranked(self, results: Iterable[Result]) -> list[Result]:
+        """The complete trials, best first."""
+        complete = [result for result in results if result.state is State.COMPLETE]
+        return sorted(complete, key=self._order)
+
+    def text(self, metric: float) -> str:
+        return f"{metric:.2%}" if self.metric == "accuracy" else f"{metric:#.4g}"
+
+    def _order(self, result: Result) -> tuple[float, float, int]:
+        assert result.metric is not None and result.loss is not None
+        return -self._sign * result.metric, result.loss, result.turn
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.rises else -1
+
+    @property
+    def _kind(self) -> str:
+        return self.metric.partition(":")[0]

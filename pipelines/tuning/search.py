@@ -1,0 +1,71 @@
+"""A whole search: its parts put together, its trials run, and its files written."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy
+
+from export.errors import UserError
+from pipelines.data.examples import Splits
+from pipelines.job import prepare
+from pipelines.train import flagfile
+from pipelines.training.cluster import Cluster
+from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder, fingerprint
+from pipelines.tuning.options import Request
+from pipelines.tuning.presenting import Presenter
+from pipelines.tuning.results import Goal
+from pipelines.tuning.sizes import expected_size
+from pipelines.tuning.space import Space
+from pipelines.tuning.strategies import STRATEGIES
+from pipelines.tuning.study import SharedStudy, parse_url, storage_errors
+from pipelines.tuning.trial import Bench
+
+
+class Search:
+    """Nothing is written until `run`, so a budget that cannot be met leaves no trace."""
+
+    def __init__(self, request: Request, splits: Splits, cluster: Cluster) -> None:
+        self._config, self._options = request.config, request.options
+        splits = dataclasses.replace(splits, test=())  # What is not here cannot sway the choice.
+        job = prepare(self._config, splits)
+        self._goal, space = Goal(job.metric), Space(job, self._options, expected_size)
+        self._strategy = STRATEGIES[self._options.strategy](space, self._goal)
+        self._bench = Bench(self._config, splits, space, self._goal, cluster)
+        self._presenter = Presenter(self._goal, self._options, bool(splits.encoding.vocabulary))
+        self._terms = {"data": fingerprint(splits)} | request.terms
+        self.folder = SearchFolder.of(request, self._terms)
+
+    def run(self, given: Mapping[str, Any]) -> str:
+        """Runs the trials that are left, and returns a summary. `given` is kept for --resume."""
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        url = sqlalchemy.URL.create("sqlite", database=str(self.folder.database))
+        url = parse_url(self._options.storage) if self._options.storage else url
+        training, turns = self._config.training, self._strategy.turns
+        with storage_errors(url):
+            study = SharedStudy(url, self._options.study, self._goal, self._terms, training.epochs)
+            self.folder.claim(study.identity, given)
+            done = len(study.results())
+            print(f"\nSearching in {self.folder.path}: {done} of {turns} trials done", flush=True)
+            try:
+                for result in study.run(self._strategy, training.seed, self._bench.play):
+                    print(self._presenter.line(result, turns), flush=True)
+                    self.folder.publish(lambda: self._files(study, plot=False))
+            finally:
+                self.folder.publish(lambda: self._files(study, plot=True))
+            results = study.results()
+        if not self._goal.ranked(results):
+            raise UserError(
+                f"No trial gave a usable model; see {self.folder.path / TABLE}. If they diverged, "
+                "lower --learning_rate, and look for extreme values in the data."
+            )
+        return self._presenter.summary(results)
+
+    def _files(self, study: SharedStudy, plot: bool) -> dict[str, str | bytes]:
+        results = study.results()
+        files: dict[str, str | bytes] = {TABLE: self._presenter.csv(results)} if results else {}
+        if ranked := self._goal.ranked(results):
+            files[BEST] = flagfile(self._config.replace(**ranked[0].settings))
+            if plot:
+                files[PLOT] = self._presenter.plot(results)
+        return files

@@ -1,0 +1,153 @@
+"""Which point to try at each turn. A new strategy is a subclass and a line in the table."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from pipelines.tuning.results import Goal, Point, Result
+from pipelines.tuning.space import Space
+
+_MOST_UNITS = 256
+
+
+@dataclass(frozen=True)
+class Strategy(abc.ABC):
+    """Turns are numbered from 0. Several processes may each be at one."""
+
+    space: Space
+    goal: Goal
+
+    @property
+    def turns(self) -> int:
+        return self.space.options.trials
+
+    def waits_for(self, turn: int) -> int:
+        """How many of the first turns must have finished before `turn` starts."""
+        return 0
+
+    @abc.abstractmethod
+    def ranges(self) -> dict[str, BaseDistribution]:
+        """The parts of a point, and the values that each can take."""
+
+    @abc.abstractmethod
+    def fixed(self, turn: int, results: Sequence[Result]) -> Point:
+        """The parts that are settled for `turn`. Optuna's sampler chooses the others."""
+
+
+class Joint(Strategy):
+    """One model of each promising kind, then Optuna's TPE on everything together."""
+
+    # A low rank buys more units for the same bytes; so does a cell with fewer gates.
+    _KINDS = (
+        {"cell": "gru", "rank_share": 0.375},
+        {"cell": "gru", "rank_share": 1.0},
+        {"cell": "fastgrnn", "rank_share": 1.0},
+        {"cell": "coupled", "rank_share": 0.5},
+        {"cell": "lstm", "rank_share": 0.25},
+        {"cell": "gru", "rank_share": 0.5, "layers": 2},
+    )
+    _QUICKER = 2  # Models that a budget holds back tend to want a higher learning rate.
+
+    def ranges(self) -> dict[str, BaseDistribution]:
+        """Each takes in the value that was given."""
+        start = self._start
+
+        def among(name: str, *values: Any) -> BaseDistribution:
+            return CategoricalDistribution(sorted({start[name], *values}))
+
+        def span(name: str, low: float, high: float) -> tuple[Any, Any]:
+            return min(low, start[name]), max(high, start[name])
+
+        ranges = {
+            "cell": CategoricalDistribution(self.space.cells),
+            "units": IntDistribution(*span("units", 24, _MOST_UNITS), log=True),
+            "layers": among("layers", *range(1, self.space.options.max_layers + 1)),
+            "rank_share": among("rank_share", 0.25, 0.375, 0.5, 1.0),
+            "embedding": IntDistribution(*span("embedding", 8, 128), log=True),
+            "dropout": FloatDistribution(*span("dropout", 0.0, 0.3)),
+            "recurrent_dropout": FloatDistribution(*span("recurrent_dropout", 0.0, 0.2)),
+            "weight_decay": FloatDistribution(*span("weight_decay", 0.0, 0.2)),
+            "learning_rate": FloatDistribution(*span("learning_rate", 0.002, 0.02), log=True),
+            "batch_size": among("batch_size", 32, 64),
+        }
+        return {name: ranges[name] for name in self._varied(start)}
+
+    def fixed(self, turn: int, results: Sequence[Result]) -> Point:
+        start = self._start
+        others = start | {"layers": 1}
+        if self.space.options.has_budget:
+            rate = self.space.start["learning_rate"]
+            quicker = max(min(self._QUICKER * rate, 0.02), rate)
+            others |= {"units": _MOST_UNITS, "learning_rate": quicker}
+        openings = [self._varied(start)]
+        for kind in self._KINDS:
+            point = self._varied(others | kind)
+            if point not in openings and point.get("layers", 1) <= self.space.options.max_layers:
+                openings.append(point)
+        return openings[turn] if turn < len(openings) else {}
+
+    @property
+    def _start(self) -> Point:
+        start = dict(self.space.start)
+        rank = start.pop("rank") or start["units"]
+        return start | {"rank_share": min(rank / start["units"], 1.0)}
+
+    def _varied(self, point: Point) -> Point:
+        kept = self.space.kept
+        return {name: point[name] for name in point if name.removesuffix("_share") not in kept}
+
+
+class Progressive(Strategy):
+    """Changes one flag at a time, each on the best model of the stages before."""
+
+    @property
+    def turns(self) -> int:
+        return min(super().turns, len(self._plan))
+
+    def waits_for(self, turn: int) -> int:
+        names = [change.keys() for change in self._plan]
+        return names.index(names[turn])
+
+    def ranges(self) -> dict[str, BaseDistribution]:
+        return {
+            name: CategoricalDistribution(list(dict.fromkeys([self._start[name], *values])))
+            for name, values in self._stages.items()
+        }
+
+    def fixed(self, turn: int, results: Sequence[Result]) -> Point:
+        earlier = self.goal.ranked(one for one in results if one.turn < self.waits_for(turn))
+        return (earlier[0].point if earlier else self._start) | self._plan[turn]
+
+    @property
+    def _stages(self) -> dict[str, Sequence[Any]]:
+        stages: dict[str, Sequence[Any]] = {
+            "units": (32, 64, 128, _MOST_UNITS),
+            "layers": range(2, self.space.options.max_layers + 1),
+            "dropout": (0.0, 0.1, 0.2, 0.3),
+            "learning_rate": (0.001, 0.003, 0.01),
+            "batch_size": (32, 64, 128),
+            "cell": ("lstm",),
+        }
+        return {name: values for name, values in stages.items() if name not in self.space.kept}
+
+    @property
+    def _start(self) -> Point:
+        start = self.space.start | {"cell": "gru", "layers": 1}
+        return {name: start[name] for name in self._stages}
+
+    @property
+    def _plan(self) -> list[Point]:
+        """What each turn changes. The stage of the units is also what tries the start itself."""
+        plan = [{name: value} for name, values in self._stages.items() for value in values]
+        return [{}, *plan] if "units" in self.space.kept else plan
+
+
+STRATEGIES: dict[str, type[Strategy]] = {"joint": Joint, "progressive": Progressive}

@@ -1,0 +1,74 @@
+"""One trial: fit a point to the budget, train it, and size what comes out."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import keras
+import optuna
+
+from export.errors import ExportError
+from pipelines.config import Config
+from pipelines.data.examples import Splits
+from pipelines.job import prepare
+from pipelines.model import build_model
+from pipelines.training.checkpoints import Epoch
+from pipelines.training.cluster import Cluster
+from pipelines.training.fit import DivergedError, fit
+from pipelines.tuning.results import Goal, Result, State
+from pipelines.tuning.sizes import trained_size
+from pipelines.tuning.space import Space
+from pipelines.tuning.study import Turn
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What every trial shares. `config` is as given, for a trial to train as best.flags will."""
+
+    config: Config
+    splits: Splits
+    space: Space
+    goal: Goal
+    cluster: Cluster
+
+    def play(self, turn: Turn) -> Result:
+        settings = self.space.settings(turn.point)
+        result = Result(turn.number, State.REPEAT, turn.point, settings, self.space.size(settings))
+        if any(other.settings == settings for other in turn.earlier):
+            return result
+        try:
+            return self._train(result, turn.trial)
+        finally:
+            keras.backend.clear_session()
+
+    def _train(self, result: Result, trial: optuna.Trial) -> Result:
+        job = prepare(self.config.replace(**result.settings), self.splits)
+        model, history = build_model(job), []
+
+        def on_epoch(epoch: Epoch) -> None:
+            history.append(epoch)
+            trial.report(self.goal.value(epoch.validation_metric, epoch.criterion), epoch.epoch)
+            # Past three quarters of the epochs there is little left to save.
+            if epoch.epoch < 0.75 * job.config.training.epochs and trial.should_prune():
+                raise optuna.TrialPruned
+
+        size = result.size
+        try:
+            fit(model, job, cluster=self.cluster, on_epoch=on_epoch)
+            size = size and trained_size(model, job)
+            state = State.COMPLETE if self.space.load(size) <= 1 else State.UNFIT
+        except optuna.TrialPruned:
+            state = State.PRUNED
+        except DivergedError:
+            state = State.DIVERGED
+        except ExportError:
+            state = State.UNFIT
+        best = min(history, key=lambda epoch: epoch.criterion, default=None)
+        return dataclasses.replace(
+            result,
+            state=state,
+            size=size,
+            parameters=model.count_params(),
+            epochs=len(history),
+            metric=best and best.validation_metric,
+            loss=best and best.criterion,
+        )
