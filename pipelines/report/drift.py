@@ -129,7 +129,7 @@ def _error(errors: np.ndarray) -> Panel:
         charts.finished(axes),
         f"As a share of how much the outputs vary: {first:.2%} in the first half and {last:.2%} in "
         "the second. A level line means that rounding does not build up. Verification allows a "
-        "root mean square up to the dashed line.",
+        "root mean square up to about the dashed line.",
     )
 
 

@@ -57,6 +57,7 @@ def _gradients(trained: Trained, clip_norm: float) -> Panel:
     caption = "The mean norm of an epoch's gradients. Spikes mean that they explode. "
     if clip_norm:
         axes.axhline(clip_norm, label="limit", **charts.GUIDE)
+        axes.set_ylim(top=max(axes.get_ylim()[1], 1.4 * clip_norm))
         right = axes.twinx()
         _curve(right, trained, "clipped_share", label="clipped (right)", color=charts.ORANGE)
         right.set(ylim=(0, 1.05), yticks=[0, 0.5, 1])

@@ -45,13 +45,14 @@ def _sample(outcome: Outcome) -> np.ndarray:
     """Some long test sequences, cut to one length, so that every lag is a mean of the same ones."""
     task, test = outcome.trained.task, outcome.job.splits.test
     xs = [task.inputs(test[i].x) for i in charts.evenly(len(test), 8 * _MOST_SEQUENCES)]
+    if task.per_step:
+        # A recording has no natural end. Take stretches twice as long as training looked back.
+        size = min(2 * (task.options.max_length or _MOST_STEPS), _MOST_STEPS)
+        xs = [x[i * size :][:size] for x in xs for i in charts.evenly(len(x) // size or 1, 3)]
     xs.sort(key=len, reverse=True)
-    # Where a recording has no natural end, look twice as far back as training did.
-    reach = 2 * (task.options.max_length or _MOST_STEPS) if task.per_step else _MOST_STEPS
-    length = min(len(xs[0]), reach, _MOST_STEPS)
-    xs = [x for x in xs[: min(_MOST_SEQUENCES, _MOST_STEPS // length)] if len(x) > 0.7 * length]
-    length = min(length, len(xs[-1]))
-    return np.stack([x[:length] for x in reversed(xs)])
+    longest = min(len(xs[0]), _MOST_STEPS)
+    xs = [x for x in xs[: min(_MOST_SEQUENCES, _MOST_STEPS // longest)] if len(x) > 0.7 * longest]
+    return np.stack([x[: min(longest, len(xs[-1]))] for x in reversed(xs)])
 
 
 def _directions(layer: keras.Layer) -> dict[str, keras.layers.RNN]:
@@ -76,14 +77,12 @@ def _section(title: str, layer: keras.layers.RNN, x: np.ndarray, show_input: boo
     half_life = next(iter(traces.half_life.values()))
     order = np.argsort(half_life)
     panels.append(_half_life(half_life[order]))
-    if show_input:
+    if show_input and not layer.go_backwards:
         panels.append(_input(x[0]))
     for gate, values in traces.values.items():
         in_time = values[0, ::-1] if layer.go_backwards else values[0]
         panels.append(_gate(gate, in_time[:, order], traces.saturation[gate]))
-    lead += (
-        " The heat maps follow one of them, with a row for each unit, the longest memory on top."
-    )
+    lead += " The heat maps follow the first, with a row for each unit, the longest memory on top."
     return Section(title, lead, panels)
 
 
@@ -91,7 +90,7 @@ def _gradient(layer: keras.layers.RNN, x: np.ndarray) -> Panel:
     flow = kgate.gradient_flow(layer, x)
     axes = charts.new_axes("lag, in steps")
     for state, sizes in flow.items():
-        axes.plot(sizes.clip(*_GRADIENT_LIMITS), label=f"state {state}")
+        axes.plot(sizes.clip(1e-99, 1e99), label=f"state {state}")
     axes.axhline(0.01, **charts.GUIDE)
     charts.use_decades(axes, np.concatenate([[0.01], *flow.values()]).clip(*_GRADIENT_LIMITS))
     return Panel(
@@ -121,8 +120,9 @@ def _half_life(steps: np.ndarray) -> Panel:
         "Half-life of each unit",
         charts.finished(axes),
         "The steps until a unit's gate has let half of its value go: "
-        f"{np.median(steps):,.1f} for the median unit and {steps.max():,.1f} for the slowest. If "
-        "all fall short of what the task must remember, try --chrono.",
+        f"{np.median(steps):,.1f} for the median unit and {steps.max():,.1f} for the slowest. "
+        "Units also remember by feeding each other, which only the gradient shows. If both fall "
+        "short of the task, try --chrono.",
     )
 
 

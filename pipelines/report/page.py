@@ -1,11 +1,9 @@
 """Puts the page together."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 
 import jinja2
-from markupsafe import Markup, escape
 
 from export.errors import first_line
 from pipelines.outcome import Outcome
@@ -31,7 +29,6 @@ def render(outcome: Outcome, folder: RunFolder) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["with_flags"] = _with_flags
     with house_style():
         sections = list(_sections(outcome))
     return templates.get_template("report.html.j2").render(
@@ -42,11 +39,6 @@ def render(outcome: Outcome, folder: RunFolder) -> str:
         verdict=judge(outcome),
         sections=sections,
     )
-
-
-def _with_flags(text: str) -> Markup:
-    """Sets flags as code, which also keeps a line from breaking after their dashes."""
-    return Markup(re.sub(r"--[a-z_]+", r"<code>\g<0></code>", escape(text)))
 
 
 def _sections(outcome: Outcome) -> Iterator[Section]:

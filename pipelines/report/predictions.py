@@ -13,9 +13,9 @@ from pipelines.tasks.anomaly import ABNORMAL
 
 _MOST_OUTPUTS = 3
 _MOST_POINTS = 500
-_FORECAST_STEPS = 120
+_FORECAST_STEPS = 80
 _ANOMALY_STEPS = 400
-_TOKENS = 600
+_TOKENS = 480
 
 
 def sections(outcome: Outcome) -> Iterator[Section]:
@@ -33,7 +33,7 @@ def _scatter(outcome: Outcome) -> Iterator[Panel]:
     for output in shown:
         truth, predicted = predictions.truth[rows, output], predictions.predicted[rows, output]
         axes = charts.new_axes("true value", whole_x=False)
-        axes.plot(truth, predicted, "o", alpha=0.5, markeredgewidth=0)
+        axes.plot(truth, predicted, "o", alpha=0.5, markeredgewidth=0, label="predicted")
         ends = [truth.min(), truth.max()]
         axes.plot(ends, ends, label="perfect", **charts.GUIDE)
         yield Panel(
@@ -42,6 +42,7 @@ def _scatter(outcome: Outcome) -> Iterator[Panel]:
             f"Each dot is one of {len(rows):,} sequences. A cloud that is flatter than the dashed "
             f"line means that the model falls back on the mean.{_part(shown, names)}",
         )
+    yield _errors(outcome)
 
 
 def _forecasts(outcome: Outcome) -> Iterator[Panel]:
@@ -60,6 +61,23 @@ def _forecasts(outcome: Outcome) -> Iterator[Panel]:
             "+N is N steps ahead. The model should lie closer to the true line than the last value "
             f"does, which only trails it. Gaps were not scored.{_part(shown, task.output_names)}",
         )
+    yield _errors(outcome)
+
+
+def _errors(outcome: Outcome) -> Panel:
+    task, groups = outcome.trained.task, {}
+    for name, score in {
+        "model": outcome.scores["keras"],
+        task.baseline_name: outcome.baseline,
+    }.items():
+        errors = np.abs(score.predictions.predicted - score.predictions.truth) / task.unit
+        groups[name] = errors[np.isfinite(errors)]
+    return Panel(
+        "Errors of the whole test set",
+        charts.finished(_histograms("size of the error", groups, 3)),
+        "An error of 1 is the baseline's RMSE on the training data, so further left is better. "
+        "The last bar holds all larger errors too.",
+    )
 
 
 def _anomalies(outcome: Outcome) -> Iterator[Panel]:
