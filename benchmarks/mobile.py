@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,9 +74,8 @@ def seconds(work: Callable[[], object], times: int = 1) -> float:
 
 def compare(cell_name: str, folder: Path) -> None:
     data = np.random.default_rng(0).normal(size=(100, 100, INPUTS)).astype(np.float32)
-    print(
-        f"{cell_name}: convert, all targets, {seconds(lambda: exported(cell_name, data, folder)):.1f} s"
-    )
+    took = seconds(lambda: exported(cell_name, data, folder))
+    print(f"{cell_name}: convert, all targets, {took:.1f} s")
     steps = invoker((folder / "mobile.tflite").read_bytes()), invoker(stock_step(cell_name))
     # In turns, so that both meet the same machine.
     rounds = [[seconds(step, 200) for step in steps] for _ in range(500)]
@@ -84,7 +84,7 @@ def compare(cell_name: str, folder: Path) -> None:
     xs = data.reshape(-1, INPUTS)
     for target in ("float", "mobile", "micro"):
         stream = export.Stream(folder / f"{target}.tflite")
-        took = min(seconds(lambda: stream.run(xs)) for _ in range(3))  # noqa: B023
+        took = min(seconds(partial(stream.run, xs)) for _ in range(3))
         print(f"  Stream.run, {target}: {took / len(xs) * 1e6:.1f} us a step")
 
 

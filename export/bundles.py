@@ -43,7 +43,7 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
     """The files that run micro.tflite's `content`, by their path below the export's folder."""
     model, stream = unpack(content), Stream(content)
     metadata = stream.metadata
-    spread = np.float32(metadata.input_scale) / 8
+    spread = np.array(metadata.input_scale, np.float32) / 8
     xs = _made_up_inputs(metadata, _KNOWN_STEPS, metadata.input_offset, spread)
     values = _interface(content, metadata) | {
         "content": content,
@@ -130,7 +130,8 @@ def _made_up_inputs(
     noise = np.array(list(seeds)[1:], np.uint32).reshape(steps, -1)
     if metadata.token_count:
         return ((noise >> 1) % metadata.token_count).astype(np.int32)
-    return np.float32(centre) + spread * ((noise.view(np.int32) >> 16) / 32768).astype(np.float32)
+    signed = (noise.view(np.int32) >> 16).astype(np.float32) / 32768
+    return np.array(centre, np.float32) + spread * signed
 
 
 def _known_answers(xs: np.ndarray, ys: np.ndarray, share: float, floor: np.ndarray) -> KnownAnswers:

@@ -20,15 +20,15 @@ from kgate.graph import Node, StepGraph
 # How far past the largest value seen a node goes before it saturates, at least.
 _HEADROOM = 4.0
 # Past these inputs the int16 results no longer change.
-_SATURATED = {"sigmoid": 16.0, "tanh": 8.0}
+_SATURATED = {"sigmoid": 11.0, "tanh": 6.0}
 
 
 @dataclass(frozen=True)
-class _Observed:
-    """The largest size of each node, and that of the terms of each linear that has several."""
+class _Needs:
+    """With headroom: the largest size of each node, and of a linear's several terms in sum."""
 
-    peaks: dict[Node, float]
-    term_peaks: dict[Node, float]
+    values: dict[Node, float]
+    terms: dict[Node, float]
 
 
 def calibrate(graph: StepGraph, sequences: Sequence[np.ndarray]) -> IntegerGraph:
@@ -51,7 +51,8 @@ def calibrate(graph: StepGraph, sequences: Sequence[np.ndarray]) -> IntegerGraph
     if not all(np.abs(values).max() < 1e12 for values in visited):
         raise ExportError("its state grows without bound on a long stream, which no integer holds")
     state_ranges, visited = ranged_states(folded.graph, streams, visited)
-    ranges, partial_ranges = _ranges(folded.graph, _observe(folded.graph, visited), state_ranges)
+    needs = _needs(folded.graph, visited, streams.as_given)
+    ranges, partial_ranges = _ranges(folded.graph, needs, state_ranges)
     # Rounding is tuned to the data as given. States that have run away would distort it.
     as_given = [values[:, streams.as_given] for values in visited]
     return IntegerGraph(
@@ -95,17 +96,20 @@ def _input_units(
     return offset, scale, extremes
 
 
-def _observe(graph: StepGraph, visited: Sequence[np.ndarray]) -> _Observed:
+def _needs(graph: StepGraph, visited: Sequence[np.ndarray], as_given: np.ndarray) -> _Needs:
     sums = [node for node in graph.nodes if node.op == "linear" and len(node.inputs) > 1]
-    peaks, term_peaks = dict.fromkeys(graph.nodes, 0.0), dict.fromkeys(sums, 0.0)
-    for values in values_at(graph, visited):
-        for node in graph.nodes:
-            peaks[node] = float(np.maximum(peaks[node], np.abs(values[node]).max()))
-        for node in sums:
-            pairs = zip(node.inputs, node.weights, strict=True)
-            terms = np.abs(_bias(node)) + sum(np.abs(values[part] @ w) for part, w in pairs)
-            term_peaks[node] = max(term_peaks[node], float(terms.max()))
-    return _Observed(peaks, term_peaks)
+    needs = _Needs(dict.fromkeys(graph.nodes, 0.0), dict.fromkeys(sums, 0.0))
+    # Streams far longer than the data's own are headroom already.
+    for lanes, headroom in ((as_given, _HEADROOM), (~as_given, 1.0)):
+        for values in values_at(graph, [inputs[:, lanes] for inputs in visited]):
+            for node, size in needs.values.items():
+                needs.values[node] = max(size, headroom * float(np.abs(values[node]).max()))
+            for node, size in needs.terms.items():
+                pairs = zip(node.inputs, node.weights, strict=True)
+                terms = np.abs(_bias(node)) + sum(np.abs(values[part] @ w) for part, w in pairs)
+                # Terms seldom all share a sign, which is worth half of the headroom.
+                needs.terms[node] = max(size, math.sqrt(headroom) * float(terms.max()))
+    return needs
 
 
 def _bias(linear: Node) -> np.ndarray:
@@ -130,7 +134,7 @@ def _moments(graph: StepGraph, visited: Sequence[np.ndarray]) -> dict[Node, Mome
 
 
 def _ranges(
-    graph: StepGraph, observed: _Observed, state_ranges: Sequence[float]
+    graph: StepGraph, needs: _Needs, state_ranges: Sequence[float]
 ) -> tuple[dict[Node, float], dict[Node, float]]:
     """The range of every node, and of every linear's partial sums."""
     ranges, partial_ranges = {}, {}
@@ -145,14 +149,24 @@ def _ranges(
         if node.op in (*UNIT_RANGE_OPS, "slice", "constant", "lookup"):
             ranges[node] = power_of_two(bound)
             continue
-        useful = [_SATURATED.get(reader.op, math.inf) for reader in graph.readers[node]]
-        useful += [math.inf] * (node in graph.outputs)
-        wanted = min(_HEADROOM * observed.peaks[node], bound, max(useful))
+        wanted = min(needs.values[node], bound, _useful(graph, node))
         # The runtimes' rescaling overflows or aborts if a result is far finer than its operands.
         ranges[node] = power_of_two(max(wanted, bound * 2**-12))
-    for node, peak in observed.term_peaks.items():
-        partial_ranges[node] = max(ranges[node], power_of_two(_HEADROOM / 2 * peak))
+    for node, size in needs.terms.items():
+        partial_ranges[node] = max(ranges[node], power_of_two(size))
     return ranges, partial_ranges
+
+
+def _useful(graph: StepGraph, node: Node) -> float:
+    """The size past which a node's value makes no difference to anything that reads it."""
+    sizes = [math.inf] if node in graph.outputs else []
+    for reader in graph.readers[node]:
+        shifts = [source.value for source in reader.inputs if source.op == "constant"]
+        if reader.op == "add" and shifts:
+            sizes.append(_useful(graph, reader) + np.abs(np.asarray(shifts)).max())
+        else:
+            sizes.append(_SATURATED.get(reader.op, math.inf))
+    return max(sizes)
 
 
 def _bound(node: Node, ranges: Mapping[Node, float]) -> float:

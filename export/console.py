@@ -1,5 +1,6 @@
 """What the commands print: no noise from native libraries, and no traceback for a mistake."""
 
+import io
 import logging
 import os
 import sys
@@ -43,6 +44,8 @@ def import_tensorflow() -> None:
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     """Ends the process with one line and a non-zero status on a mistake, a full disk or Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For users' names in an ASCII locale.
     try:
         yield
     except BrokenPipeError:

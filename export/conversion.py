@@ -1,6 +1,6 @@
 """`convert`: a Keras model in, verified device files out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import keras
@@ -72,9 +72,15 @@ def convert(
         else TARGETS[target].write(job)
         for target in wanted
     }
-    export = Export(job.out_dir, results, job.expected, _notes(source))
+    export = Export(
+        job.out_dir, results, job.expected, tuple(_notes(job, set(wanted) - set(refusals)))
+    )
     if failures := [f"{name}: {r.failure}" for name, r in results.items() if r.failure]:
-        raise VerificationError("Verification failed. " + "; ".join(failures) + ".", export)
+        raise VerificationError(
+            f"Verification failed. {'; '.join(failures)}. Do not deploy those files. Calibrate on "
+            "data more like what the model will meet, or use another target.",
+            export,
+        )
     return export
 
 
@@ -114,8 +120,11 @@ def _refusal_message(job: Job, refusals: dict[str, str]) -> str:
     return f"Cannot export to {', '.join(refusals)}: {reasons}. {advice}{whole}."
 
 
-def _notes(source: Source) -> tuple[str, ...]:
-    padding = source.layout.padding
-    if padding is None or source.layout.token_count or not np.isfinite(padding):
-        return ()
-    return (f"A stream has no padding: a step of all {padding:g}s counts, though Keras masks it.",)
+def _notes(job: Job, written: Collection[str]) -> Iterator[str]:
+    padding, metadata = job.source.layout.padding, job.metadata
+    masked = padding is not None and np.isfinite(padding) and not metadata.token_count
+    if masked and metadata.streaming:
+        yield f"A stream has no padding: a step of all {padding:g}s counts, though Keras masks it."
+    for target in (target for target in TARGETS if target not in written):
+        for path in filter(Path.exists, [job.out_dir / f"{target}.tflite", job.out_dir / target]):
+            yield f"{path} is left from an earlier export, and may hold another model."

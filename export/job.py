@@ -11,6 +11,7 @@ import tensorflow as tf
 import kgate
 from export.audio import LogMel
 from export.calibration import calibrate
+from export.chunking import in_chunks
 from export.converter import float_content
 from export.errors import ExportError
 from export.integer import IntegerGraph
@@ -49,8 +50,8 @@ class Job:
 
     @property
     def usual_length(self) -> int:
-        """A length of sequence that the model is known to take."""
-        return min(map(len, self.check))
+        """A modest length of sequence that the model takes."""
+        return self.source.layout.length or min(256, *map(len, self.check))
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -92,13 +93,13 @@ class Job:
         shape = (front_end.hop,) if front_end else example.shape[1:]
 
         def of_length(length: int | None) -> bytes:
-            with kgate.scan_path("keras"):
+            with kgate.scan_path("keras"), in_chunks(self.source.recurrent):
                 spec = tf.TensorSpec([1, length, *shape], example.dtype)
                 return float_content(lambda xs: function(xs), [spec])
 
         try:
             return of_length(None)
-        except (ValueError, TypeError):
+        except ExportError:
             if declared is None:
                 raise
             return of_length(declared)

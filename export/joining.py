@@ -61,7 +61,7 @@ def _factors(integer: IntegerGraph, apart: Collection[Node]) -> dict[Node, tuple
         if node.op == "linear" and len(node.inputs) == 2 and not set(node.inputs) & set(apart):
             first, second = (float(np.abs(weights).max()) for weights in node.weights)
             ratios[node.inputs][node] = second / first
-    factors = {}
+    factors: dict[Node, tuple[float, float]] = {}
     for (a, b), by_gate in ratios.items():
         values = np.array(list(by_gate.values()))
         near = np.abs(np.log(values / values[:, None])) <= np.log(_COARSER)

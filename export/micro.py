@@ -129,7 +129,7 @@ class _Writer:
 
     def slice(self, node: Node, x: _Tensor) -> _Tensor:
         # STRIDED_SLICE would do too, for 10 KB more flash.
-        corner, shape = np.int32([[0, node.start], [1, node.size]])
+        corner, shape = np.array([[0, node.start], [1, node.size]], np.int32)
         operands = [x, self._constant(corner), self._constant(shape)]
         return self._op("SLICE", operands, node.size, x.scale)
 
@@ -146,7 +146,7 @@ class _Writer:
         row = self._variable(node.size, unit, np.int8, rank=3)
         self._write("GATHER", [table, token], row, schema.GatherOptionsT())
         flat = self._variable(node.size, unit, np.int8)
-        self._write("RESHAPE", [row, self._constant(np.int32([1, node.size]))], flat)
+        self._write("RESHAPE", [row, self._constant(np.array([1, node.size], np.int32))], flat)
         return self._op("QUANTIZE", [flat], node.size, self.scales[node])
 
     def elementwise(self, name: str, options: Any, node: Node, *inputs: _Tensor) -> _Tensor:

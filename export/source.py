@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 import keras
 import numpy as np
@@ -23,6 +22,8 @@ _STEPS_AT_ONCE = 20_000
 
 
 class Source:
+    """A model of one input and one output. `recurrent` lists its RNN layers, at any depth."""
+
     def __init__(self, model: keras.Model) -> None:
         if not isinstance(model, keras.Model) or not model.built:
             raise ExportError(
@@ -30,6 +31,7 @@ class Source:
             )
         self.model = model
         self._layers = list(model._flatten_layers())
+        self.recurrent = [layer for layer in self._layers if isinstance(layer, layers.RNN)]
         self._inputs = getattr(model, "inputs", None) or []
         outputs = getattr(model, "outputs", None) or []
         if len(self._inputs) > 1 or len(outputs) > 1:
@@ -94,14 +96,13 @@ class Source:
     @contextmanager
     def _without_carried_state(self) -> Iterator[None]:
         """Lets stateful and unrolled layers take any batch and length, from their start state."""
-        recurrent: list[Any] = [layer for layer in self._layers if isinstance(layer, layers.RNN)]
-        before = [(layer.stateful, layer.unroll) for layer in recurrent]
+        before = [(layer.stateful, layer.unroll) for layer in self.recurrent]
         try:
-            for layer in recurrent:
+            for layer in self.recurrent:
                 layer.stateful = layer.unroll = False
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*does not support masking")
                 yield
         finally:
-            for layer, (stateful, unroll) in zip(recurrent, before, strict=True):
+            for layer, (stateful, unroll) in zip(self.recurrent, before, strict=True):
                 layer.stateful, layer.unroll = stateful, unroll

@@ -23,8 +23,8 @@ _HARMLESS = 0.005
 
 
 def ranged_states(
-    graph: StepGraph, streams: Streams, visited: Sequence[np.ndarray]
-) -> tuple[list[float], Sequence[np.ndarray]]:
+    graph: StepGraph, streams: Streams, visited: list[np.ndarray]
+) -> tuple[list[float], list[np.ndarray]]:
     """Each state's range, and what becomes of `visited` when the states keep within them.
 
     The ranges are the widest that do no harm on the data as given, or else the least harmful.

@@ -178,9 +178,12 @@ class _Survey:
             return {0} if layer.return_sequences else set()
         if isinstance(layer, layers.TimeDistributed):
             return {0}
+        if any(isinstance(part, layers.RNN) for part in _parts(layer)):
+            why = "hides an RNN in its `call`; only Sequential and functional models can stream"
+            raise NotStreamable(layer, why)
         try:
             return self._try_stepwise(layer, args, kwargs)
-        except (ValueError, IndexError, tf.errors.OpError) as error:
+        except (ValueError, TypeError, IndexError, tf.errors.OpError) as error:
             raise NotStreamable(layer, "mixes time steps, so it cannot stream") from error
 
     def _try_stepwise(self, layer: Any, args: Any, kwargs: Any) -> set[int]:
@@ -208,6 +211,10 @@ class _Survey:
                 if not _close(part, whole[:, t : t + 1] if i in timed else whole):
                     raise ValueError(f"step {t} alone gives another result")
         return timed
+
+
+def _parts(operation: Any) -> list[layers.Layer]:
+    return operation._flatten_layers() if isinstance(operation, layers.Layer) else []
 
 
 def _close(a: np.ndarray, b: np.ndarray) -> bool:

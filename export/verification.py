@@ -5,7 +5,7 @@ its state, swaps two tensors or loses a channel is off by half or more, whatever
 and however little the model has been trained; int8 weights cost a few hundredths.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -68,7 +68,7 @@ class Yardstick:
 
 
 def outputs_of(
-    runner: Runner, sequences: Sequence[np.ndarray], *, last_only: bool = False
+    runner: Runner, sequences: Iterable[np.ndarray], *, last_only: bool = False
 ) -> tuple[np.ndarray, ...]:
     """Runs each sequence from the start state."""
     outputs = []

@@ -1,6 +1,8 @@
 """For each target: build its files, write them, and run what was written against Keras."""
 
+from bisect import bisect_left
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -115,7 +117,7 @@ def _verified(
     for runtime, runner in runners.items():
         outputs.append(outputs_of(runner, sequences, last_only=job.last_only))
         checks.append(job.yardstick.check(runtime, outputs[-1], expected, tolerance, resolution))
-        count = np.searchsorted(np.cumsum(list(map(len, sequences))), _SECOND_RUNTIME_STEPS) + 1
+        count = bisect_left(list(accumulate(map(len, sequences))), _SECOND_RUNTIME_STEPS) + 1
         steps = slice(None if job.last_only else _SECOND_RUNTIME_STEPS)
         sequences = [xs[steps] for xs in sequences[:count]]
         expected = tuple(ys[steps] if np.ndim(ys) else ys for ys in expected[:count])

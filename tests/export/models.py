@@ -4,6 +4,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from benchmarks.long_memory import adding_problem as adding_problem
+
 AWKWARD = ('say "hi"', "back\\slash\\", "*/ /* ??/", "naïve 数 😀", "line\nbreak\\u0022")
 
 
@@ -54,13 +56,3 @@ class TraceCell(layers.Layer):
         gate = ops.hard_sigmoid(mixed[:, : self.units])
         new = gate * ops.tanh(mixed[:, self.units : -3]) + 0.5 * ops.sigmoid(self.decay) * h
         return new - 0.25 * h, [new, 0.8 * trace + 0.2 * ops.relu(mixed[:, -3:]), h]
-
-
-def adding_problem(count, seed, steps=200):
-    """Each step is a value and a mark. The answer is the sum of the two marked values."""
-    random, rows = np.random.default_rng(seed), np.arange(count)
-    xs = np.zeros((count, steps, 2), np.float32)
-    xs[..., 0] = random.random((count, steps))
-    xs[rows, random.integers(steps // 2, size=count), 1] = 1
-    xs[rows, random.integers(steps // 2, steps, size=count), 1] = 1
-    return xs, (xs[..., 0] * xs[..., 1]).sum(axis=1)

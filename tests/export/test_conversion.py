@@ -144,7 +144,7 @@ def test_bidirectional_exports_whole_sequences_of_any_length(tagger):
     model, data, result = tagger
     assert "'both_ways'" in result.targets["micro"].skipped
     assert not (result.out_dir / "micro.tflite").exists()
-    for length in (3, 300):
+    for length in (3, 256, 600):
         xs = noise(length, 6)
         with kgate.scan_path("keras"):
             assert_matches(result.out_dir, xs, model(xs[None])[0], ["litert"], FILES[:2])
@@ -167,12 +167,39 @@ def test_fixed_length_model_with_keras_recurrent_dropout_exports_whole(tmp_path)
         stream.run(data[0, :5])
 
 
+@pytest.mark.parametrize("data", [noise(3, 9, 6), noise(40, 1, 6), np.ones((2, 9, 6))])
+@pytest.mark.parametrize("recurrent", [True, False])
+def test_scant_data_and_a_model_without_state(data, recurrent, tmp_path):
+    model = sequential(*[kgate.LSTM(4)] * recurrent, layers.Dense(3, activation="softmax"))
+    result = export.convert(model, data, tmp_path, FILES)
+    for target in FILES:
+        np.testing.assert_allclose(result.targets[target].outputs, result.outputs, atol=0.01)
+
+
+def test_subclassed_model_exports_whole(tmp_path):
+    class Custom(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.recurrent = layers.GRU(3)
+
+        def call(self, xs):
+            return self.recurrent(xs)
+
+    model, data = Custom(), noise(3, 9, 6)
+    model(data)
+    with pytest.raises(export.ExportError, match=r"hides an RNN.*work: float, mobile"):
+        export.convert(model, data, tmp_path)
+    assert export.convert(model, data, tmp_path, ["float"]).targets["float"].verified
+
+
 def test_unsupported_op_is_named_with_its_layer_and_the_targets_that_work(tmp_path):
     model = sequential(kgate.GRU(4), layers.Dense(3, activation="softplus", name="head"))
     with pytest.raises(export.ExportError, match=r"Softplus.*'head'.*work: float, mobile\."):
         export.convert(model, noise(4, 9, 6), tmp_path)
     assert not list(tmp_path.iterdir())
+    (tmp_path / "micro.tflite").touch()
     result = export.convert(model, noise(4, 9, 6), tmp_path, skip_unsupported=True)
+    assert "micro.tflite is left from an earlier export" in result.table()
     assert result.targets["float"].verified
     assert result.targets["c"].verdict == "skipped"
 

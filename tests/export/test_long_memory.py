@@ -1,33 +1,21 @@
 """What int8 states and short calibration get wrong: long dependencies and endless streams."""
 
-import keras
 import numpy as np
 import pytest
 from keras import layers
 
 import export
 import kgate
-from export.verification import outputs_of
-from tests.export.models import adding_problem, noise, sequential
+from benchmarks import long_memory
+from tests.export.models import noise, sequential
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
-def test_adding_problem(cell, tmp_path, runtimes):
-    keras.utils.set_random_seed(0)
-    recurrent = kgate.RNN(kgate.CELLS[cell](16, chrono=200))
-    model = keras.Sequential([keras.Input((None, 2)), recurrent, layers.Dense(1)])
-    schedule = keras.optimizers.schedules.CosineDecay(0.03, 700)
-    model.compile(keras.optimizers.Adam(schedule, global_clipnorm=1.0), "mse")
-    xs, ys = adding_problem(700 * 16, seed=0)
-    model.fit(xs, ys, batch_size=16, verbose=0)
-    test_xs, test_ys = adding_problem(100, seed=1)
-    result = export.convert(model, xs[:200], tmp_path, ["micro"], check=test_xs[:10])
-    exact = np.mean((model.predict(test_xs, verbose=0)[:, 0] - test_ys) ** 2)
-    assert exact < 0.005  # Guessing the mean gives 0.167.
-    for runtime in runtimes:
-        stream = export.Stream(result.targets["micro"].files[0], runtime)
-        answers = np.ravel(outputs_of(stream, test_xs, last_only=True))
-        assert np.mean((answers - test_ys) ** 2) <= 1.5 * exact + 1e-4
+def test_adding_problem(cell, runtimes):
+    errors = long_memory.errors(cell, seed=0, units=16, batches=800)
+    assert errors["Keras"] < 0.005  # Guessing the mean gives 0.167.
+    assert len(errors) > len(runtimes)
+    assert max(errors.values()) <= 1.5 * errors["Keras"] + 1e-4
 
 
 def test_a_state_that_never_stops_growing_saturates(tmp_path, runtimes):

@@ -25,9 +25,12 @@ def untie_scales(model):
 def drop_a_channel(model):
     """The one of size ± 0.01."""
     for tensor in model.subgraphs[0].tensors:
-        if list(tensor.shape) == [32, 6]:
-            weights = np.frombuffer(model.buffers[tensor.buffer].data, np.int8).reshape(32, 6)
-            model.buffers[tensor.buffer].data = (weights * (np.arange(6) != 1)).tobytes()
+        if list(tensor.shape) in ([32, 6], [32, 6 + 32]):
+            weights = (
+                np.frombuffer(model.buffers[tensor.buffer].data, np.int8).reshape(32, -1).copy()
+            )
+            weights[:, 1] = 0
+            model.buffers[tensor.buffer].data = weights.tobytes()
 
 
 @pytest.mark.parametrize("damage", [swap_states, untie_scales, drop_a_channel])

@@ -26,7 +26,7 @@ template <unsigned>
 struct MicroMutableOpResolver {
 #define OP(name) void Add##name(int = 0) {}
   OP(Add) OP(FullyConnected) OP(Gather) OP(Logistic) OP(Mul) OP(Quantize) OP(Reshape) OP(Softmax)
-  OP(Sub) OP(Tanh)
+  OP(Concatenation) OP(Sub) OP(Tanh)
 };
 
 class MicroInterpreter {
