@@ -48,7 +48,8 @@ class Result:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Result":
         size = stored["size"] and Footprint(**stored["size"])
-        return cls(**stored | {"state": State(stored["state"]), "size": size})
+        parts: dict[str, Any] = {"state": State(stored["state"]), "size": size}
+        return cls(**stored | parts)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ from pipelines.tuning.strategies import Strategy
 PULSE_SECONDS = 2.0
 SILENCE_SECONDS = 30.0  # Timed by the watcher's own clock, so machines need not agree on the time.
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 _BUSY_SECONDS = 60  # How long to wait for another process's write to an SQLite file.
 
 
@@ -52,7 +52,7 @@ def parse_url(text: str) -> sqlalchemy.URL:
     """An error never quotes the URL, which may hold a password."""
     try:
         url = sqlalchemy.make_url(text)
-        url.get_dialect().import_dbapi()  # type: ignore[attr-defined]
+        url.get_dialect().import_dbapi()
     except ImportError as error:
         raise FlagError(f"--storage needs the Python package {error.name}; install it.") from None
     except (sqlalchemy.exc.ArgumentError, ValueError):
@@ -135,7 +135,7 @@ class SharedStudy:
         if made.get("format") != FORMAT:
             raise UserError(f"The study was made by another program or version. {advice}")
         for name, value in terms.items():
-            if (before := made["terms"].get(name)) != value:
+            if (before := made["terms"].get(name, "None")) != value:
                 unset = before in ("None", "")
                 was = f"without --{name}" if unset else f"with --{name}={before}"
                 was = "on other data" if name == "data" else was

@@ -69,6 +69,6 @@ class Bench:
             size=size,
             parameters=model.count_params(),
             epochs=len(history),
-            metric=best and best.validation_metric,
-            loss=best and best.criterion,
+            metric=best.validation_metric if best else None,
+            loss=best.criterion if best else None,
         )

@@ -1,0 +1,143 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from export.c import Footprint
+from export.errors import ExportError, UserError
+from pipelines import train, tune
+from pipelines.tuning import trial
+
+OUTPUTS = ("best.flags", "trials.csv", "trials.png")
+# One kind of cell, so that one compiled scan serves every trial.
+QUICK = ["--epochs=2", "--keep=cell,rank,layers,recurrent_dropout,batch_size", "--units=64"]
+
+
+def rows(folder):
+    return list(csv.DictReader((folder / "trials.csv").read_text().splitlines()))
+
+
+def contents(folder):
+    return [(folder / name).read_bytes() for name in OUTPUTS]
+
+
+@pytest.fixture(scope="module")
+def searched(clips, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a search?")
+    arguments = [*clips, *QUICK, "--max_flash_kb=4", f"--run_dir={folder}"]
+    tune.main([*arguments, "--trials=1"])
+    tune.main(["--resume", f"--run_dir={folder}", "--trials=3"])
+    return folder, [*arguments, "--trials=3"]
+
+
+def test_best_flags_repeat_the_best_trial(searched, tmp_path):
+    folder, _ = searched
+    best, *others = rows(folder)
+    assert len(others) == 2 and all(int(row["flash_bytes"]) <= 4096 for row in rows(folder))
+    train.main([f"--flagfile={folder / 'best.flags'}", f"--run_dir={tmp_path}"])
+    run = json.loads((tmp_path / "metrics.json").read_text())
+    assert run["validation"]["accuracy"] == float(best["validation_accuracy"]) > 0.8
+    assert run["history"][run["best_epoch"] - 1]["criterion"] == float(best["validation_loss"])
+    assert run["parameters"] == int(best["parameters"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("--max_flash_kb=5", "made with --max_flash_kb=4.0"),
+        ("--max_ram_kb=5", "made without --max_ram_kb"),
+        ("--data_seed=1", "made on other data"),
+        ("--study=other", "holds the results of another study"),
+        ("--storage=sqlite:///damaged.db", "Cannot use the study.*not a database"),
+    ],
+)
+def test_another_search_is_not_mixed_in(searched, tmp_path, monkeypatch, change, message):
+    folder, arguments = searched
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "damaged.db").write_text("not a database " * 100)
+    before = contents(folder)
+    with pytest.raises(UserError, match=message):
+        tune.main([*arguments, change])
+    assert contents(folder) == before
+
+
+def test_another_folder_joins_through_the_storage_url(searched, tmp_path):
+    folder, arguments = searched
+    (tmp_path / "shared.db").write_bytes((folder / "study.db").read_bytes())
+    tune.main([*arguments, f"--storage=sqlite:///{tmp_path}/shared.db", f"--run_dir={tmp_path}"])
+    assert contents(tmp_path) == contents(folder)
+    assert "shared.db" not in (tmp_path / "search.json").read_text()
+
+
+def test_an_impossible_budget_trains_and_writes_nothing(clips, tmp_path):
+    with pytest.raises(UserError, match=r"No model fits.*raise --max_flash_kb"):
+        tune.main([*clips, *QUICK, "--max_flash_kb=1", f"--run_dir={tmp_path / 'search'}"])
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_falling_metric_is_searched_without_the_test_data(tmp_path, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(60, 4, 2))
+    np.savez(tmp_path / "sums.npz", x=x, y=x[:, :, 0].sum(axis=1))
+    monkeypatch.chdir(tmp_path)
+    fit, seen = trial.fit, []
+
+    def watched(model, job, **options):
+        seen.append(job.splits.test)
+        return fit(model, job, **options)
+
+    monkeypatch.setattr(trial, "fit", watched)
+    arguments = ["--data=sums.npz", *QUICK, "--strategy=progressive", "--max_ram_kb=0.9"]
+    tune.main([*arguments, "--trials=3"])
+    (folder,) = (tmp_path / "runs").iterdir()
+    best, second, repeat = rows(folder)
+    assert float(best["validation_rmse"]) < float(second["validation_rmse"])
+    assert repeat["state"] == "repeat" and seen == [(), ()]
+
+
+def unexportable(model, job):
+    raise ExportError("its state grows without bound")
+
+
+@pytest.mark.parametrize(
+    ("rate", "state", "size"),
+    [
+        (1e38, "diverged", None),
+        (0.01, "unfit", unexportable),
+        (0.01, "unfit", lambda model, job: Footprint(4097, 0, 0)),
+    ],
+)
+def test_an_unusable_model_is_never_chosen(clips, tmp_path, monkeypatch, rate, state, size):
+    monkeypatch.setattr(trial, "trained_size", size)
+    arguments = [*clips, "--epochs=1", "--trials=1", "--max_flash_kb=4", f"--run_dir={tmp_path}"]
+    with pytest.raises(UserError, match="No trial gave a usable model"):
+        tune.main([*arguments, f"--learning_rate={rate}"])
+    assert [row["state"] for row in rows(tmp_path)] == [state]
+    assert not (tmp_path / "best.flags").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--max_flash_kb=0"], "--max_flash_kb must be above 0"),
+        (["--max_flash_kb=nan"], "--max_flash_kb must be above 0"),
+        (["--trails=3"], "Did you mean --trials"),
+        (["--strategy=grid"], "joint, progressive"),
+        (["--keep=seed"], "--keep takes cell"),
+        (["--bidirectional", "--max_ram_kb=2"], "cannot take --bidirectional"),
+        (["--storage=search.db"], "must be a database URL"),
+        (["--storage=sqlite://"], "must name a file"),
+    ],
+)
+def test_a_wrong_flag_is_named(arguments, message):
+    with pytest.raises(UserError, match=message):
+        tune.checked(tune.read_flags(arguments))
+
+
+def test_flags_are_checked_before_tensorflow_loads():
+    command = [sys.executable, "-X", "importtime", "-m", "pipelines.tune", "--storage=search.db"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.splitlines()[-1].startswith("error: --storage")
+    assert " tensorflow" not in done.stderr

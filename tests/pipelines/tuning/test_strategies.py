@@ -1,0 +1,48 @@
+import pytest
+
+from tests.pipelines.tuning import stand_ins
+
+
+def changed(before, after):
+    return {name for name in before.settings if before.settings[name] != after.settings[name]}
+
+
+def test_progressive_changes_one_flag_at_a_time_on_the_best_so_far(tmp_path):
+    options = {"strategy": "progressive", "max_layers": 3, "start": {"cell": "lstm"}}
+    results = stand_ins.search(tmp_path / "s.db", **options)
+
+    def values(name, start, stop):
+        return [result.settings[name] for result in results[start:stop]]
+
+    assert values("units", 0, None) == [32, 64, 128, 256] + [64] * 13
+    assert values("layers", 3, 7) == [1, 2, 3, 1]
+    assert values("dropout", 6, None) == [0, 0.1, 0.2, 0.3] + [0.2] * 7
+    assert values("learning_rate", 10, 13) == [0.001, 0.003, 0.01]
+    assert values("batch_size", 13, 16) == [32, 64, 128]
+    assert values("cell", 0, None) == ["gru"] * 16 + ["lstm"]
+    best = results[8]
+    assert [changed(best, one) for one in results[12:14]] == [{"learning_rate"}, {"batch_size"}]
+
+
+def test_a_progressive_stage_waits_for_those_before():
+    plan = stand_ins.strategy(strategy="progressive")
+    assert [plan.waits_for(turn) for turn in range(7)] == [0, 0, 0, 0, 4, 5, 5]
+
+
+def test_joint_opens_at_the_budgets_edge_and_then_varies_flags_together(tmp_path):
+    results = stand_ins.search(tmp_path / "s.db", max_flash_kb=8, trials=12, start={"units": 64})
+    assert all(7 * 1024 < one.size.flash <= 8 * 1024 for one in results[:7])
+    assert {one.settings["cell"] for one in results[:7]} == set(stand_ins.BLOCKS)
+    assert changed(results[0], results[2]) <= {"learning_rate"}
+    varied = set().union(*(changed(results[0], one) for one in results[7:]))
+    assert varied >= {"cell", "units", "rank", "dropout", "weight_decay", "learning_rate"}
+    assert results[6].settings["layers"] == 2
+
+
+@pytest.mark.parametrize("strategy", ["joint", "progressive"])
+def test_the_first_trial_is_the_model_as_given_if_that_is_kept(tmp_path, strategy):
+    start = {"cell": "coupled", "units": 13, "rank": 5, "layers": 3, "learning_rate": 0.00125}
+    options = {"start": start, "keep": tuple(start), "strategy": strategy, "trials": 3}
+    results = stand_ins.search(tmp_path / "s.db", **options)
+    assert results[0].settings == stand_ins.space(start=start).start
+    assert all(one.settings.items() >= start.items() for one in results)
