@@ -4,6 +4,7 @@ import base64
 import io
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import style, ticker
@@ -13,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from pipelines.report.parts import Chart
 
-BLUE, ORANGE, GREY, RED = "#1f66b3", "#d9770f", "#7b8591", "#c22f2f"
-GUIDE = {"color": GREY, "linestyle": "--", "linewidth": 1}
+ORANGE, GREY, RED = "#d9770f", "#7b8591", "#c22f2f"
+GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
 # A heat map keeps no more values than this, which bounds the size of the page.
 _MOST_STEPS, _MOST_ROWS = 160, 64
 

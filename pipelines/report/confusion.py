@@ -22,7 +22,7 @@ def panels(outcome: Outcome) -> Iterator[Panel]:
     )
     if len(body.rows) < len(labels):
         caption += f" Of {len(labels):,} classes, these {len(body.rows)} are in the most mistakes."
-    yield Panel("Confusion matrix", body, caption, wide=True)
+    yield Panel("Confusion matrix", body, caption, wide=len(body.columns) > 6)
     if (wrong := truth != answers).any():
         pairs = Counter(zip(truth[wrong].tolist(), answers[wrong].tolist(), strict=True))
         sizes = np.bincount(truth)

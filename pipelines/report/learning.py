@@ -1,6 +1,7 @@
 """The learning curves."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -78,9 +79,9 @@ def _epochs(trained: Trained) -> Axes:
     return axes
 
 
-def _curve(axes: Axes, trained: Trained, field: str, **style: str) -> list[float]:
+def _curve(axes: Axes, trained: Trained, field: str, **style: Any) -> list[float]:
     """Plots a field of `Epoch`, and returns its values."""
     values = [getattr(epoch, field) for epoch in trained.history]
     marker = "o" if len(values) < 10 else ""
-    axes.plot(range(1, len(values) + 1), values, marker=marker, **style)  # type: ignore[arg-type]
+    axes.plot(range(1, len(values) + 1), values, marker=marker, **style)
     return values

@@ -96,7 +96,7 @@ def _files(outcome: Outcome) -> Finding:
     if outcome.failure:
         failed = ", ".join(name for name, target in targets.items() if target.failure)
         headline = f"Verification failed: do not deploy {failed}" if failed else "The export failed"
-        return Finding("bad", headline, outcome.failure)
+        return Finding("bad", headline, outcome.failure.removeprefix("Verification failed. "))
     if not targets:
         return Finding("plain", "Nothing was exported", "--targets was empty.")
     verified = [name for name, target in targets.items() if target.verified]
