@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from pipelines.report.parts import Chart
 
-ORANGE, GREY, RED = "#d9770f", "#7b8591", "#c22f2f"
+GREY, RED = "#7b8591", "#c22f2f"
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
 # A heat map keeps no more values than this, which bounds the size of the page.
 _MOST_STEPS, _MOST_ROWS = 160, 64

@@ -41,7 +41,7 @@ def _loss(trained: Trained) -> Panel:
 
 def _metric(trained: Trained, metric: str) -> Panel:
     axes = _epochs(trained)
-    _curve(axes, trained, "validation_metric", color=charts.ORANGE)
+    _curve(axes, trained, "validation_metric", color="C1")
     if metric == "accuracy":
         charts.as_percent(axes)
     return Panel(
@@ -60,7 +60,7 @@ def _gradients(trained: Trained, clip_norm: float) -> Panel:
         axes.axhline(clip_norm, label="limit", **charts.GUIDE)
         axes.set_ylim(top=max(axes.get_ylim()[1], 1.4 * clip_norm))
         right = axes.twinx()
-        _curve(right, trained, "clipped_share", label="clipped (right)", color=charts.ORANGE)
+        _curve(right, trained, "clipped_share", label="clipped (right)", color="C1")
         right.set(ylim=(0, 1.05), yticks=[0, 0.5, 1])
         right.grid(False)
         charts.as_percent(right)

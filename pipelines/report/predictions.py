@@ -53,8 +53,8 @@ def _forecasts(outcome: Outcome) -> Iterator[Panel]:
         naive = outcome.baseline.predictions.predicted[steps, output]
         axes = charts.new_axes("test step")
         axes.plot(steps, ours.truth[steps, output], color="#20262d", linewidth=1, label="true")
-        axes.plot(steps, naive, ":", color=charts.GREY, linewidth=1, label=task.baseline_name)
-        axes.plot(steps, ours.predicted[steps, output], color=charts.ORANGE, lw=1, label="model")
+        axes.plot(steps, naive, ":", color="C1", linewidth=1, label=task.baseline_name)
+        axes.plot(steps, ours.predicted[steps, output], color="C0", linewidth=1, label="model")
         yield Panel(
             f"Forecast of {task.output_names[output]}",
             charts.finished(axes),
