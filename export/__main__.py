@@ -33,7 +33,7 @@ def define_flags() -> flags.FlagValues:
 def parse(argv: list[str]) -> flags.FlagValues:
     values = define_flags()
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
-        print(__doc__, values.get_help(include_special_flags=False).partition("\n\n")[2], sep="\n")
+        print(__doc__, *(f"  --{name:<13}{values[name].help}" for name in values), sep="\n")
         sys.exit(0)
     try:
         extra = values(argv)[1:]

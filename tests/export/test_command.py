@@ -57,7 +57,7 @@ def test_one_recording_calibrates_and_a_failure_prints_the_table(
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        (["--help"], 0, "--calibration"),
+        (["--help"], 0, "--emulate"),
         (["--modle=a"], 1, "Did you mean: model"),
         (["--model=a", "--calibration=b"], 1, "--out_dir"),
         (["--model=a", "--calibration=b", "--out_dir=c", "--targets=tiny"], 1, "got 'tiny'"),
