@@ -24,7 +24,8 @@ def sequential(*parts, features=6, **input_options):
 def randomised(model):
     """Seeded weights with no zero bias, which would hide a dropped or misplaced one."""
     random = np.random.default_rng(1)
-    for weight in model.trainable_weights:
+    # Scalars keep their start. FastGRNN's, drawn at random, make its state run away.
+    for weight in (weight for weight in model.trainable_weights if weight.ndim):
         size = 1 / np.sqrt(weight.shape[0]) if weight.ndim == 2 and weight.shape[0] > 2 else 0.3
         weight.assign(random.normal(0, size, weight.shape))
     return model

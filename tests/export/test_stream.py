@@ -57,6 +57,11 @@ def test_wrong_inputs_are_refused(classifier, word_model, runtimes):
             open_stream(word_model, "micro", runtimes[-1]).step(token)
 
 
+def test_mobile_is_refused_in_tflite_micro(classifier):
+    with pytest.raises(export.UserError, match=r"not run in TFLite Micro|not installed"):
+        open_stream(classifier, "mobile", "tflm")
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_metadata_comes_back(classifier, target):
     stored = open_stream(classifier, target).metadata
