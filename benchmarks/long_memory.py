@@ -10,18 +10,14 @@ import numpy as np
 import export
 from export.console import import_tensorflow
 from export.verification import outputs_of
+from pipelines.data.sources.synthetic import adding
 
 STEPS, UNITS, BATCHES = 200, 32, 2500
 
 
 def adding_problem(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each step is a value and a mark. The answer is the sum of the two marked values."""
-    random, rows = np.random.default_rng(seed), np.arange(count)
-    xs = np.zeros((count, STEPS, 2), np.float32)
-    xs[..., 0] = random.random((count, STEPS))
-    xs[rows, random.integers(STEPS // 2, size=count), 1] = 1
-    xs[rows, random.integers(STEPS // 2, STEPS, size=count), 1] = 1
-    return xs, (xs[..., 0] * xs[..., 1]).sum(axis=1)
+    xs, sums = adding(count, STEPS, seed)
+    return xs, sums[:, 0]
 
 
 def errors(cell: str, seed: int, units: int = UNITS, batches: int = BATCHES) -> dict[str, float]:

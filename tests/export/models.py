@@ -4,8 +4,6 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from benchmarks.long_memory import adding_problem as adding_problem
-
 AWKWARD = ('say "hi"', "back\\slash\\", "*/ /* ??/", "naïve 数 😀", "line\nbreak\\u0022")
 
 

@@ -5,8 +5,8 @@ import numpy as np
 
 import export
 import kgate
+from benchmarks.long_memory import adding_problem
 from export import c
-from tests.export.models import adding_problem
 
 
 def test_an_lstm_keeps_its_answer_to_the_adding_problem_and_does_not_drift(tmp_path, require):
