@@ -38,7 +38,7 @@ class TuneOptions(Options):
     max_ram_kb: float | None = flag(
         None, "Most RAM for the C state and stack. An audio front end is counted apart.", POSITIVE
     )
-    trials: int = flag(40, "Trials in all, over every process and restart.", between(1, 10_000))
+    trials: int = flag(50, "Trials in all, over every process and restart.", between(1, 10_000))
     strategy: str = flag(
         "joint", "Vary everything together, or one thing at a time.", None, ("joint", "progressive")
     )

@@ -30,6 +30,9 @@ def expected_size(job: Job, settings: Settings) -> c.Footprint:
     # The export would drop weights that start at zero, and merge those that start alike.
     for weight in model.trainable_weights:
         weight.assign_add(random.normal(0, 0.02, weight.shape))
+    # Outputs may grow unalike in training, and then each takes a scale of its own.
+    *_, kernel, _ = model.trainable_weights
+    kernel.assign(kernel * np.geomspace(0.01, 1, kernel.shape[-1], dtype="float32"))
     size = _footprint(model, job, [example.x[:64] for example in job.splits.train[:16]])
     return dataclasses.replace(size, code=size.code + _DRIFT_PER_LAYER * job.config.model.layers)
 

@@ -87,7 +87,11 @@ class Space:
         return [*(width for width in (2, *range(4, most, 4)) if width < most), most]
 
     def _at(self, point: Point, units: int) -> Settings:
-        chosen = self.start | point | {"units": units}
+        asked = self.start | point
+        chosen = asked | {"units": units}
+        if self.options.has_budget and units < asked["units"]:
+            # A wide embedding would spend the budget on feeding a cell too narrow to use it.
+            chosen["embedding"] = min(asked["embedding"], units)
         if "rank_share" in point:
             share = point["rank_share"]
             chosen["rank"] = 2 * max(round(share * units / 2), 1) if share < 1 else None

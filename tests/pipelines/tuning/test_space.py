@@ -64,6 +64,11 @@ def test_a_table_of_words_leaves_room_for_the_cell():
     assert chosen["embedding"] == 8 and chosen["units"] == 48
 
 
+def test_the_embedding_is_narrowed_with_the_cell():
+    chosen = stand_ins.space("language_model", max_flash_kb=4).settings({"units": 64})
+    assert chosen["embedding"] == chosen["units"] == 20
+
+
 def test_kept_flags_stay():
     space = stand_ins.space(start={"units": 13, "rank": 5}, keep=("units", "rank"), max_flash_kb=8)
     chosen = space.settings({"units": 200, "rank_share": 0.5, "learning_rate": 0.012345})
