@@ -127,8 +127,14 @@ class TrainingOptions(Options):
     random_offset: float = flag(
         0.0, "Spread of the offset per recording and channel, in deviations.", NOT_NEGATIVE
     )
+    random_speed: float = flag(
+        0.0, "Play each recording up to this much (in log) faster or slower.", RATE
+    )
     word_dropout: float | None = flag(
         None, "Share of tokens made unknown. Default: 0.1 for words, else 0.", RATE
+    )
+    adversarial: float = flag(
+        0.0, "Train on inputs changed for the worse by this share of their size.", RATE
     )
     seed: int = flag(0, "Seed of the weights, the order and all noise.", between(0, 2**31 - 1))
 

@@ -77,7 +77,7 @@ def _check(config: Config, task: Task) -> None:
         "noise": text and "the inputs are tokens; use --word_dropout",
         "word_dropout": not text and "the inputs are not tokens; use --noise",
     }
-    for flag in ("random_gain", "random_offset"):
+    for flag in ("random_gain", "random_offset", "random_speed"):
         refused[flag] = refused["noise"] or (task.predicts_input and "it would change the answer")
     for flag, reason in refused.items():
         if reason and config.values[flag]:

@@ -24,13 +24,12 @@ class Network:
 
     def __init__(self, model: keras.Model, every_step: bool = False) -> None:
         """With `every_step`, a model that answers once answers at each step, if it streams."""
-        self._input = model.input
         self.streams = not any(isinstance(one, keras.layers.Bidirectional) for one in model.layers)
-        self._layers = [
+        (_, self._encoder, self._encoded), *self._layers = [
             (layer.input, _copy(layer, every_step and self.streams), layer.output)
             for layer in model.layers[1:]
         ]
-        copies = [layer for _, layer, _ in self._layers]
+        copies = [self._encoder, *(layer for _, layer, _ in self._layers)]
         self.weights = [weight for layer in copies for weight in layer.weights]
         self.seeds = [
             variable
@@ -48,10 +47,14 @@ class Network:
         for weight, value in zip(self.weights, values, strict=True):
             weight.assign(value)
 
-    def __call__(self, x: Any, mask: Any, state: Any, training: bool) -> tuple[Any, Any]:
+    def encode(self, x: Any) -> Any:
+        """The first layer alone: the normalised features, or the vectors of the tokens."""
+        return self._encoder(x)
+
+    def __call__(self, encoded: Any, mask: Any, state: Any, training: bool) -> tuple[Any, Any]:
         """The outputs and the next state. In training a final softmax is left to the loss."""
         given = iter(tf.split(state, self._state_sizes, axis=1) if self.state_size else ())
-        values, states = {id(self._input): x}, []
+        values, states = {id(self._encoded): encoded}, []
         for inputs, layer, output in self._layers:
             y = keras.tree.map_structure(lambda symbol: values[id(symbol)], inputs)
             if _has_state(layer):
@@ -112,8 +115,9 @@ class KerasRunner(Runner):
         return [y[:length] for y, length in zip(outputs.numpy(), lengths, strict=True)], state
 
     def _forward(self, x: Any, lengths: Any, state: Any) -> tuple[Any, Any]:
+        encoded, mask = self.network.encode(x), tf.sequence_mask(lengths)
         with kgate.scan_path("compiled"):
-            y, state = self.network(x, tf.sequence_mask(lengths), state, training=False)
+            y, state = self.network(encoded, mask, state, training=False)
         return (y if y.shape.rank == 3 else y[:, None]), state
 
 

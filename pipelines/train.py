@@ -51,7 +51,12 @@ def main(arguments: Sequence[str]) -> None:
         write_file(folder.flags, flags)
         outcome = run(job, folder, cluster)
     print(f"\nOn the test set, with the weights of epoch {outcome.trained.best.epoch}:")
-    print(outcome.table(), f"\nThe run is in {folder.path}", sep="\n", flush=True)
+    print(
+        outcome.table(),
+        f"\nThe run is in {folder.path}; open {folder.report.name} there.",
+        sep="\n",
+        flush=True,
+    )
     if outcome.failure:
         raise UserError(f"{outcome.failure} The trained model is kept as {folder.model}.")
 

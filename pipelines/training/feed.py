@@ -21,6 +21,7 @@ class Plan(NamedTuple):
     x_start: Any
     y_start: Any
     length: Any
+    steps: Any  # What `length` steps become at the recording's random speed.
     carry: Any
     distortion: Any  # [updates, batch, 2, channels] of log gain and offset; empty if not asked for.
     seed: Any  # [updates, 2]
@@ -46,7 +47,11 @@ class Feed:
         lengths = np.array([len(lesson.x) for lesson in lessons])
         self._x_starts = _starts(lengths)
         self._y_starts = _starts(np.array([len(lesson.y) for lesson in lessons]))
-        self._x = tf.constant(np.concatenate([lesson.x for lesson in lessons]))
+        x = np.concatenate([lesson.x for lesson in lessons])
+        # To change their speed, steps are taken apart into their samples.
+        samples = job.splits.encoding.options.samples_per_step
+        self._parts, self._step_shape = samples if self._options.random_speed else 1, x.shape[1:]
+        self._x = tf.constant(x.reshape(len(x) * self._parts, -1))
         self._y = tf.constant(np.concatenate([lesson.y for lesson in lessons]))
         weights = np.concatenate([lesson.weight for lesson in lessons])
         self._weight = tf.constant(weights)
@@ -72,16 +77,19 @@ class Feed:
         channels = len(encoding.mean) // encoding.options.samples_per_step if distorted else 0
         distortion = rng.standard_normal((*pieces.length.shape, 2, channels), np.float32)
         distortion *= np.array([[options.random_gain], [options.random_offset]], np.float32)
-        # A recording keeps its gain and offset for as long as its state is handed on.
+        seeds = rng.integers(2**31, size=(self.updates, 2))
+        speed = np.exp(options.random_speed * rng.uniform(-1, 1, pieces.length.shape))
+        # A recording keeps its gain, offset and speed for as long as its state is handed on.
         goes_on = pieces.carry & (pieces.begin > 0)
         first = np.maximum.accumulate(np.where(goes_on, 0, np.arange(self.updates)[:, None]))
         return Plan(
             self._x_starts[pieces.sequence] + pieces.begin,
             self._y_starts[pieces.sequence] + pieces.begin,
             pieces.length,
+            np.ceil(pieces.length / np.take_along_axis(speed, first, axis=0)).astype(np.int64),
             pieces.carry,
             np.take_along_axis(distortion, first[..., None, None], axis=0),
-            rng.integers(2**31, size=(self.updates, 2)),
+            seeds,
         )
 
     def dataset(self, step: int, shards: Sequence[np.ndarray]) -> tf.data.Dataset:
@@ -106,16 +114,22 @@ class Feed:
 
     def _batch(self, update: Plan, rows: np.ndarray) -> Batch:
         share = slice(rows[0], rows[-1] + 1)
-        steps = tf.range(tf.reduce_max(update.length))
-        length = update.length[share, None]
-        mask = steps < length
-        # Padding repeats the last step: it is masked by length, whatever its values.
-        steps = tf.minimum(steps, length - 1)
-        x = self._augment(tf.gather(self._x, update.x_start[share, None] + steps), update, share)
+        time = tf.reduce_max(update.steps)
+        length, steps = update.length[share, None], update.steps[share, None]
+        mask = tf.range(time) < steps
+
+        def source(parts: int) -> Any:
+            """The nearest row of the data for each part of each step. Padding repeats the last."""
+            middles = 2 * tf.range(time * parts) + 1
+            return tf.minimum(middles * length // (2 * steps), length * parts - 1)
+
+        parts = self._parts
+        x = tf.gather(self._x, update.x_start[share, None] * parts + source(parts))
+        x = self._augment(tf.reshape(x, [len(rows), -1, *self._step_shape]), update, share)
 
         index = update.y_start[share]
         if self._job.task.per_step:
-            index = (index[:, None] + steps)[..., None] + np.arange(self._job.head.span)
+            index = (index[:, None] + source(1))[..., None] + np.arange(self._job.head.span)
         y, weight = tf.gather(self._y, index), tf.cast(tf.gather(self._weight, index), tf.float32)
         if self._job.task.per_step:
             outputs = [self._job.head.size] if y.dtype.is_floating else []

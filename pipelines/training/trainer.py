@@ -133,9 +133,10 @@ class Trainer:
         """Runs on each replica."""
         self._seed_dropout(step, batch.rows[0])
         state = tf.where(batch.carry[:, None], tf.gather(self._carried, batch.rows), 0.0)
+        nudge = self._worst_nudge(batch, state) if self._options.adversarial else None
         with tf.GradientTape() as tape:
-            outputs, state = self._network(batch.x, batch.mask, state, training=True)
-            loss = tf.reduce_sum(self._losses(batch.y, outputs) * batch.weight)
+            encoded = self._network.encode(batch.x)
+            loss, state = self._loss(encoded if nudge is None else encoded + nudge, batch, state)
         gradients = tape.gradient(loss, self._weights, tf.constant(1 / self._feed.batch_weight))
 
         # Each replica fills in its own rows of the state, so the sum is the whole batch's.
@@ -160,10 +161,27 @@ class Trainer:
             start = int(rng.integers(2**30)) + 1_024 * row
             seed.value.assign([tf.cast(step, seed.dtype), tf.cast(start, seed.dtype)])
 
-    def _losses(self, y: Any, outputs: Any) -> Any:
-        if self._head.units is None:
-            return tf.nn.sparse_softmax_cross_entropy_with_logits(y, outputs)
-        return tf.square((outputs - y) / self._head.units.naive_error.astype(np.float32))
+    def _loss(self, encoded: Any, batch: Batch, state: Any) -> tuple[Any, Any]:
+        """The weighted sum of the batch's losses, and its final state."""
+        outputs, state = self._network(encoded, batch.mask, state, training=True)
+        if (units := self._head.units) is None:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch.y, outputs)
+        else:
+            losses = tf.square((outputs - batch.y) / units.naive_error.astype(np.float32))
+        return tf.reduce_sum(losses * batch.weight), state
+
+    def _worst_nudge(self, batch: Batch, state: Any) -> Any:
+        """The change to each encoded sequence, of a set share of its size, that hurts the most.
+
+        Training against it is the adversarial training of Miyato, Dai and Goodfellow (2017).
+        """
+        encoded = self._network.encode(batch.x)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(encoded)
+            loss, _ = self._loss(encoded, batch, state)
+        direction = tf.math.l2_normalize(tape.gradient(loss, encoded), axis=[1, 2], epsilon=1e-30)
+        size = tf.norm(tf.where(batch.mask[..., None], encoded, 0.0), axis=[1, 2], keepdims=True)
+        return self._options.adversarial * size * direction
 
     def _apply(self, gradients: Sequence[Any], rates: Rates) -> None:
         """Adam as one fused op per weight; Keras's optimizer takes about fifteen."""

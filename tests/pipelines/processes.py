@@ -32,6 +32,7 @@ def train(arguments, death=None):
     from pipelines import train
     from pipelines.training.trainer import Trainer
 
+    train.write_report = lambda *_: None  # It has its own tests, and takes seconds.
     if death:
         step, calls = death
         advance, counter = Trainer.advance, itertools.count()

@@ -69,7 +69,7 @@ def test_standard_input_is_answered_row_by_row_without_tensorflow(log):
 
 
 def test_a_tflite_file_writes_text(tmp_path, capsys):
-    (tmp_path / "text.txt").write_text("".join(f"kgate {n % 7};" for n in range(400)))
+    (tmp_path / "text.txt").write_text("to be or not to be, " * 150)
     run = f"--run_dir={tmp_path / 'run'}"
     flags = [
         "--units=16",
@@ -80,8 +80,8 @@ def test_a_tflite_file_writes_text(tmp_path, capsys):
     ]
     train.main([f"--data={tmp_path / 'text.txt'}", "--task=language_model", run, *flags])
     capsys.readouterr()
-    predict.main([run, "--target=micro", "--sample=16", "--prompt=kgate 3;", "--temperature=0.1"])
-    assert capsys.readouterr().out == "kgate 3;kgate 4;kgate 5;\n"
+    predict.main([run, "--target=micro", "--sample=16", "--prompt=or not", "--temperature=0.1"])
+    assert capsys.readouterr().out == "or not to be, to be or\n"
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def weights(folder):
     return keras.saving.load_model(folder / "model.keras").get_weights()
 
 
-def test_the_quickstart_runs_the_whole_job_quietly(tmp_path, require, capsys):
+def test_the_quickstart_runs_the_whole_job_quietly(tmp_path, require):
     require("cc")
     folder = tmp_path / "run"
     command = [sys.executable, "-m", "pipelines.train", f"--run_dir={folder}"]
@@ -48,7 +48,12 @@ def test_the_quickstart_runs_the_whole_job_quietly(tmp_path, require, capsys):
     assert again == {target: metrics["test"][target] for target in ("keras", "micro")}
 
 
-def test_ten_kills_at_random_moments_change_no_weight(tmp_path, clips):
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr(train, "write_report", lambda *_: None)
+
+
+def test_ten_kills_at_random_moments_change_no_weight(tmp_path, no_report, clips):
     flags = [*clips, "--epochs=24", "--recurrent_dropout=0.2", "--noise=0.1"]
     train.main([*flags, f"--run_dir={tmp_path / 'unbroken'}"])
 
@@ -67,7 +72,7 @@ def test_ten_kills_at_random_moments_change_no_weight(tmp_path, clips):
     assert not list(tmp_path.rglob(".partial-*"))
 
 
-def test_a_target_that_cannot_serve_is_skipped_unless_named(tmp_path, clips, capsys):
+def test_a_target_that_cannot_serve_is_skipped_unless_named(tmp_path, no_report, clips, capsys):
     flags = [flag for flag in clips if flag != "--targets="]
     train.main([*flags, "--bidirectional", "--epochs=1", f"--run_dir={tmp_path}"])
     metrics = json.loads((tmp_path / "metrics.json").read_text())
@@ -78,7 +83,9 @@ def test_a_target_that_cannot_serve_is_skipped_unless_named(tmp_path, clips, cap
         train.main([f"--run_dir={tmp_path}", "--resume", "--targets=micro"])
 
 
-def test_a_failed_verification_fails_the_command_and_keeps_the_model(tmp_path, clips, monkeypatch):
+def test_a_failed_verification_fails_the_command_and_keeps_the_model(
+    tmp_path, no_report, clips, monkeypatch
+):
     def convert(model, calibration, out_dir, *_, **__):
         raise export.VerificationError("micro is far from Keras.", export.Export(out_dir, {}))
 

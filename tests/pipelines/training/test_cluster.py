@@ -35,7 +35,8 @@ def assert_same_updates(folder, expected):
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory, clips):
     folder = tmp_path_factory.mktemp("alone")
-    processes.train([*clips, *FLAGS, f"--run_dir={folder}"])
+    arguments = [*clips, *FLAGS, f"--run_dir={folder}"]
+    assert processes.finish(processes.start(processes.train, arguments)) == [0]
     return Checkpoints(folder).newest()
 
 

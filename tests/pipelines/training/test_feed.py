@@ -2,7 +2,8 @@ import dataclasses
 
 import numpy as np
 
-from pipelines.data.examples import Column, Example
+from pipelines.data.examples import Column, Example, Splits
+from pipelines.data.options import DataOptions
 from pipelines.training.feed import Feed
 from tests.pipelines import toys
 
@@ -60,3 +61,18 @@ def test_word_dropout_hides_inputs_and_never_targets():
     ((batch,),) = batches(toys.job("language_model", word_dropout=0.5), 1)
     assert 0.4 < np.mean(batch.x == 0) < 0.6
     assert (batch.y > 0).all()
+
+
+def test_a_change_of_speed_moves_samples_and_labels_together():
+    x = np.arange(4_000, dtype="float32").reshape(-1, 2)  # Two samples of one channel a step.
+    example = Example("", x, np.arange(2_000, dtype="int32") // 10 % 2)
+    encoding = toys.encoding(
+        "tag", columns=(Column("level"),), options=DataOptions(samples_per_step=2)
+    )
+    data = Splits((example,), (example,), (example,), encoding)
+    ((batch,),) = batches(toys.job("tag", data, max_length=50, random_speed=0.5), 1)
+    rises = [np.diff(row[mask].ravel()) for row, mask in zip(batch.x, batch.mask, strict=True)]
+    speeds = [rise.mean() for rise in rises if len(rise) > 40]
+    assert 0.55 < min(speeds) < 0.9 < 1.1 < max(speeds) < 1.7
+    labels = batch.x // 20 % 2
+    assert (labels == batch.y[..., None]).any(axis=-1)[batch.mask].all()

@@ -24,7 +24,7 @@ def test_updates_equal_those_of_keras_adamw_with_the_state_carried():
         optimizer.learning_rate = 0.03 * (1 + np.cos(np.pi * step / trainer.updates_per_epoch)) / 2
         with tf.GradientTape() as tape:
             state = tf.where(batch.carry[:, None], state, 0)
-            logits, state = network(batch.x, batch.mask, state, training=True)
+            logits, state = network(network.encode(batch.x), batch.mask, state, training=True)
             losses = keras.losses.sparse_categorical_crossentropy(batch.y, logits, from_logits=True)
             loss = tf.reduce_sum(losses * batch.weight) / feed.batch_weight
         optimizer.apply(tape.gradient(loss, network.weights), network.weights)
@@ -42,3 +42,13 @@ def test_dropout_masks_are_new_at_each_update_and_repeat_with_it():
         trainer.advance(1)
         seeds += [tuple(seed.numpy()) for seed in trainer._network.seeds]
     assert len(set(seeds)) == 6
+
+
+def test_adversarial_inputs_raise_the_loss():
+    losses = []
+    for share in (0.0, 0.2):
+        job = toys.job("language_model", dropout=0.0, adversarial=share)
+        trainer = Trainer(build_model(job), job, Cluster())
+        trainer.advance(1)
+        losses.append(trainer.totals().loss)
+    assert losses[0] < losses[1] < 1.1 * losses[0]
