@@ -71,11 +71,12 @@ class Space:
         if not self.options.has_budget:
             return self._at(point, widths[-1])
         fits, too_large, guess = -1, len(widths), float(_FIRST_WIDTH)
+        loads: dict[int, float] = {}
         while too_large - fits > 1:
             index = min(max(bisect.bisect(widths, guess) - 1, fits + 1), too_large - 1)
-            load = self.load(self.size(self._at(point, widths[index])))
+            loads[widths[index]] = load = self.load(self.size(self._at(point, widths[index])))
             fits, too_large = (index, too_large) if load <= 1 else (fits, index)
-            guess = widths[index] * load ** (-2 / 3)  # Size grows between units and their square.
+            guess = _edge(loads)
         return self._at(point, widths[fits]) if fits >= 0 else None
 
     def _widths(self, point: Point) -> list[int]:
@@ -124,6 +125,12 @@ class Space:
             f"{least.code:,} of them code, and {least.ram:,} bytes of RAM. "
             f"At the least, {' and '.join(filter(None, remedies))}{others}."
         )
+
+
+def _edge(loads: dict[int, float]) -> float:
+    """The width whose load would be 1, on a line through the last two sized, or through zero."""
+    *_, (before, was), (width, load) = (0, 0.0), *loads.items()
+    return width + (1 - load) * (width - before) / (load - was) if load != was else width
 
 
 def _tidy(value: object) -> object:

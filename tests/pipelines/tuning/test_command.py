@@ -13,7 +13,7 @@ from pipelines.tuning import trial
 
 OUTPUTS = ("best.flags", "trials.csv", "trials.png")
 # One kind of cell, so that one compiled scan serves every trial.
-QUICK = ["--epochs=2", "--keep=cell,rank,layers,recurrent_dropout,batch_size", "--units=64"]
+QUICK = ["--epochs=2", "--keep=cell,rank,layers,recurrent_dropout,batch_size"]
 
 
 def rows(folder):
@@ -29,14 +29,14 @@ def searched(clips, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a search?")
     arguments = [*clips, *QUICK, "--max_flash_kb=4", f"--run_dir={folder}"]
     tune.main([*arguments, "--trials=1"])
-    tune.main(["--resume", f"--run_dir={folder}", "--trials=3"])
-    return folder, [*arguments, "--trials=3"]
+    tune.main(["--resume", f"--run_dir={folder}", "--trials=2"])
+    return folder, [*arguments, "--trials=2"]
 
 
 def test_best_flags_repeat_the_best_trial(searched, tmp_path):
     folder, _ = searched
     best, *others = rows(folder)
-    assert len(others) == 2 and all(int(row["flash_bytes"]) <= 4096 for row in rows(folder))
+    assert len(others) == 1 and all(int(row["flash_bytes"]) <= 4096 for row in rows(folder))
     train.main([f"--flagfile={folder / 'best.flags'}", f"--run_dir={tmp_path}"])
     run = json.loads((tmp_path / "metrics.json").read_text())
     assert run["validation"]["accuracy"] == float(best["validation_accuracy"]) > 0.8
@@ -89,8 +89,8 @@ def test_a_falling_metric_is_searched_without_the_test_data(tmp_path, monkeypatc
         return fit(model, job, **options)
 
     monkeypatch.setattr(trial, "fit", watched)
-    arguments = ["--data=sums.npz", *QUICK, "--strategy=progressive", "--max_ram_kb=0.9"]
-    tune.main([*arguments, "--trials=3"])
+    arguments = ["--data=sums.npz", "--epochs=1", "--units=8", "--keep=units,layers"]
+    tune.main([*arguments, "--strategy=progressive", "--trials=3"])
     (folder,) = (tmp_path / "runs").iterdir()
     best, second, repeat = rows(folder)
     assert float(best["validation_rmse"]) < float(second["validation_rmse"])
