@@ -67,7 +67,8 @@ def read_corpus(request: Request) -> Corpus:
     request = replace(request, options=replace(options, data_format=data_format))
     source = SOURCES[data_format]
     corpus = source.function(source.reader)(files, request)
-    return _with_path_labels(_with_folder_groups(corpus), request)
+    labelled = _with_path_labels(corpus, request)
+    return _with_folder_groups(labelled, folders_are_labels=labelled is not corpus)
 
 
 def format_of(path: Path, request: Request) -> str:
@@ -155,14 +156,19 @@ def _main_format(by_format: dict[str, list[File]], place: str, request: Request)
     return "ts" if "ts" in sizes else max(sizes, key=lambda key: sizes[key])
 
 
-def _with_folder_groups(corpus: Corpus) -> Corpus:
-    """Where the files hold their own labels, a folder is likely a person, a device or a day."""
+def _with_folder_groups(corpus: Corpus, folders_are_labels: bool) -> Corpus:
+    """A folder that is not the label is likely a person, a device or a day."""
     recordings = corpus.recordings
     grouped = any(recording.group or recording.file.group for recording in recordings)
-    folders = {recording.file.label for recording in recordings}
-    if grouped or len(folders) < 3 or corpus.options.label_pattern or not corpus.label_columns:
+    files = [recording.file for recording in recordings]
+    folders = [
+        "/".join(name for name in f.folders if name != f.label) if folders_are_labels else f.label
+        for f in files
+    ]
+    if grouped or len(set(folders)) < 3 or corpus.options.label_pattern or not corpus.label_columns:
         return corpus
-    return replace(corpus, recordings=[replace(r, group=r.file.label) for r in recordings])
+    pairs = zip(recordings, folders, strict=True)
+    return replace(corpus, recordings=[replace(r, group=folder) for r, folder in pairs])
 
 
 def _with_path_labels(corpus: Corpus, request: Request) -> Corpus:

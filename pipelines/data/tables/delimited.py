@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pipelines.data import limits
+from pipelines.data.names import tidy
 from pipelines.data.options import DataError
 from pipelines.data.recordings import Notes, Request
 from pipelines.data.tables.blocks import Block
@@ -120,7 +121,7 @@ class _Parser:
         return lines[regular], lines[~regular]
 
     def _is_data(self, table: pa.Table) -> np.ndarray:
-        """False for blank rows, comments and a last row of totals."""
+        """False for blank rows, comments, repeats of the header and a last row of totals."""
         first = table.column(0)
         blank = pc.fill_null(pc.utf8_is_space(first), True).to_numpy()
         for cells in table.columns[1:] if blank.any() else ():
@@ -131,6 +132,12 @@ class _Parser:
         remarks = pc.fill_null(marked, False).to_numpy()
         self._notes["comment lines skipped"] += int(remarks.sum())
         keep &= ~remarks
+        # A logger writes its header again after a restart, and so does joining files.
+        name = self._layout.names[0]
+        for row in np.flatnonzero(pc.fill_null(pc.equal(first, name), False).to_numpy()):
+            if all(tidy(table[n][row].as_py() or n) == n for n in self._layout.names):
+                self._notes["repeats of the header skipped"] += 1
+                keep[row] = False
         if len(rows := np.flatnonzero(keep)) > 1:
             last = first[rows[-1]]
             if _TOTAL.fullmatch(last.as_py() or "") and pc.index(first, last).as_py() == rows[-1]:

@@ -18,12 +18,16 @@ from pipelines.data.tables.times import CALENDAR, is_date_column
 # These are matched against a name's words in lower case, joined by `_`.
 _ID = r"(_?(id|no|nr|num|number|name|idx|index|code))?"
 _LABEL = re.compile(r"labels?|class|target|activity|gesture")
-_GROUP = re.compile(rf"(user|subject|subj|person|participant|patient|speaker|device|group){_ID}")
+_GROUP = re.compile(
+    rf"(user|subject|subj|person|participant|patient|speaker|device|group|name){_ID}"
+    rf"|(volunteer|proband|wearer|athlete|animal){_ID}"
+)
 _SEQUENCE = re.compile(
     rf"(sequence|series|session|recording|record|trial|run|experiment|episode|clip|file|take){_ID}"
     r"|(unit|machine|engine|station)" + _ID
 )
-_OTHER_ID = re.compile(r"(.*_)?(id|uuid|guid)|id_.*")
+_OTHER_ID = re.compile(r"(.*_)?(id|uid|uuid|guid)|id_.*")
+_REMARK = re.compile(r"notes|comments?|remarks?")
 _COUNTER = re.compile(r"unnamed_0|no|nr|index|idx|index_level_0|row(_.*)?|(sample|frame|seq)" + _ID)
 _UNIT = r"(_(s|sec|secs|seconds|ms|millis|us|ns|min|h|utc|local|stamp|unix|epoch|index|step))*"
 _TIME = re.compile(
@@ -195,13 +199,15 @@ def _find_ids(roles: Roles, block: Block, request: Request) -> None:
         if _LABEL.fullmatch(words):
             if roles.labels or options.label_pattern or options.label_column:
                 roles.ignored[name] = "looks like another label"
+        elif _mirrors_label(block, name, roles):
+            roles.ignored[name] = "repeats the label"
         elif not _is_id(words, cells):
             continue
         elif _numbers_rows(block, name, roles):
             roles.ignored[name] = "an id"
         elif _GROUP.fullmatch(words) and not (roles.group or options.group_pattern):
             roles.group = [name]
-        elif options.sequence_column or _mirrors_label(block, name, roles):
+        elif options.sequence_column:
             roles.ignored[name] = "an id"
         else:
             roles.sequence.append(name)
@@ -241,14 +247,17 @@ def _changes(cells: pa.Array) -> int:
 
 
 def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:
-    """Whether an id is only the label's code, as `activity_id` is for `activity`."""
-    if not set(roles.labels) & set(block.columns) or not _OTHER_ID.fullmatch(words_of(name)):
+    """Whether a column is the label's code or name, as `activity_id` is for `activity`."""
+    if not roles.labels or (label := roles.labels[0]) not in block.columns:
         return False
-    label = roles.labels[0]
+    words = words_of(name)
+    alike = words.split("_")[0] == words_of(label).split("_")[0]
+    if not (alike or _OTHER_ID.fullmatch(words)) or _GROUP.fullmatch(words):
+        return False
     pairs = _combinations(block, [name, label])
-    alike = words_of(name).startswith(words_of(label))
     one_to_one = pairs == _distinct(block.columns[name]) == _distinct(block.columns[label])
-    return one_to_one and (alike or pairs > 1)
+    # Two measurements that never repeat a value pair off as well.
+    return one_to_one and (0 if alike else 1) < pairs <= len(block) / 2
 
 
 def _find_features(roles: Roles, block: Block, request: Request) -> None:
@@ -266,6 +275,7 @@ def _find_features(roles: Roles, block: Block, request: Request) -> None:
             prose = is_text(cells) and (pc.mean(pc.count_substring(sample, " ")).as_py() or 0) >= 2
             many = _distinct(cells) > _MOST_UNDECLARED_CATEGORIES
             many |= len(cells) >= 20 and _distinct(cells) > len(cells) / 2
+            many |= bool(_REMARK.fullmatch(words_of(name))) and not options.feature_columns
             if name not in roles.categorical and many and (prose or not options.feature_columns):
                 roles.ignored[name] = "free text"
                 roles.text += [name] if prose else []
@@ -301,7 +311,8 @@ def _find_parallel_series(roles: Roles, block: Block, asked: tuple[str, ...]) ->
 
 
 def _combinations(block: Block, names: list[str]) -> int:
-    columns = pa.table({name: block.columns[name] for name in names})
+    """How many different rows these columns have, without those that lack a value."""
+    columns = pa.table({name: block.columns[name] for name in names}).drop_null()
     return len(columns.group_by(names, use_threads=False).aggregate([]))
 
 

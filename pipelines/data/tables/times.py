@@ -28,6 +28,8 @@ _CLOCK = (
     r"(?i)^(?P<date>.*?)(?:T?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?P<half>[ap]\.?m\.?)?(?P<zone>.*))?$"
 )
+# What Excel leaves of a time with fractions of a second.
+_MINUTES_AND_SECONDS = r"^\d\d:\d\d[.,]\d+$"
 _DIGITS_FIRST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{2,4})")
 _EPOCH = datetime(1970, 1, 1)
 
@@ -42,13 +44,13 @@ class Times:
         self._order, self._patient = options.date_order, patient
         self.dated = False
         self._clocks = False
+        self._turn = _SECONDS["day"]  # After which a clock starts over.
 
     def past_midnight(self, times: np.ndarray) -> np.ndarray:
         """One sequence's times, where a clock without a date goes on from 23:59 to 24:00."""
         if self.dated or not self._clocks:
             return times
-        day = _SECONDS["day"]
-        return times + day * np.cumsum(np.diff(times, prepend=times[0]) < -day / 2)
+        return times + self._turn * np.cumsum(np.diff(times, prepend=times[0]) < -self._turn / 2)
 
     def read(self, block: Block, names: Sequence[str], numbers: Numbers) -> np.ndarray:
         """Float64 `[rows]` from one column, a date and a clock, or year, month, day and so on."""
@@ -91,6 +93,8 @@ class Times:
 
     def _from_any_spelling(self, block: Block, name: str, cells: pa.Array) -> np.ndarray:
         """Clocks by arithmetic, and each distinct minute and day once, so long files are quick."""
+        if re.match(_MINUTES_AND_SECONDS, cells[0].as_py()):
+            cells, self._turn = pc.binary_join_element_wise("00", cells, ":"), _SECONDS["hour"]
         cells, seconds = _without_seconds(cells)
         minutes = cells.dictionary_encode()
         rows = minutes.indices.to_numpy()
