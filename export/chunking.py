@@ -66,7 +66,7 @@ def _outer_loop(
     shapes[2] = tf.TensorShape([1, None, size])
     _, last, outputs, *states = tf.while_loop(lambda done, *_: done < length, turn, start, shapes)
     outputs = (
-        tf.ensure_shape(outputs[:, 1:], [1, sequences.shape[1], size])
+        tf.reshape(outputs[:, 1:], [1, sequences.shape[1] or -1, size])
         if layer.return_sequences
         else last[:, None]
     )

@@ -32,7 +32,11 @@ def checked_sequences(
     """Each sequence as float32 `[time, ...]` or as int32 ids. `role` names them in an error."""
     checked: list[np.ndarray] = []
     for index, sequence in enumerate(sequences):
-        where, xs = f"{role} sequence {index}", np.asarray(sequence)
+        where = f"{role} sequence {index}"
+        try:
+            xs = np.asarray(sequence)
+        except ValueError:
+            raise ExportError(f"{where} is not one array. Pass inputs without labels.") from None
         shape = checked[0].shape[1:] if checked else layout.step_shape
         if xs.dtype.kind not in "biuf":
             raise ExportError(f"{where} holds {xs.dtype} values, not numbers.")

@@ -4,12 +4,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers, tree
+from keras import layers, ops, tree
 
 import kgate
 from export.errors import ExportError, first_line
@@ -59,7 +59,7 @@ class Source:
         """The model's answer to `[batch, time, ...]`, from its start state. Changes nothing."""
         xs = tf.cast(xs, self._inputs[0].dtype) if self._inputs else xs
         # Keras's own layers draw dropout masks even for inference. The scope drops their seeds.
-        with self._without_carried_state(), keras.StatelessScope():
+        with self._without_carried_state(), self._with_every_step(), keras.StatelessScope():
             # `call` skips the check of a declared length, which a stream does not have.
             kwargs = {"training": False} if self.model._call_has_training_arg else {}
             return tf.cast(tree.flatten(self.model.call(xs, **kwargs))[0], tf.float32)
@@ -106,3 +106,28 @@ class Source:
         finally:
             for layer, (stateful, unroll) in zip(self.recurrent, before, strict=True):
                 layer.stateful, layer.unroll = stateful, unroll
+
+    @contextmanager
+    def _with_every_step(self) -> Iterator[None]:
+        """Traced with no fixed length, TimeDistributed takes the batch size for the length."""
+        wrappers = [layer for layer in self._layers if type(layer) is layers.TimeDistributed]
+        try:
+            for wrapper in wrappers:
+                vars(wrapper)["call"] = partial(_steps_as_batch, wrapper.layer)
+            yield
+        finally:
+            for wrapper in wrappers:
+                vars(wrapper).pop("call", None)
+
+
+def _steps_as_batch(
+    layer: layers.Layer, xs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`layer` on each step of `[batch, time, ...]`."""
+
+    def joined(tensor: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tensor, [-1, *ops.shape(tensor)[2:]])
+
+    kwargs = {"mask": joined(mask)} if mask is not None and layer._call_has_mask_arg else {}
+    ys = layer(joined(xs), training=training, **kwargs)
+    return tf.reshape(ys, [*ops.shape(xs)[:2], *ops.shape(ys)[1:]])

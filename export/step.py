@@ -61,6 +61,9 @@ def one_step(model: keras.Model, example: np.ndarray) -> Step:
     def function(x: tf.Tensor, *states: tf.Tensor) -> list[tf.Tensor]:
         stepper = _Stepper(iter(states), iter(survey.starts))
         y = tree.flatten(_walk(model, tf.reshape(x, [1, 1, *step_shape]), stepper.apply))[0]
+        # `y` is flat anyway, and a step graph holds only vectors, so a last Reshape is dropped.
+        while tf.is_symbolic_tensor(y) and y.op.type in ("Identity", "Reshape"):
+            y = y.op.inputs[0]
         return [tf.cast(tf.reshape(y, [1, -1]), tf.float32), *stepper.next_states]
 
     state_specs = [tf.TensorSpec([1, start.size]) for start in survey.starts]

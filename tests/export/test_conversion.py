@@ -217,6 +217,7 @@ def test_unsupported_op_is_named_with_its_layer_and_the_targets_that_work(tmp_pa
         (noise(5, 6), r"shape \[6\]"),
         (noise(3, 0, 6), "at least one step"),
         ([], "no sequence"),
+        ([(noise(5, 6), 1)], "without labels"),
         ([[["a"] * 6]], "not numbers"),
     ],
 )
