@@ -20,7 +20,7 @@ from export.audio import LogMel
 from export.metadata import Metadata
 
 SIZES = ((16, 32), (40, 64), (40, 128))
-ODD_SIZES = ((9, 33), (13, 30), (17, 33), (39, 61), (41, 65), (37, 123), (41, 129))
+OTHER_SIZES = ((8, 24), (9, 25), (6, 33), (9, 33), (17, 33), (13, 37), (41, 65), (37, 123))
 OUTPUTS = 12
 
 # Instructions a step at SIZES of TFLite Micro 90b983c2 with CMSIS-NN 4ab83cc3: its best graph and
@@ -83,7 +83,7 @@ def measure(cell: str, inputs: int, units: int) -> tuple[int, dict[str, c.Cost]]
 
 
 def main() -> None:
-    cases = [(cell, *size) for cell in ("gru", "lstm") for size in SIZES + ODD_SIZES]
+    cases = [(cell, *size) for cell in ("gru", "lstm") for size in SIZES + OTHER_SIZES]
     cases += [(cell, 40, 64) for cell in CELLS if cell not in ("gru", "lstm")]
     print("cell inputs units core instructions per-multiply-add code weights RAM TFLM/C")
     for cell, inputs, units in cases:

@@ -5,20 +5,26 @@ with one rounding. A value with a single reader is computed at the scale that th
 
 A state that adds to itself keeps what rounding drops, and adds it at the next step. Otherwise a
 slow unit would lose every change of less than half its last bit, however often it came.
+
+Gates that read the same inputs are computed as one layer, so that its rows are padded and its
+inputs summed once for all of them.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from export.c import rounding
+from export.c.memory import allocate
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
-from export.integer import UNIT_SCALE, IntegerGraph
+from export.integer import UNIT_SCALE, IntegerGraph, RoundedLinear
 
 if TYPE_CHECKING:
     from kgate.graph import Node
@@ -28,32 +34,40 @@ _ARITHMETIC = ("add", "subtract", "multiply")
 _ARGUMENT_SCALES = {"tanh": 2.0**-12, "sigmoid": 2.0**-11}
 # Multiplying out more terms than this costs more than storing a factor.
 _MAX_EXPANSION = 4
+_MAX_JOINING_BYTES = 64
 
 
 def lower(integer: IntegerGraph) -> Program:
     """`x`, `y` and the states keep their scales. Those of other nodes serve as their ranges."""
-    graph, lowering = integer.graph, _Lowering(integer)
-    x, *states = (lowering.vector(node) for node in graph.inputs)
-    following: list[Vector] = []
-    for state, node in zip(states, graph.outputs[1:], strict=True):
-        value = lowering.at_scale(node, state.scale)
-        if value in (x, *states, *following):
-            value = lowering.emit(_slice(value, 0, value.size))
-        following.append(value)
-    y = lowering.at_scale(graph.outputs[0], lowering.scales[graph.outputs[0]])
-    if y in states:
-        y = lowering.emit(_slice(y, 0, y.size))
-    updates = dict(zip(states, following, strict=True))
-    for instruction in lowering.instructions:
-        if isinstance(instruction, Sum) and instruction.remainder:
-            updates[instruction.remainder] = instruction.remainder
-    return Program(x, y, updates, tuple(lowering.instructions))
+    rounded = cache(partial(integer.rounded, per_row=True))
+    first = _Lowering(integer, rounded, {})
+    apart = first.program()
+    # Joined gates wait in memory together, so the most that can be afforded are joined.
+    for most in (3, 2):
+        if groups := first.gate_groups(most):
+            joined = _Lowering(integer, rounded, groups).program()
+            if _is_affordable(joined, apart, groups):
+                return joined
+    return apart
+
+
+def _is_affordable(joined: Program, apart: Program, gates: Iterable[Node]) -> bool:
+    """Saving padding is worth a little RAM, except to a low-rank model, meant to be small."""
+    low_rank = any(sum(v.size for v in gate.inputs[0].inputs) <= gate.size for gate in gates)
+    worth_ram = joined.weight_bytes < apart.weight_bytes and not low_rank
+    return 2 * (allocate(joined).size - allocate(apart).size) <= _MAX_JOINING_BYTES * worth_ram
 
 
 class _Lowering:
-    def __init__(self, integer: IntegerGraph) -> None:
-        graph = integer.graph
-        self.integer = integer
+    def __init__(
+        self,
+        integer: IntegerGraph,
+        rounded: Callable[[Node], RoundedLinear],
+        groups: Mapping[Node, list[Node]],
+    ) -> None:
+        self.graph = graph = integer.graph
+        self.rounded = rounded
+        self.groups = groups
         # A token id counts in whole numbers.
         self.scales = {node: float(integer.scales.get(node, 1.0)) for node in graph.nodes}
         self.instructions: list[Instruction] = []
@@ -70,19 +84,71 @@ class _Lowering:
         for node in graph.nodes:
             self.depths[node] = 1 + max((self.depths[source] for source in node.inputs), default=0)
 
+    def program(self) -> Program:
+        graph = self.graph
+        x, *states = (self.vector(node) for node in graph.inputs)
+        following: list[Vector] = []
+        for state, node in zip(states, graph.outputs[1:], strict=True):
+            value = self.at_scale(node, state.scale)
+            if value in (x, *states, *following):
+                value = self.emit(_slice(value, 0, value.size))
+            following.append(value)
+        y = self.at_scale(graph.outputs[0], self.scales[graph.outputs[0]])
+        if y in states:
+            y = self.emit(_slice(y, 0, y.size))
+        updates = dict(zip(states, following, strict=True))
+        for instruction in self.instructions:
+            if isinstance(instruction, Sum) and instruction.remainder:
+                updates[instruction.remainder] = instruction.remainder
+        return Program(x, y, updates, tuple(self.instructions))
+
+    def gate_groups(self, most: int) -> dict[Node, list[Node]]:
+        """Groups the gates of the same inputs, in the order in which `program` computed them."""
+        others = [node for node in self.graph.nodes if node.op not in _ARITHMETIC]
+        needed_alone = {*self.graph.outputs, *(source for n in others for source in n.inputs)}
+        alike = defaultdict(list)
+        for gate in self.vectors:
+            if gate.op == "sigmoid" and gate not in needed_alone:
+                (argument,) = gate.inputs
+                if argument.op == "linear" and self.uses[argument] == 1:
+                    alike[argument.inputs].append(gate)
+        groups = [g[i : i + most] for g in alike.values() for i in range(0, len(g) - 1, most)]
+        return {gate: group for group in groups for gate in group}
+
     def emit(self, instruction: Instruction) -> Vector:
         self.instructions.append(instruction)
         return instruction.output
 
     def vector(self, node: Node) -> Vector:
         """The node's value in memory, at whatever scale suits it."""
+        if node not in self.vectors and node in self.groups:
+            self.emit_gates(self.groups[node])
         if node not in self.vectors:
             self.vectors[node] = self.emit(self.instruction(node, self.scales[node]))
         return self.vectors[node]
 
+    def emit_gates(self, gates: list[Node]) -> None:
+        layers = [self.rounded(gate.inputs[0]) for gate in gates]
+        joined = RoundedLinear(
+            tuple(map(np.hstack, zip(*(layer.weights for layer in layers), strict=True))),
+            tuple(map(np.hstack, zip(*(layer.scales for layer in layers), strict=True))),
+            np.hstack([layer.bias for layer in layers]),
+        )
+        inputs = [self.vector(source) for source in gates[0].inputs[0].inputs]
+        scale = _ARGUMENT_SCALES["sigmoid"]
+        argument = self.rescaled(self.emit(rounding.linear(inputs, joined, scale)), scale)
+        whole = self.emit(Activation(Vector(argument.size, UNIT_SCALE), (argument,), sigmoid=True))
+        start = 0
+        for gate in gates:
+            self.vectors[gate] = Vector(gate.size, UNIT_SCALE, whole, start)
+            start += gate.size
+
     def at_scale(self, node: Node, scale: float) -> Vector:
         shared = self.uses[node] > 1
         value = self.vector(node) if shared else self.emit(self.instruction(node, scale))
+        return self.rescaled(value, scale)
+
+    def rescaled(self, value: Vector, scale: float) -> Vector:
         return value if value.scale == scale else self.emit(rounding.rescale(value, scale))
 
     def instruction(self, node: Node, scale: float) -> Instruction:
@@ -90,7 +156,7 @@ class _Lowering:
         match node.op:
             case "linear":
                 inputs = [self.vector(source) for source in node.inputs]
-                return rounding.linear(inputs, self.integer.rounded(node, per_row=True), scale)
+                return rounding.linear(inputs, self.rounded(node), scale)
             case "sigmoid" | "tanh":
                 argument = self.at_scale(node.inputs[0], _ARGUMENT_SCALES[node.op])
                 return Activation(Vector(node.size, UNIT_SCALE), (argument,), node.op == "sigmoid")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from export.c.program import Program, Vector
+from export.c.program import Program, Sum, Vector
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ def allocate(program: Program) -> Memory:
             places[finished[0]] if finished else _first_gap(live, places, state_size, _room(output))
         )
         live.append(output)
+
+    products = [p for op in program.instructions if isinstance(op, Sum) for p in op.products]
+    places |= {v: places[v.whole] + v.start for p in products for v in p.vectors if v.whole}
     return Memory(places, state_size, max(places[vector] + _room(vector) for vector in places))
 
 

@@ -22,10 +22,15 @@ DECAY_POLYNOMIAL = tuple(
 
 @dataclass(frozen=True, eq=False)
 class Vector:
-    """`size` int16 values, each standing for itself times `scale`. Compared by identity."""
+    """`size` int16 values, each standing for itself times `scale`. Compared by identity.
+
+    It may be the part of another, `whole`, from `start` on. Only a `Sum` can read such a part.
+    """
 
     size: int
     scale: float
+    whole: "Vector | None" = None
+    start: int = 0
 
 
 Values = dict[Vector, np.ndarray]
@@ -89,10 +94,12 @@ class Linear(Instruction):
         for matrix in self.matrices:
             weights = np.pad(matrix.weights, ((0, len(matrix.weights) % 2), (0, 0)))
             pairs = 256 * weights[:, 1::2] + weights[:, ::2] + 128
+            if len(matrix.weights) % 8 == 1:
+                pairs[-1] = matrix.weights[-1].astype(np.int8).view("<i2")
             parts += [pairs.reshape(-1, 2, blocks, 2).transpose(2, 0, 3, 1), matrix.scales]
         table = np.hstack([part.reshape(blocks, -1) for part in parts]).ravel()
         # Helium loads whole groups of 8 columns, and must stay inside the table.
-        return np.pad(table, (0, 8 if self.columns[-1] % 8 else 0))
+        return np.pad(table, (0, 8 if self.columns[-1] % 8 > 1 else 0))
 
     @property
     def weight_bytes(self) -> int:
@@ -144,7 +151,8 @@ class Sum(Instruction):
         total = np.full(size, self.offset)
         for product in self.products:
             tables = [] if product.table is None else [product.table[:size]]
-            a, b, *_ = *(values[vector] for vector in product.vectors), *tables, 32768
+            vectors = [values[v.whole or v][v.start :][:size] for v in product.vectors]
+            a, b, *_ = *vectors, *tables, 32768
             total += product.sign * (a * b * product.q32 >> 32)
         if self.remainder:
             total += values[self.remainder]
@@ -228,6 +236,10 @@ class Program:
     y: Vector
     states: Mapping[Vector, Vector]
     instructions: tuple[Instruction, ...]
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(instruction.weight_bytes for instruction in self.instructions)
 
     def run(self, xs: np.ndarray) -> np.ndarray:
         """What `model_step_q` gives from the start state: `[time, inputs]` to `[time, outputs]`."""

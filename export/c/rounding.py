@@ -77,6 +77,12 @@ def elementwise(
     """A polynomial of degree 2 at most, held within `bounds`. With `carry` it has a remainder."""
     size = len(next(iter(polynomial.values())))
     constant = 0.0
+    # Whole multiples of vectors, plus a bias, need no bits below the output's last.
+    whole = not carry and all(
+        len(vectors) == 1 and not np.ptp(values) and values[0] * vectors[0].scale % scale == 0
+        for vectors, values in polynomial.items()
+        if vectors
+    )
     # A term's reach is its value, in units of the output, when every factor is 32768.
     terms = []
     for vectors, values in polynomial.items():
@@ -85,6 +91,7 @@ def elementwise(
         if np.ptp(values):
             # A power of two turns the term's long multiplication into a shift.
             reach = 2.0 ** math.ceil(math.log2(np.abs(values).max() * unit * 32768 / 32767))
+            reach = max(reach, 32768 * whole)
             table = np.pad(np.rint(values * unit / reach * 32768).astype(np.int64), (0, -size % 4))
         if not vectors and table is None:
             constant = reach
@@ -95,7 +102,7 @@ def elementwise(
     shift = min(
         _largest_shift(sum(reaches) + abs(constant), _SUM_LIMIT),
         _largest_shift(max(reaches, default=0), 2**29 - 1),
-        16 if carry else _MAX_SHIFT,
+        16 if carry else 0 if whole else _MAX_SHIFT,
     )
     kept = max(shift, 0)
     scale *= 2.0 ** (kept - shift)
@@ -110,7 +117,7 @@ def elementwise(
     low, high = np.rint(np.clip(np.array(bounds) / scale, -32768, 32767))
     return Sum(
         Vector(size, scale),
-        tuple(dict.fromkeys(vector for product in products for vector in product.vectors)),
+        tuple(dict.fromkeys(v.whole or v for product in products for v in product.vectors)),
         products,
         round(constant * 2.0**shift) + 2**kept // 2 - ties_to_even,
         kept,

@@ -54,7 +54,7 @@ def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footpr
     terms = max(
         (len(op.inputs) for op in program.instructions if isinstance(op, Linear)), default=0
     )
-    weights = sum(op.weight_bytes for op in program.instructions)
+    weights = program.weight_bytes
     code = _STEP_BYTES + sum(_KERNEL_BYTES[kernel] for kernel in model.kernels)
     # Places past 16 bits double the size of a layer's description and of an address.
     statements = sum(_statement_bytes(op, terms) for op in program.instructions)

@@ -32,6 +32,17 @@ def gru(inputs, units, outputs=3, seed=0):
     return StepGraph((x, h), (linear(rng, outputs, following), following))
 
 
+def lstm(inputs, units, rank=None):
+    rng = np.random.default_rng(0)
+    x, h, c = Node("input", inputs), Node("input", units), Node("input", units)
+    read = [linear(rng, rank, source) if rank else source for source in (x, h)]
+    i, f, o = (apply("sigmoid", linear(rng, units, *read)) for _ in range(3))
+    written = apply("multiply", i, apply("tanh", linear(rng, units, *read)))
+    cell = apply("add", apply("multiply", f, c), written)
+    following = apply("multiply", o, apply("tanh", cell))
+    return StepGraph((x, h, c), (linear(rng, 3, following), following, cell))
+
+
 def every_op(inputs=None):
     """All ops at awkward sizes, with a delay line. Without `inputs` it takes one of 50 tokens."""
     rng = np.random.default_rng(1)

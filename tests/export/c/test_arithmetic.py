@@ -67,6 +67,31 @@ def test_every_op_follows_the_float_reference(generate, inputs):
     np.testing.assert_allclose(ys, graphs.run_float(graph, xs)[graph.outputs[0]], atol=5e-3)
 
 
+@pytest.mark.parametrize(
+    ("graph", "rows"),
+    [
+        (graphs.lstm(9, 33), 99),
+        # A third gate would cost RAM: for no gain, too much of it, and in a low-rank model.
+        (graphs.lstm(16, 32), 64),
+        (graphs.lstm(41, 129), 258),
+        (graphs.lstm(9, 33, rank=4), 66),
+    ],
+)
+def test_gates_are_joined_as_far_as_ram_allows(generate, graph, rows):
+    integer, xs = graphs.integer(graph), graphs.sample_inputs(graph, 40)
+    assert max(op.output.size for op in lower(integer).instructions) == rows
+    outputs, _ = replay(generate(integer), steps=xs)
+    expected = graphs.run_float(graph, xs)[graph.outputs[0]].ravel()
+    np.testing.assert_allclose(np.frombuffer(outputs, np.float32), expected, atol=0.01)
+
+
+def test_a_bias_is_added_to_within_half_a_last_bit():
+    x, bias = Node("input", 7), np.linspace(-0.01, 0.013, 7, dtype=np.float32)
+    graph = StepGraph((x,), (apply("add", x, constant(bias, 7)),))
+    xs = np.arange(-700, 700).reshape(-1, 7)
+    assert np.abs(lower(graphs.with_ranges(graph, {})).run(xs) - xs - 32768 * bias).max() <= 0.5
+
+
 @pytest.mark.parametrize(("op", "reach"), [("sigmoid", 16), ("tanh", 8)])
 def test_activations_are_close_and_monotonic_for_every_input(generate, op, reach):
     x = Node("input", 1)

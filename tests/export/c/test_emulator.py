@@ -44,6 +44,7 @@ MODELS = {
     "audio": (graphs.integer(graphs.every_op(11), offset=-8.0, scale=16.0), MEL),
     "tokens": (graphs.integer(graphs.every_op()), None),
     "multiples of 8": (graphs.integer(graphs.gru(16, 24)), None),
+    "joined gates": (graphs.integer(graphs.lstm(9, 17)), None),
     "every width": (graphs.integer(every_width()), None),
     "full weights": (graphs.with_ranges(g := full_weights(), {g.outputs[0]: 2048}), None),
     "activations": (graphs.integer(activations()), None),
@@ -68,7 +69,7 @@ def test_the_assembly_holds_under_other_compiler_settings(generate, flag):
     assert replay(folder, "M4F", steps, flags=[flag]) == replay(folder, "M55", steps, flags=[flag])
 
 
-@pytest.mark.parametrize("model", ["audio", "tokens", "multiples of 8"])
+@pytest.mark.parametrize("model", ["audio", "tokens", "multiples of 8", "joined gates"])
 def test_the_footprint_is_a_close_upper_bound(generate, model):
     integer, mel = MODELS[model]
     bound = c.footprint(integer, Metadata(audio=mel))
@@ -111,8 +112,10 @@ def test_a_step_is_leaner_than_tflite_micros(cell, size):
 @pytest.mark.parametrize(
     ("case", "nearest"),
     [
-        (("gru", 17, 33), ("gru", 16, 32)),
+        (("gru", 6, 33), ("gru", 16, 32)),
+        (("lstm", 9, 33), ("lstm", 16, 32)),
         (("lstm", 41, 65), ("lstm", 40, 64)),
+        (("fastgrnn", 40, 64), ("gru", 40, 64)),
         (("own", 40, 64), ("gru", 40, 64)),
     ],
 )

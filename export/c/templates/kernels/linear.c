@@ -1,6 +1,9 @@
 {% set layers = program.instructions | selectattr("kind", "eq", "linear") | list %}
 {% set terms = layers | map(attribute="inputs") | map("length") | max %}
-{% set ragged = layers | sum(attribute="columns", start=()) | reject("divisibleby", 8) | list %}
+{% set leftovers = [] %}
+{% for columns in layers | sum(attribute="columns", start=()) %}{{ leftovers.append(columns % 8) or "" }}{% endfor %}
+{% set ragged = leftovers | max > 0 %}
+{% set lone = 1 in leftovers %}
 /* A linear layer is a sum of terms, each an int8 matrix times a vector of at most 512 values.
  * So a row's dot product stays below 512 * 127 * 32768 < 2^31.
  *
@@ -12,7 +15,10 @@
  *
  * A pair is 256 * odd_row + even_row + 128. Multiplying it whole, modulo 2^32, serves both rows
  * and spares unpacking the even one: that row is what remains after taking away 256 times the odd
- * row and 128 times the sum of the vector. */
+ * row and 128 times the sum of the vector.
+ *
+ * An odd vector takes in one value of its padding. Where a lone column follows the groups of 8,
+ * that value is made zero, and its place in the table repeats the column as four plain int8. */
 typedef {{ "uint16_t" if memory.size < 65536 else "uint32_t" }} place;
 
 typedef struct {
@@ -35,19 +41,20 @@ typedef struct {
 
 INLINE void start_term(term *t, int16_t *x, uint32_t columns)
 {
-    const uint32_t groups = (columns + 7) / 8;
+    /* A lone last column is not worth a group of 8. It makes the overrun negative. */
+    const uint32_t groups = (columns + 6) / 8;
     int32_t total = 0;
 {% if ragged %}
-    /* The last group of 8 runs past its weights, so the vector's padding must be zero. */
-    const mve_pred16_t used = vctp16q(columns - 8 * (groups - 1));
-    vstrhq_p_s16(x + 8 * (groups - 1), vdupq_n_s16(0), vpnot(used));
+    /* The last group may run past its weights, so the vector's padding must be zero. */
+    if (columns % 8 > 1)
+        vstrhq_p_s16(x + columns / 8 * 8, vdupq_n_s16(0), vpnot(vctp16q(columns % 8)));
     t->overrun = 8 * (4 * groups - (columns + 1) / 2);
 {% endif %}
     t->x = x;
     for (uint32_t i = groups; i; i--, x += 8) total = vaddvaq_s16(total, vldrhq_s16(x));
     t->pairs01 = t->pairs23 = (uint32_t)total * (uint32_t)-128;
     t->row1 = t->row3 = 0;
-    t->passes = (groups + 3) / 4;
+    t->passes = groups ? (groups + 3) / 4 : 1;
     t->skip = (4 * t->passes - groups) * 36;
 }
 
@@ -67,31 +74,41 @@ INLINE const int16_t *start_block(block *sums, const int16_t *w)
  * over the groups that are too many. */
 INLINE const int16_t *add_term(block *sums, const int16_t *w, const term **t)
 {
+{% if lone %}
+    const int32x4_t lone = { -6, -5, -2, -1 }; /* its weights, in bytes from the row scales */
+{% endif %}
     __asm__("ldm %[t]!, {r3, r4, r5, r6, r8, r10, r11, lr}\n"
             "add pc, r3\n"
             "nop.n\n"
             "1:" EIGHT_COLUMNS EIGHT_COLUMNS EIGHT_COLUMNS EIGHT_COLUMNS
             "le lr, 1b\n"
-{% if ragged %}
-            "sub %[w], %[w], r11\n"
-{% endif %}
-            "vldrh.s32 q1, [%[w]], #8\n"
             "sub r4, r4, r8, lsl #8\n"
             "sub r6, r6, r10, lsl #8\n"
             "vmov q0[2], q0[0], r4, r6\n"
             "vmov q0[3], q0[1], r8, r10\n"
+{% if ragged %}
+            "subs %[w], %[w], r11\n"
+{% endif %}
+{% if lone %}
+            "bcs 2f\n"
+            "ldrsh r3, [r5]\n"
+            "vldrb.s32 q1, [%[w], %q[lone]]\n"
+            "vmla.s32 q0, q1, r3\n"
+            "2:\n"
+{% endif %}
+            "vldrh.s32 q1, [%[w]], #8\n"
             "vshl.i32 q1, q1, #16\n"
             "vmulh.s32 q0, q0, q1\n"
             "vadd.i32 %q[sums], %q[sums], q0"
-            : [sums] "+w"(*sums), [w] "+l"(w), [t] "+r"(*t)
-            :
-            : "r3", "r4", "r5", "r6", "r8", "r10", "r11", "lr", "q0", "q1", "q2", "memory");
+            : [sums] "+&w"(*sums), [w] "+l"(w), [t] "+r"(*t)
+            :{{ ' [lone] "w"(lone)' if lone }}
+            : "r3", "r4", "r5", "r6", "r8", "r10", "r11", "lr", "q0", "q1", "q2", "cc", "memory");
     return w;
 }
 
 INLINE void store_block(int16_t *y, const block *sums, int32_t shift)
 {
-    store(y, vshlq_s32(*sums, spread(-shift)));
+    store(y, vshlq_r_s32(*sums, -shift));
 }
 
 #else
@@ -200,10 +217,12 @@ KERNEL const int16_t *add_term(block *sums, const int16_t *w, const term **t)
 
 #endif
 
-/* An odd vector takes in one value of its padding, whose weights are zero. */
-INLINE void start_term(term *t, const int16_t *x, uint32_t columns)
+INLINE void start_term(term *t, int16_t *x, uint32_t columns)
 {
     int32_t total = 0;
+{% if lone %}
+    if (columns % 2) x[columns] = 0;
+{% endif %}
     t->x = x;
     t->end = x + (columns + 1) / 2 * 2;
     do total = add_both(total, x);

@@ -35,8 +35,13 @@ KERNEL void copy(int16_t *to, const int16_t *from, size_t count)
 {
 #ifdef HELIUM
     for (; count >= 8; count -= 8, from += 8, to += 8) vstrhq_s16(to, vldrhq_s16(from));
-#endif
+    if (count) {
+        const mve_pred16_t rest = vctp16q(count);
+        vstrhq_p_s16(to, vldrhq_z_s16(from, rest), rest);
+    }
+#else
     while (count--) *to++ = *from++;
+#endif
 }
 
 /* Volatile, or the compiler would turn the loop into a call to the C library. */
