@@ -18,7 +18,7 @@ _SIDECAR = re.compile(r"(.+)[-_.](annotations?|labels?|events?)", re.IGNORECASE)
 _PERSON = re.compile(
     r"(?<![a-z])((?:user|subject|subj|sub|person|participant|patient|speaker|device)[-_ ]?\d+)"
     r"|([0-9a-f]{8})_nohash_"
-    # A bare P07 or S07 may be a class, unless a folder below it or the file's own folder is that.
+    # P07 or S07 as the only folder may be a class, so it counts above another or in a file name.
     r"|(?:^|/)([ps]\d{1,3})/[^/]+/|(?<![a-z\d])(p\d{2,3})(?![a-z\d])[^/]*$",
     re.IGNORECASE,
 )

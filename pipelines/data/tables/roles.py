@@ -18,10 +18,11 @@ from pipelines.data.tables.times import CALENDAR, is_date_column
 # These are matched against a name's words in lower case, joined by `_`.
 _ID = r"(_?(id|no|nr|num|number|name|idx|index|code))?"
 _LABEL = re.compile(r"labels?|class|target|activity|gesture")
-_GROUP = re.compile(
-    rf"(user|subject|subj|person|participant|patient|speaker|device|group|name){_ID}"
-    rf"|(volunteer|proband|wearer|athlete|animal){_ID}"
+_SPELLING = re.compile(r"_(id|no|nr|num|number|name|idx|index|code|encoded|label|class|text)$")
+_PERSON = re.compile(
+    rf"(user|subject|subj|person|participant|patient|speaker|volunteer|proband|wearer|athlete){_ID}"
 )
+_GROUP = re.compile(rf"{_PERSON.pattern}|(device|animal|group|name){_ID}")
 _SEQUENCE = re.compile(
     rf"(sequence|series|session|recording|record|trial|run|experiment|episode|clip|file|take){_ID}"
     r"|(unit|machine|engine|station)" + _ID
@@ -192,7 +193,8 @@ def _first(block: Block, name: str) -> str:
 def _find_ids(roles: Roles, block: Block, request: Request) -> None:
     """Columns named like ids become the group, tell sequences apart, or are left out."""
     options = request.options
-    for name in _free(roles, block):
+    # A person comes first: one who wore two devices must not be in two parts.
+    for name in sorted(_free(roles, block), key=lambda name: not _PERSON.fullmatch(words_of(name))):
         words, cells = words_of(name), block.columns[name]
         if name in roles.categorical:
             continue
@@ -251,13 +253,12 @@ def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:
     if not roles.labels or (label := roles.labels[0]) not in block.columns:
         return False
     words = words_of(name)
-    alike = words.split("_")[0] == words_of(label).split("_")[0]
+    alike = _SPELLING.sub("", words) == _SPELLING.sub("", words_of(label))
     if not (alike or _OTHER_ID.fullmatch(words)) or _GROUP.fullmatch(words):
         return False
     pairs = _combinations(block, [name, label])
     one_to_one = pairs == _distinct(block.columns[name]) == _distinct(block.columns[label])
-    # Two measurements that never repeat a value pair off as well.
-    return one_to_one and (0 if alike else 1) < pairs <= len(block) / 2
+    return one_to_one and (alike or pairs > 1)
 
 
 def _find_features(roles: Roles, block: Block, request: Request) -> None:

@@ -196,7 +196,8 @@ def _seconds(text: str) -> float:
             moment = dateutil.parser.parse(text, default=_EPOCH, tzinfos=lambda _, offset: offset)
         return calendar.timegm(moment.utctimetuple()) + moment.microsecond / 1e6
     except (ValueError, OverflowError):
-        raise ValueError("is not a date or a time. Mend or remove the row.") from None
+        advice = "Mend the row, or use the file's order by naming the column in --ignore_columns."
+        raise ValueError(f"is not a date or a time. {advice}") from None
 
 
 def _require(block: Block, name: str, known: np.ndarray) -> None:

@@ -1,5 +1,7 @@
 """What loggers, spreadsheets and hand-sorted folders do to data."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -25,9 +27,9 @@ def test_the_label_under_another_name_is_no_input(tmp_path, label, other):
 
 
 def test_a_measurement_named_like_the_label_is_an_input(tmp_path):
-    rows = table(["temp_in", "temp_out"], lambda i: (np.sin(i), np.cos(i)))
-    splits = read(write(tmp_path / "t.csv", rows), label_column="temp_in")
-    assert "temp_out" in splits.encoding.features
+    rows = table(["motor_fault", "motor_speed"], lambda i: (i // 10 % 2, 900 - i // 10 % 2 * 50))
+    splits = read(write(tmp_path / "t.csv", rows), label_column="motor_fault")
+    assert "motor_speed" in splits.encoding.features
 
 
 def test_a_few_notes_are_no_input(tmp_path):
@@ -44,6 +46,13 @@ def test_people_are_held_out_under_other_words(tmp_path, name):
     splits = read(write(tmp_path / "t.csv", rows))
     assert splits.encoding.features == ("a", "b")
     assert splits.summary.count("by group") == 2
+
+
+def test_a_person_with_two_devices_stays_in_one_part(tmp_path):
+    rows = table(["device", "user", "label"], lambda i: (i // 30, i // 60, ACTIVITIES[i // 5 % 3]))
+    splits = read(write(tmp_path / "t.csv", rows))
+    assert re.search(r"group +user", splits.summary)
+    assert [len(part) for part in parts(splits)] == [6, 2, 2]
 
 
 @pytest.mark.parametrize(
