@@ -51,7 +51,8 @@ class Flags:
         try:
             _, *stray = self._flags(["", *arguments])
         except flags.UnrecognizedFlagError as error:
-            close = difflib.get_close_matches(error.flagname, list(self._flags), n=1)
+            close = [name for name in self._flags if name.startswith(f"{error.flagname}_")]
+            close += difflib.get_close_matches(error.flagname, list(self._flags), n=1)
             advice = f"Did you mean --{close[0]}?" if close else "See --help."
             raise FlagError(f"There is no flag --{error.flagname}. {advice}") from None
         except flags.Error as error:

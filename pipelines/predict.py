@@ -69,7 +69,8 @@ def write_predictions(task: "Task", runner: "Runner", options: PredictOptions) -
     steps = stream(options.data, task.encoding)
     rows = answers(task, runner, steps, every_step=every_step, block=1 if live else _BLOCK)
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    for row in itertools.chain([header(task)], rows):
+    first = list(itertools.islice(rows, 1))  # Data that cannot be read leaves no header behind.
+    for row in itertools.chain([header(task)], first, rows):
         writer.writerow(map(cell, row))
         sys.stdout.flush()
 

@@ -3,6 +3,7 @@
 python -m pipelines.train [--flagfile=models/NAME.flags] [flags]
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,22 +34,18 @@ def main(arguments: Sequence[str]) -> None:
         from export import c
 
         c.require_emulator()
-    import_tensorflow()
     from pipelines.job import load_splits, prepare
-    from pipelines.model import build_model
-    from pipelines.training.cluster import connect
-    from pipelines.training.fit import follow
 
-    cluster = connect(config.run.replicas)
-    if not cluster.is_chief:
-        job = prepare(config, load_splits(config))
-        follow(build_model(job), job, cluster)
+    cluster = _connect(config)
+    if cluster and not cluster.is_chief:
+        _follow(prepare(config, load_splits(config)), cluster)
         return
     with claim(config.run) as folder:
         splits = load_splits(config)
         print(splits.summary, flush=True)
         job = prepare(config, splits)
         write_file(folder.flags, flags)
+        import_tensorflow()
         outcome = run(job, folder, cluster)
     print(f"\nOn the test set, with the weights of epoch {outcome.trained.best.epoch}:")
     print(
@@ -97,6 +94,23 @@ def run(job: "Job", folder: RunFolder, cluster: "Cluster | None" = None) -> "Out
     write_json(folder.metrics, outcome.to_json())
     write_report(outcome, folder)
     return outcome
+
+
+def _connect(config: Config) -> "Cluster | None":
+    """None on one device, where TensorFlow can wait until the folder and the data prove usable."""
+    if config.run.replicas == 1 and "TF_CONFIG" not in os.environ:
+        return None
+    import_tensorflow()
+    from pipelines.training.cluster import connect
+
+    return connect(config.run.replicas)
+
+
+def _follow(job: "Job", cluster: "Cluster") -> None:
+    from pipelines.model import build_model
+    from pipelines.training.fit import follow
+
+    follow(build_model(job), job, cluster)
 
 
 def _train(job: "Job", folder: RunFolder, cluster: "Cluster | None") -> "Trained":

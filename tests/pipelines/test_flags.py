@@ -26,6 +26,7 @@ def test_the_light_lists_match_the_tables():
     ("arguments", "message"),
     [
         (["--unts=3"], "Did you mean --units"),
+        (["--label=x"], "Did you mean --label_column"),
         (["--units=0"], "--units must be from 1"),
         (["--units=many"], "units"),
         (["--learning_rate=nan"], "--learning_rate must be above 0"),
