@@ -1,0 +1,1 @@
+"""How far back a plain RNN, a GRU and an LSTM can remember, in floats and in integers."""
