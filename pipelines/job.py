@@ -40,7 +40,7 @@ def prepare(config: Config, splits: Splits) -> Job:
     task = task.fitted(splits.train)
 
     defaults = _DEFAULTS | task.defaults(splits.train) | {"task": str(encoding.need)}
-    if encoding.vocabulary and encoding.options.tokens == "words":
+    if encoding.vocabulary and encoding.options.tokens != "characters":
         defaults |= _WORD_DEFAULTS
     if config.model.bidirectional:
         defaults["carry"] = 0.0

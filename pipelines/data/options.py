@@ -75,12 +75,13 @@ class DataOptions:
     test_pattern: str = _flag("", "Files whose path matches this are for testing.")
     validation_from: str = _flag("", "The time at which validation data starts: 2013-01-01.")
     test_from: str = _flag("", "The time at which test data starts.")
+    validate_on_ends: bool = _flag(False, "Validate on the end of each training recording.")
     validation_fraction: float = _flag(0.15, "Share held out to validate, if none is named.")
     test_fraction: float = _flag(0.15, "Share held out to test, if none is named.")
     data_seed: int = _flag(0, "Seed of the split and of synthetic data.")
 
     tokens: str = _flag(
-        "", "Default: characters for plain text, else words.", ("words", "characters")
+        "", "Default: characters for plain text, else words.", ("words", "stems", "characters")
     )
     vocabulary_size: int = _flag(20_000, "The most words or characters to keep.")
     min_count: int = _flag(2, "Words seen fewer times in training count as unknown.")

@@ -117,6 +117,10 @@ class _HoldOut:
 
     def choose(self, recordings: list[Recording], part: str) -> tuple[Pair, str]:
         corpus, options = self.corpus, self.corpus.options
+        if part == VALIDATION and options.validate_on_ends:
+            if corpus.continuous and all(cut := self._by_time(recordings)):
+                return cut, "by time"
+            raise DataError("--validate_on_ends needs long recordings that can be cut in time.")
         groups = {group_of(recording) for recording in recordings} - {""}
         timed = all(recording.times is not None for recording in recordings)
         # Places measured over the same days share their weather: only later days are unseen.

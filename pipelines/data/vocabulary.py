@@ -14,11 +14,12 @@ import numpy as np
 
 from pipelines.data import limits
 from pipelines.data.examples import Encoding
-from pipelines.data.options import DataOptions, Need
+from pipelines.data.options import DataError, DataOptions, Need
 
 UNKNOWN = "<unk>"
 _WORD = re.compile(r"\w+(?:[-'\u2019.]\w+)*|['\u2019]\w+|\.{2,}|-{2,}|[^\w\s]|\n")
 _LEAST_WORDS_IN_CLASS = 12
+_STEM_LETTERS = 6
 _ENDINGS = (3, 2, 1)
 _SHAPES = {
     "url": re.compile(r"https?:|www\.|\S+@\S+\.\w"),
@@ -31,14 +32,18 @@ _SHAPES = {
 
 
 def split_text(text: str, tokens: str) -> Sequence[str]:
-    """The characters of a text, or its words, punctuation marks and line ends."""
+    """The characters of a text, or its words or their stems, punctuation marks and line ends."""
     text = unicodedata.normalize("NFC", text)
+    if tokens == "stems":
+        return [word[:_STEM_LETTERS] for word in _WORD.findall(text.replace("-", " "))]
     return text if tokens == "characters" else _WORD.findall(text)
 
 
 def fit_vocabulary(counts: Counter[str], options: DataOptions, need: Need) -> tuple[str, ...]:
     """The commonest training tokens, after UNKNOWN and the classes for the others."""
     limits.VOCABULARY.check(options.vocabulary_size, "--vocabulary_size")
+    if options.tokens == "stems" and need is Need.NEXT_TOKEN:
+        raise DataError("A language model must write whole words. Leave out --tokens=stems.")
     words = options.tokens != "characters"
     if words and need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER):
         # Case says little about a whole sentence, and halves the examples of each word.

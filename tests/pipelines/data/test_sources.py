@@ -10,7 +10,7 @@ from pipelines.data.recordings import Request
 from pipelines.data.sources import archives, synthetic
 from pipelines.data.sources.tfds import choose_keys
 from pipelines.data.streaming import stream
-from pipelines.data.vocabulary import decode_text, encode_text
+from pipelines.data.vocabulary import decode_text, encode_text, split_text
 from tests.pipelines.data.samples import everything, joined, parts, read, refusal, write
 
 X = np.random.default_rng(0).normal(size=(20, 6, 3)).astype(np.float32)
@@ -285,3 +285,8 @@ def test_well_known_tfds_sets_need_no_keys(tmp_path, tfds, name, key):
 def test_bad_options_name_their_flag(flags):
     with pytest.raises(DataError, match=f"--{next(iter(flags))}"):
         DataOptions(**flags)
+
+
+def test_stems_join_the_forms_of_a_word():
+    stems = split_text("well-acted, charming charmingly", "stems")
+    assert stems == ["well", "acted", ",", "charmi", "charmi"]

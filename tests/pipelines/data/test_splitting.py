@@ -123,3 +123,12 @@ def test_flags_that_would_do_nothing_are_refused(tmp_path):
     assert "leaves no rows" in refusal(path, test_from="2030-01-01")
     assert "such as 2014-01-31" in refusal(path, test_from="01/02/2024")
     assert "needs a time column" in refusal(path, test_from="2024", ignore_columns=("time",))
+
+
+def test_validating_on_ends_trains_on_everyone_who_is_not_tested(tmp_path):
+    for person in range(5):
+        write(tmp_path / f"user{person}.csv", log_rows(100, person))
+    splits = read(tmp_path, validate_on_ends=True)
+    train, validation, test = ({e.name[:5] for e in part} for part in parts(splits))
+    assert train == validation and len(train) == 4 and not train & test
+    assert len(joined(splits)) == 500
