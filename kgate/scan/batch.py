@@ -1,7 +1,11 @@
-"""Running a program over a batch of NumPy arrays, forward and then backward."""
+"""Running a program over a batch of NumPy arrays, forward and then backward.
+
+For a small cell this Python costs as much as the kernels, so it makes as few calls as it can.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,15 +27,13 @@ class Options:
     zero_output_for_mask: bool
 
 
-@dataclass(frozen=True)
-class _Share:
-    """One thread's sequences, and what their forward pass left."""
+class _Share(NamedTuple):
+    """One thread's sequences, how they are packed, and what their forward pass leaves."""
 
     sequences: np.ndarray
     starts: np.ndarray
     steps: np.ndarray
-    scratch: np.ndarray
-    tape: np.ndarray
+    memory: np.ndarray
 
 
 class Run:
@@ -56,81 +58,80 @@ class Run:
         operands: Sequence[np.ndarray],
         keep: bool,
     ) -> None:
-        self.program = program
-        plan, kernel = program.plan, program.kernel
+        self.program, plan = program, program.plan
         batch, time, _ = self.x_shape = x.shape
-        x = np.ascontiguousarray(x.reshape(batch, time, kernel.x_size // 4), np.float32)
-        mask = np.ascontiguousarray(np.broadcast_to(mask, (batch, time)), bool)
-        vectors = {
-            node: np.broadcast_to(operand, (batch, node.size))
-            for node, operand in zip(plan.graph.inputs[1:], operands, strict=False)
-        }
-        parameters = operands[len(vectors) :]
-        self.shapes = [parameter.shape for parameter in parameters]
+        kept = time if options.return_sequences else 1
+        self.y_shape = (batch, kept, plan.graph.outputs[0].size)
+        x = _flat(x, (batch, time, plan.graph.inputs[0].size))
+        real = np.empty((batch, time), bool)
+        real[:] = mask
+
+        nodes = plan.graph.inputs[1:]
+        states = self._rows(nodes, operands[: len(nodes)])
+        self.shapes = [parameter.shape for parameter in operands[len(nodes) :]]
         self.parameters = zeros(plan.block_sizes[keep] // 4)
         self.parameters[0] = 1
-        for matrix, parameter in zip(program.matrices, parameters, strict=True):
+        for matrix, parameter in zip(program.matrices, operands[len(nodes) :], strict=True):
             matrix.view(self.parameters)[:] = parameter
 
-        kept = time if options.return_sequences else 1
-        y = zeros(batch, kept, kernel.y_size // 4)
-        states = [zeros(batch, node.size) for node in plan.states]
-        lengths = mask.sum(axis=1)
-
-        def forward(sequences: np.ndarray) -> _Share:
-            running = np.cumsum(np.bincount(lengths[sequences])[:0:-1])[::-1]
-            starts = np.concatenate(([0], np.cumsum(running)))
-            steps = np.empty((starts[-1], 3), np.int64)
+        lengths = real.sum(axis=1).tolist()
+        self.shares = []
+        for sequences in share_out(lengths, program.work):
+            own = [lengths[sequence] for sequence in sequences]
+            starts, steps = np.zeros(max(own) + 1, np.int64), np.empty((sum(own), 3), np.int64)
+            tape = len(steps if keep else own) * plan.strides["tape"]
+            memory = borrow(len(own) * plan.strides["scratch"] + tape)
+            share = _Share(np.array(sequences, np.int64), starts, steps, memory)
             hold = not options.zero_output_for_mask
-            loops.pack(mask, sequences, options.go_backwards, hold, kept, starts, steps)
-            scratch = zeros(len(sequences), kernel.scratch_row // 4)
-            tape = borrow(len(steps if keep else sequences) * kernel.tape_row)
-            for node, vector in vectors.items():
-                self._columns(scratch, node)[:] = vector[sequences]
-            buffers = _addresses(self.parameters, scratch, tape, x, y)
-            loops.forward(kernel, starts, steps, keep, *buffers)
-            for node, state in zip(plan.states, states, strict=True):
-                state[sequences] = self._columns(scratch, node)
-            return _Share(sequences, starts, steps, scratch, tape)
+            loops.pack(real, share.sequences, options.go_backwards, hold, kept, starts, steps)
+            self.shares.append(share)
 
-        self.shares = each(forward, share_out(lengths, program.work))
-        self.y_shape = y.shape
-        self.outputs = [y, *states]
+        y = zeros(*self.y_shape)
+        buffers = states.ravel(), x, y.ravel()
+        calls = [(*s[:3], keep, self.parameters, s.memory, *buffers) for s in self.shares]
+        each(loops.forward, [(program.kernel, *call) for call in calls])
+        self.outputs = [y, *(self._columns(states, node) for node in plan.states)]
 
     def backward(self, gradients: Sequence[np.ndarray], wants_x: bool) -> list[np.ndarray]:
         """From the gradients of `outputs`, those of x, the initial states and the parameters."""
-        plan, kernel = self.program.plan, self.program.kernel
+        program, plan = self.program, self.program.plan
         for key, transpose in plan.transposes.items():
             transpose.view(self.parameters)[:] = plan.matrices[key].view(self.parameters).T
-        d_y = np.ascontiguousarray(gradients[0].reshape(self.y_shape), np.float32)
-        d_x = zeros(*self.x_shape) if wants_x else zeros(0)
-        d_first = [zeros(self.x_shape[0], node.size) for node in plan.states]
+        d_x = zeros(*self.x_shape) if wants_x else np.empty(0, np.float32)
+        d_states = self._rows(plan.states, gradients[1:])
+        buffers = d_states.ravel(), _flat(gradients[0], self.y_shape), d_x.ravel()
 
-        def backward(share: _Share) -> np.ndarray:
-            d_states = zeros(*share.scratch.shape)
-            for node, d_last in zip(plan.states, gradients[1:], strict=True):
-                self._columns(d_states, node)[:] = d_last[share.sequences]
-            capacity = max(_GRADIENT_ROWS, len(share.sequences))
-            recent = borrow(capacity * kernel.gradient_row)
-            d_parameters = zeros(plan.block_sizes[False] // 4)
-            buffers = _addresses(self.parameters, share.scratch, share.tape, recent)
-            buffers += _addresses(d_parameters, d_states, d_y, d_x)
-            loops.backward(kernel, share.starts, share.steps, capacity, wants_x, *buffers)
-            for node, d_state in zip(plan.states, d_first, strict=True):
-                d_state[share.sequences] = self._columns(d_states, node)
-            return d_parameters
+        calls, sums = [], []
+        for share in self.shares:
+            recent = borrow(max(_GRADIENT_ROWS, len(share.sequences)) * plan.strides["gradient"])
+            sums.append(borrow(plan.block_sizes[False]))
+            own = self.parameters, share.memory, recent, sums[-1]
+            calls.append((program.kernel, *share[:3], *own, *buffers))
+        each(loops.backward, calls)
 
-        total, *others = each(backward, self.shares)
+        total = np.zeros(plan.block_sizes[False] // 4, np.float32)
         with np.errstate(all="ignore"):  # The padding holds anything.
-            for other in others:
-                total += other
-        pairs = zip(self.program.matrices, self.shapes, strict=True)
-        return [d_x, *d_first, *(matrix.view(total).reshape(shape) for matrix, shape in pairs)]
+            for part in sums:
+                total += part
+        pairs = zip(program.matrices, self.shapes, strict=True)
+        return [
+            d_x,
+            *(self._columns(d_states, node) for node in plan.states),
+            *(matrix.view(total).reshape(shape) for matrix, shape in pairs),
+        ]
+
+    def _rows(self, nodes: Sequence[Node], values: Sequence[np.ndarray]) -> np.ndarray:
+        """A row for each sequence, laid out like scratch."""
+        rows = np.zeros((self.x_shape[0], self.program.plan.strides["scratch"] // 4), np.float32)
+        for node, value in zip(nodes, values, strict=True):
+            self._columns(rows, node)[:] = value
+        return rows
 
     def _columns(self, rows: np.ndarray, node: Node) -> np.ndarray:
         start = self.program.plan.values[node].offset // 4
         return rows[:, start : start + node.size]
 
 
-def _addresses(*arrays: np.ndarray) -> list[int]:
-    return [array.ctypes.data for array in arrays]
+def _flat(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The kernels check no bounds, so this raises unless the array has all of `shape`."""
+    return np.asarray(array, np.float32).reshape(shape).ravel()

@@ -11,8 +11,8 @@ from kgate.scan.batch import Options, Run
 from kgate.scan.memory import zeros
 from kgate.scan.program import Program
 
-# Forward passes that await their backward pass. TensorFlow would copy a tape on its way back into
-# Python, so the graph carries a ticket instead, and the run goes when its ticket's tensor does.
+# Forward passes that await their backward pass. A run is a Python object, so the graph carries a
+# ticket for it. TensorFlow holds on to the ticket's array, and the run goes when that does.
 _runs: dict[int, Run] = {}
 
 

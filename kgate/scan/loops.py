@@ -4,43 +4,34 @@ Sequences are taken longest first, so those still running at a step are the firs
 The real steps are *packed*: step t has the rows from `starts[t]` to `starts[t + 1]`.
 """
 
-from typing import NamedTuple
-
 import numba
 import numpy as np
 from numba import types
 
 from kgate.scan.vectors import NO_DENORMALS, add_to, caller, clear, copy, swap_float_mode
 
-
-class Kernel(NamedTuple):
-    """The addresses of a cell's compiled functions, and its layout in bytes."""
-
-    matmul: int
-    table: int
-    forward: int
-    backward: int
-    learn: int
-    scratch_row: int
-    tape_row: int
-    gradient_row: int
-    x_size: int
-    y_size: int
-    states_size: int
-    # Offsets in a row of scratch or of gradients. x comes first.
-    states: int
-    y: int
-    next_states: int
-
+# A cell's kernels: the addresses of its compiled functions, and its layout in bytes. A record,
+# since Numba takes ten times as long to look at a named tuple.
+KERNEL = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("matmul", "table", "forward", "backward", "learn"),
+            *("scratch_row", "tape_row", "gradient_row"),
+            *("x_size", "y_size", "states_size"),
+            *("states", "y", "next_states"),  # Offsets in a row of scratch or gradients; x is at 0.
+        )
+    ]
+)
 
 _call = caller(8)
-_int, _bool = types.int64, types.boolean
-_kernel = types.NamedUniTuple(_int, len(Kernel._fields), Kernel)
-_starts, _steps = _int[::1], _int[:, ::1]
+_kernel, _bool = numba.from_dtype(KERNEL)[::1], types.boolean
+_ints, _steps = types.int64[::1], types.int64[:, ::1]
+_floats = types.Array(types.float32, 1, "C", readonly=True)  # Only their addresses are used.
 _mask = types.Array(_bool, 2, "C", readonly=True)
 
 
-@numba.njit((_mask, _starts, _bool, _bool, _int, _starts, _steps), nogil=True, cache=True)
+@numba.njit((_mask, _ints, _bool, _bool, types.int64, _ints, _steps), nogil=True, cache=True)
 def pack(
     mask: np.ndarray,
     sequences: np.ndarray,
@@ -50,12 +41,21 @@ def pack(
     starts: np.ndarray,
     steps: np.ndarray,
 ) -> None:
-    """For each packed row, notes in `steps` its row of x and the range of rows of y that it fills.
+    """Fills `starts`, and notes in `steps` each packed row's row of x and its range of rows of y.
 
     x is taken as `[batch * time, inputs]`, and y as `[batch * kept, outputs]`: the last `kept`
     steps. With `hold`, an output also fills the padded steps that follow it.
     """
     time = mask.shape[1]
+    for sequence in sequences:
+        taken = 0
+        for t in range(time):
+            if mask[sequence, t]:
+                taken += 1
+                starts[taken] += 1
+    for t in range(1, len(starts)):
+        starts[t] += starts[t - 1]
+
     for rank in range(len(sequences)):
         sequence = sequences[rank]
         taken = row = 0
@@ -71,56 +71,72 @@ def pack(
                 steps[row, 2] = sequence * kept + output + 1
 
 
-@numba.njit((_kernel, _starts, _steps, _bool, *[_int] * 5), nogil=True, cache=True)
+@numba.njit((_kernel, _ints, _ints, _steps, _bool, *[_floats] * 5), nogil=True, cache=True)
 def forward(
-    k: Kernel,
+    kernel: np.ndarray,
+    sequences: np.ndarray,
     starts: np.ndarray,
     steps: np.ndarray,
     keep: bool,
-    parameters: int,
-    scratch: int,
-    tape: int,
-    x: int,
-    y: int,
+    parameters: np.ndarray,
+    memory: np.ndarray,
+    states: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
 ) -> None:
-    """Runs the states in scratch from first to last. Without `keep`, each step reuses the tape."""
-    mode = swap_float_mode(NO_DENORMALS)
+    """Runs some rows of `states`, which is laid out like scratch, from first to last.
+
+    `memory` takes scratch and then the tape. Without `keep`, each step reuses the same tape.
+    """
+    k, mode = kernel[0], swap_float_mode(NO_DENORMALS)
+    weights, scratch = np.int64(parameters.ctypes.data), np.int64(memory.ctypes.data)
+    tape = scratch + len(sequences) * k.scratch_row
+    for i in range(len(sequences)):
+        given = states.ctypes.data + sequences[i] * k.scratch_row
+        copy(scratch + i * k.scratch_row, given, k.scratch_row)
     for t in range(len(starts) - 1):
         first, rows = starts[t], starts[t + 1] - starts[t]
         for i in range(rows):
-            copy(scratch + i * k.scratch_row, x + steps[first + i, 0] * k.x_size, k.x_size)
+            source = x.ctypes.data + steps[first + i, 0] * k.x_size
+            copy(scratch + i * k.scratch_row, source, k.x_size)
         taped = tape + first * k.tape_row if keep else tape
-        _call(k.forward, (k.matmul, k.table, parameters, scratch, taped, 0, rows, 0))
+        _call(k.forward, (k.matmul, k.table, weights, scratch, taped, 0, rows, 0))
         for i in range(rows):
             row = scratch + i * k.scratch_row
             copy(row + k.states, row + k.next_states, k.states_size)
             for output in range(steps[first + i, 1], steps[first + i, 2]):
-                copy(y + output * k.y_size, row + k.y, k.y_size)
+                copy(y.ctypes.data + output * k.y_size, row + k.y, k.y_size)
+    for i in range(len(sequences)):
+        given = states.ctypes.data + sequences[i] * k.scratch_row
+        copy(given + k.states, scratch + i * k.scratch_row + k.states, k.states_size)
     swap_float_mode(mode)
 
 
-@numba.njit((_kernel, _starts, _steps, _int, _bool, *[_int] * 8), nogil=True, cache=True)
+@numba.njit((_kernel, _ints, _ints, _steps, *[_floats] * 7), nogil=True, cache=True)
 def backward(
-    k: Kernel,
+    kernel: np.ndarray,
+    sequences: np.ndarray,
     starts: np.ndarray,
     steps: np.ndarray,
-    capacity: int,
-    wants_x: bool,
-    parameters: int,
-    scratch: int,
-    tape: int,
-    gradient: int,
-    d_parameters: int,
-    d_states: int,
-    d_y: int,
-    d_x: int,
+    parameters: np.ndarray,
+    memory: np.ndarray,
+    recent: np.ndarray,
+    d_parameters: np.ndarray,
+    d_states: np.ndarray,
+    d_y: np.ndarray,
+    d_x: np.ndarray,
 ) -> None:
-    """Runs `d_states`, laid out like scratch, from last to first.
+    """Runs some rows of `d_states` from last to first. `d_x` is empty if it is not wanted.
 
-    The gradients of the weights are taken over `capacity` rows at a time: enough for a fast
-    product, and few enough to be still in the cache.
+    The gradients of the weights are taken over as many rows at a time as `recent` holds: enough
+    for a fast product, and few enough to be still in the cache.
     """
-    mode = swap_float_mode(NO_DENORMALS)
+    k, mode = kernel[0], swap_float_mode(NO_DENORMALS)
+    weights, scratch = np.int64(parameters.ctypes.data), np.int64(memory.ctypes.data)
+    gradient, d_weights = np.int64(recent.ctypes.data), np.int64(d_parameters.ctypes.data)
+    tape, carried = scratch + len(sequences) * k.scratch_row, d_states.ctypes.data + k.states
+    capacity, wants_x = 4 * len(recent) // k.gradient_row, len(d_x)
+    clear(d_weights, 4 * len(d_parameters))
     stop = len(starts) - 1
     while stop > 0:
         begin = stop - 1
@@ -129,21 +145,20 @@ def backward(
         for t in range(stop - 1, begin - 1, -1):
             first, rows = starts[t], starts[t + 1] - starts[t]
             step = gradient + (first - starts[begin]) * k.gradient_row
-            clear(step, rows * k.gradient_row)
             for i in range(rows):
                 row = step + i * k.gradient_row
-                copy(row + k.next_states, d_states + i * k.scratch_row + k.states, k.states_size)
+                copy(row + k.next_states, carried + sequences[i] * k.scratch_row, k.states_size)
+                clear(row + k.y, k.y_size)
                 for output in range(steps[first + i, 1], steps[first + i, 2]):
-                    add_to(row + k.y, d_y + output * k.y_size, k.y_size)
+                    add_to(row + k.y, d_y.ctypes.data + output * k.y_size, k.y_size)
             taped = tape + first * k.tape_row
-            flag = 1 if wants_x else 0
-            _call(k.backward, (k.matmul, k.table, parameters, scratch, taped, step, rows, flag))
+            _call(k.backward, (k.matmul, k.table, weights, scratch, taped, step, rows, wants_x))
             for i in range(rows):
                 row = step + i * k.gradient_row
-                copy(d_states + i * k.scratch_row + k.states, row + k.states, k.states_size)
+                copy(carried + sequences[i] * k.scratch_row, row + k.states, k.states_size)
                 if wants_x:
-                    copy(d_x + steps[first + i, 0] * k.x_size, row, k.x_size)
+                    copy(d_x.ctypes.data + steps[first + i, 0] * k.x_size, row, k.x_size)
         taped, rows = tape + starts[begin] * k.tape_row, starts[stop] - starts[begin]
-        _call(k.learn, (k.matmul, k.table, parameters, d_parameters, taped, gradient, rows, 0))
+        _call(k.learn, (k.matmul, k.table, weights, d_weights, taped, gradient, rows, 0))
         stop = begin
     swap_float_mode(mode)

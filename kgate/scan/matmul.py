@@ -18,6 +18,7 @@ from kgate.scan.vectors import (
     broadcast,
     caller,
     pointer,
+    prefetch,
     primitive,
     read,
     write,
@@ -29,7 +30,7 @@ _BLOCKS = [(rows, vectors) for rows in (6, 4, 2, 1) for vectors in {_WIDEST, 2, 
 
 
 def _emit_block(builder: ir.IRBuilder, rows: int, vectors: int, operands: list[ir.Value]) -> None:
-    c, c_row, d, d_row, a, a_row, a_column, b, b_row, depth = operands
+    c, c_row, d, d_row, a, a_row, a_column, b, b_row, depth, ahead, pace = operands
 
     def at(base: ir.Value, index: Any, stride: ir.Value, vector: int = 0) -> ir.Value:
         index = base.type(index) if isinstance(index, int) else index
@@ -38,6 +39,7 @@ def _emit_block(builder: ir.IRBuilder, rows: int, vectors: int, operands: list[i
     cells = [(i, j) for i in range(rows) for j in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, FLOATS(None)) for cell in cells}
     with cgutils.for_range(builder, depth) as loop:
+        prefetch(builder, at(ahead, loop.index, pace))
         right = [read(builder, at(b, loop.index, b_row, j)) for j in range(vectors)]
         for i in range(rows):
             address = at(at(a, loop.index, a_column), i, a_row)
@@ -51,7 +53,7 @@ def _emit_block(builder: ir.IRBuilder, rows: int, vectors: int, operands: list[i
         write(builder, at(c, i, c_row, j), total)
 
 
-@primitive(types.void, types.int64, types.int64, types.UniTuple(types.int64, 10))
+@primitive(types.void, types.int64, types.int64, types.UniTuple(types.int64, 12))
 def _block(builder: ir.IRBuilder, rows: ir.Value, vectors: ir.Value, operands: ir.Value) -> None:
     for shape in _BLOCKS:
         tall = builder.icmp_signed("==", rows, rows.type(shape[0]))
@@ -60,7 +62,7 @@ def _block(builder: ir.IRBuilder, rows: ir.Value, vectors: ir.Value, operands: i
             _emit_block(builder, *shape, cgutils.unpack_tuple(builder, operands))
 
 
-@numba.cfunc(types.void(*[types.int64] * 12), cache=True)
+@numba.cfunc(types.void(*[types.int64] * 14), cache=True)
 def matmul(
     c: int,
     c_row: int,
@@ -74,11 +76,17 @@ def matmul(
     rows: int,
     width: int,
     depth: int,
+    ahead: int,
+    ahead_size: int,
 ) -> None:
     """`c = d + a @ b`, with a `[rows, depth]`, and c `width` bytes wide, rounded up to vectors.
 
     Each matrix is an address and its strides in bytes. d may be c, or one row with stride 0.
+    Memory is idle meanwhile, so it also fetches the bytes at `ahead` that the next step needs.
     """
+    blocks = (rows + 5) // 6 * ((width + _WIDEST * WIDTH - 1) // (_WIDEST * WIDTH))
+    pace = ahead_size // (blocks * depth + 1)
+    pace = 64 if pace >= 64 else pace
     j = 0
     while j < width:
         left = (width - j + WIDTH - 1) // WIDTH
@@ -89,11 +97,24 @@ def matmul(
             # Two blocks of 4 rows are faster than one of 6 and one of 2.
             tall = 6 if left >= 6 and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
             to, start, x = c + i * c_row + j, d + i * d_row + j, a + i * a_row
-            _block(
-                tall, vectors, (to, c_row, start, d_row, x, a_row, a_column, b + j, b_row, depth)
+            operands = (
+                to,
+                c_row,
+                start,
+                d_row,
+                x,
+                a_row,
+                a_column,
+                b + j,
+                b_row,
+                depth,
+                ahead,
+                pace,
             )
+            _block(tall, vectors, operands)
+            ahead += pace * depth
             i += tall
         j += vectors * WIDTH
 
 
-call_matmul = caller(12)
+call_matmul = caller(14)

@@ -1,13 +1,12 @@
 """A step graph, compiled."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
 from kgate.graph import StepGraph
 from kgate.scan.cache import compile_source
-from kgate.scan.loops import Kernel
+from kgate.scan.loops import KERNEL
 from kgate.scan.matmul import matmul
 from kgate.scan.plan import Matrix, Plan, make_plan
 from kgate.scan.source import write_source
@@ -18,13 +17,14 @@ class Program:
     """The kernels of one cell.
 
     Attributes:
+        kernel: one record of the type `KERNEL`.
         matrices: where each of the graph's parameters goes, in the graph's order.
         table: the numbers that `kernel.table` points to.
         work: multiply-adds in one step of one sequence.
     """
 
     plan: Plan
-    kernel: Kernel
+    kernel: np.ndarray
     matrices: list[Matrix]
     table: np.ndarray
     work: int
@@ -37,21 +37,22 @@ def compile_graph(graph: StepGraph) -> Program:
     table = np.array(source.table, np.int64)
     forward, backward, learn = compile_source(source.text)
     (x, state, *_), (y, next_state, *_) = plan.graph.inputs, plan.graph.outputs
-    kernel = Kernel(
-        matmul=cast(int, matmul.address),
-        table=table.ctypes.data,
-        forward=forward.address,
-        backward=backward.address,
-        learn=learn.address,
-        scratch_row=plan.strides["scratch"],
-        tape_row=plan.strides["tape"],
-        gradient_row=plan.strides["gradient"],
-        x_size=4 * x.size,
-        y_size=4 * y.size,
-        states_size=plan.values[y].offset - plan.values[state].offset,
-        states=plan.values[state].offset,
-        y=plan.values[y].offset,
-        next_states=plan.values[next_state].offset,
-    )
+    fields = {
+        "matmul": matmul.address,
+        "table": table.ctypes.data,
+        "forward": forward.address,
+        "backward": backward.address,
+        "learn": learn.address,
+        "scratch_row": plan.strides["scratch"],
+        "tape_row": plan.strides["tape"],
+        "gradient_row": plan.strides["gradient"],
+        "x_size": 4 * x.size,
+        "y_size": 4 * y.size,
+        "states_size": plan.values[y].offset - plan.values[state].offset,
+        "states": plan.values[state].offset,
+        "y": plan.values[y].offset,
+        "next_states": plan.values[next_state].offset,
+    }
+    kernel = np.array([tuple(fields[name] for name in KERNEL.names or ())], KERNEL)
     matrices = [plan.matrices[id(parameter)] for parameter in graph.parameters]
     return Program(plan, kernel, matrices, table, sum(m.rows * m.columns for m in matrices))

@@ -73,6 +73,13 @@ def write(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
     builder.store(value, pointer(builder, address), align=4)
 
 
+def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+    """Asks for a line in the second-level cache. Any address is safe."""
+    kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer(builder, address, _BYTE), _INT(0), _INT(2), _INT(1)])
+
+
 _int = types.int64
 load = primitive(vector, _int)(read)
 store = primitive(types.void, _int, vector)(write)

@@ -54,10 +54,19 @@ def read_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     return enumerate((line for block in blocks for line in block), 1)
 
 
+class _SmallReads(io.FileIO):
+    """Keeps gzip from reading far ahead, so that `tell` says how much it has really unpacked."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(min(size or 0, 8192))
+
+
 def _read_bytes(path: Path) -> Iterator[bytes]:
     with ExitStack() as stack:
-        raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
         packed = path.suffix.lower() == ".gz"
+        raw: Any = sys.stdin.buffer
+        if path != STDIN:
+            raw = stack.enter_context(_SmallReads(path) if packed else path.open("rb"))
         source = stack.enter_context(gzip.GzipFile(fileobj=raw)) if packed else raw
         read = source.read1 if is_live(path) else source.read
         while data := read(BLOCK_BYTES):
