@@ -72,3 +72,9 @@ def test_a_wheel_runs_the_whole_job_outside_the_checkout(tmp_path):
     scores = json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]
     assert scores["keras"]["accuracy"] >= 0.96
     assert abs(scores["micro"]["accuracy"] - scores["keras"]["accuracy"]) <= 0.005
+
+
+def test_each_safeguard_names_a_test():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs" / "safeguards.md").read_text("utf-8")))
+    code = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    assert named and not named - set(re.findall(r"def (test_\w+)", code))
