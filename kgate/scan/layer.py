@@ -82,6 +82,9 @@ def _compile(
         return traced, compile_graph(traced.graph)
     except UnsupportedOp as error:
         return str(error)
+    except (TypeError, ValueError, AttributeError) as error:
+        # Such as an `if` on a tensor. If the cell is simply wrong, Keras's loop raises this again.
+        return f"tracing the cell raised {type(error).__name__}"
 
 
 @contextmanager

@@ -45,6 +45,7 @@ class NoisyCell(keras.layers.SimpleRNNCell):
         (lambda: kgate.SimpleRNNCell(3, activation=ops.sin), "Sin"),
         (lambda: kgate.SimpleRNNCell(3, activation="softmax"), "softmax"),
         (lambda: kgate.SimpleRNNCell(3, lambda z: z * ops.stop_gradient(z)), "StopGradient"),
+        (lambda: kgate.SimpleRNNCell(3, lambda z: z * (z.numpy() > 0)), "raised AttributeError"),
         (lambda: NoisyCell(3, seed=1), "seed changes each step"),
         (lambda: kgate.GRUCell(3, dtype="float64"), "float64"),
     ],

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 import kgate
-from kgate.scan import bridge, threads
+from kgate.scan import bridge, threads, vectors
 from kgate.scan.batch import Run
 from tests.kgate.support import OddCell, assert_close, normal, randomise, results
 
@@ -79,6 +79,21 @@ def test_outputs_and_gradients_equal_those_of_the_keras_loop(
     states = keras.tree.map_structure(lambda size: normal(shape[0], size), layer.state_size)
     arguments = normal(*shape), MASKS[mask](normal(*shape[:2])), states if with_states else None
     assert_close(*on_both_paths(layer, lambda: results(layer, *arguments, training=training)))
+
+
+@pytest.mark.skipif(vectors.LANES < 16, reason="the other tests already run on narrow vectors")
+@pytest.mark.parametrize(
+    ("processor", "features"), [("haswell", "+avx,+avx2,+fma"), ("generic", "")]
+)
+def test_narrower_vectors_give_the_same(tmp_path, processor, features):
+    script = (
+        "from tests.kgate.test_scan import *; assert vectors.LANES < 16; "
+        "layer = randomise(kgate.RNN([kgate.LSTMCell(16), OddCell(21)], True), 5); "
+        "assert_close(*on_both_paths(layer, lambda: results(layer, normal(13, 4, 5))))"
+    )
+    environment = {**os.environ, "NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
+    environment["NUMBA_CACHE_DIR"] = str(tmp_path)
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 def test_a_long_sequence_keeps_its_precision():
