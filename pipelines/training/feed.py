@@ -97,15 +97,17 @@ class Feed:
         first, done = divmod(step, self.updates)
         sample = self.plan(first)
 
-        def plan(epoch: Any) -> Plan:
+        def plan(epoch: Any) -> tf.data.Dataset:
             parts = tf.numpy_function(self.plan, [epoch], [part.dtype for part in sample])
-            return Plan(*map(tf.ensure_shape, parts, (part.shape for part in sample)))
+            whole = Plan(*map(tf.ensure_shape, parts, (part.shape for part in sample)))
+            # Not `unbatch`, which crashes on an empty tensor in TensorFlow 2.20.
+            return tf.data.Dataset.from_tensor_slices(whole)
 
         def batches(update: Plan) -> tuple[Batch, ...]:
             return tuple(self._batch(update, rows) for rows in shards)
 
         plain = tf.autograph.experimental.do_not_convert
-        updates = tf.data.Dataset.range(first, self._options.epochs).map(plain(plan)).unbatch()
+        updates = tf.data.Dataset.range(first, self._options.epochs).flat_map(plain(plan))
         # Rewriting and tuning so simple a pipeline takes longer than running it.
         options = tf.data.Options()
         options.experimental_optimization.apply_default_optimizations = False
