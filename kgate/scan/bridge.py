@@ -77,9 +77,7 @@ def scan(
                 found = [a if b is None else b for a, b in zip(again, found, strict=True)]
             return _first_order_only(found, [*sources, *upstream])
 
-        for output, shape in zip(outputs, shapes, strict=True):
-            output.set_shape(shape)
-        return outputs, gradient
+        return list(map(tf.ensure_shape, outputs, shapes)), gradient
 
     return op(*sources)
 
