@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from export.console import one_line_errors
 from pipelines.config import NOT_NEGATIVE, POSITIVE, TARGETS, FlagError, flag
 from pipelines.data.options import Need
+from pipelines.data.textfile import is_live
 from pipelines.inference import InferenceOptions, open_run
 
 if TYPE_CHECKING:
@@ -60,9 +61,7 @@ def write_predictions(task: "Task", runner: "Runner", options: PredictOptions) -
     from pipelines.answers import answers, header
     from pipelines.data.streaming import stream
 
-    live = (
-        options.data == "-" or Path(options.data).is_fifo() or Path(options.data).is_char_device()
-    )
+    live = is_live(Path(options.data))
     every_step = options.every_step
     if every_step is None:
         every_step = live and not task.encoding.vocabulary
