@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -51,6 +51,7 @@ class IntegerGraph:
         input_offset, input_scale: the graph's `x` is `(raw - offset) / scale`, `[features]`.
             A NaN becomes 0. Both are empty if `x` is a token id, which only look-ups read.
         output_offset, output_scale: the raw output is `y * scale + offset`, `[outputs]`.
+        output_base, output_base_gain: as in `Metadata`.
     """
 
     graph: "StepGraph"
@@ -61,6 +62,8 @@ class IntegerGraph:
     input_scale: np.ndarray
     output_offset: np.ndarray
     output_scale: np.ndarray
+    output_base: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    output_base_gain: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
 
     @property
     def token_count(self) -> int:

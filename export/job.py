@@ -67,6 +67,9 @@ class Job:
             token_count=tokens,
             takes_samples=False,
             streaming=isinstance(self.step, Step),
+            window=self.source.window if isinstance(self.step, Step) else 0,
+            output_base=(),
+            output_base_gain=(),
         )
 
     @cached_property

@@ -10,8 +10,10 @@ import numpy as np
 from export.audio import LogMel
 from export.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 METADATA_NAME = "kgate"
+# A file that uses none of these keeps format 1, so that older readers still take it.
+_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Metadata:
         token_count: if `x` is a token id, the number of valid ids; otherwise 0.
         takes_samples: whether `x` is one hop of raw samples, the front end being in the file.
         streaming: whether the file runs one step, or else a whole sequence `[1, time, ...]`.
+        window: if the model takes a fixed number of steps, that number; otherwise 0. The step
+            after a full window starts a new one, from the zero state.
+        output_base, output_base_gain: a level that is carried outside the 16 bits. Output `i`
+            also gets `raw[output_base[i]] * output_base_gain[i]`, from the same step's input.
+            Empty, or a value for each output; the gain of an output without a level is 0.
     """
 
     features: tuple[str, ...] = ()
@@ -48,9 +55,14 @@ class Metadata:
     token_count: int = 0
     takes_samples: bool = False
     streaming: bool = True
+    window: int = 0
+    output_base: tuple[int, ...] = ()
+    output_base_gain: tuple[float, ...] = ()
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+        fields = {key: v for key, v in asdict(self).items() if v or key not in _SINCE_FORMAT_2}
+        version = 2 if fields.keys() & set(_SINCE_FORMAT_2) else 1
+        return json.dumps({"format": version, **fields}, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str | bytes, source: object) -> "Metadata":

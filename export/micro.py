@@ -72,6 +72,8 @@ def micro_metadata(integer: IntegerGraph, metadata: Metadata) -> Metadata:
         input_scale=shortest(integer.input_scale),
         output_offset=shortest(units[0]),
         output_scale=shortest(units[1]),
+        output_base=tuple(integer.output_base.tolist()),
+        output_base_gain=shortest(integer.output_base_gain),
     )
 
 
@@ -101,7 +103,8 @@ class _Writer:
         bias, terms = rounded.bias, []
         for i, (source, x) in enumerate(zip(node.inputs, inputs, strict=True)):
             weights, scale = rounded.weights[i], rounded.scales[i][0]
-            if source is self.integer.graph.inputs[0] and source.size <= _FEW_INPUTS:
+            few = source is self.integer.graph.inputs[0] and source.size <= _FEW_INPUTS
+            if few and node.inputs.count(source) == 1:
                 rest = np.rint((node.weights[i] / scale - weights) * _FINER).clip(-127, 127)
                 bias = bias - self.integer.moments[source].mean @ rest * scale / _FINER
                 x, weights = self._with_faint_copy(x), np.vstack([weights, rest.astype(np.int8)])

@@ -55,6 +55,12 @@ class Source:
             padding=padding,
         )
 
+    @property
+    def window(self) -> int:
+        """The fixed number of steps after which the model starts afresh, or 0 if it never does."""
+        carries_on = any(layer.stateful for layer in self.recurrent)
+        return 0 if carries_on else self.layout.length or 0
+
     def __call__(self, xs: tf.Tensor) -> tf.Tensor:
         """The model's answer to `[batch, time, ...]`, from its start state. Changes nothing."""
         xs = tf.cast(xs, self._inputs[0].dtype) if self._inputs else xs

@@ -25,7 +25,8 @@ class Stream:
     """One stream through an exported file, which carries the state from step to step.
 
     A NaN in the input counts as that channel's calibration mean, and infinities saturate, so a
-    bad reading never spoils the state.
+    bad reading never spoils the state. A model of a fixed number of steps starts a new window by
+    itself after each full one.
 
     Args:
         path: the .tflite file, or its bytes.
@@ -63,6 +64,7 @@ class Stream:
         self._offset = np.array(known.input_offset, np.float32)
         self._fill = np.array(known.input_fill or known.input_offset, np.float32)
         self._y_offset = np.array(known.output_offset, np.float32)
+        self._base_gain = np.array(known.output_base_gain, np.float32)
         self.input_unit = np.array(known.input_scale, np.float32) * self._x["quantization"][0]
         self.output_unit = np.array(known.output_scale, np.float32) * self._y["quantization"][0]
         if (len(self._fill) or 1) != self._x["shape"][1 if known.streaming else 2 :].prod():
@@ -71,15 +73,18 @@ class Stream:
     @property
     def state(self) -> tuple[np.ndarray, ...]:
         """A copy of all that the stream remembers. Assign it back to go on from there."""
-        return tuple(state.copy() for state in self._states)
+        place = [np.array(self._place)] if self.metadata.window else []
+        return (*(state.copy() for state in self._states), *place)
 
     @state.setter
     def state(self, saved: Sequence[np.ndarray]) -> None:
         self._states = [state.copy() for state in saved]
+        self._place = int(self._states.pop()) if self.metadata.window else 0
 
     def reset(self) -> None:
         """Starts a new sequence."""
         self._states = [np.zeros(s["shape"], s["dtype"]) for s in self._litert.inputs[1:]]
+        self._place = 0  # In the window.
 
     def step(self, x: ArrayLike) -> np.ndarray:
         """Raw features `[features]`, a token id or a hop of samples, to `[outputs]`."""
@@ -93,21 +98,32 @@ class Stream:
         A file that takes samples also accepts `[samples]`, a whole number of hops or, at the end of
         a recording, any number. A file that does not stream returns what the Keras model returns.
         """
-        inputs = self._tensors(np.asarray(xs))
+        raw = self._steps(np.asarray(xs))
+        if self._x["dtype"] == np.int16:
+            inputs = to_int16((raw - self._offset) / self.input_unit)
+        else:
+            inputs = raw.astype(self._x["dtype"])
         if not self.metadata.streaming:
             with self._explained(f"cannot take a sequence of {len(inputs)} steps"):
                 shape = (1, len(inputs), *self._x["shape"][2:])
                 self._litert.allocate(shape)
                 return self._litert(inputs.reshape(shape))[0][0]
         ys = np.empty((len(inputs), self._y["shape"][1]), self._y["dtype"])
-        invoke, states = self._invoke, self._states
+        invoke, window = self._invoke, self.metadata.window
         for t, x in enumerate(inputs[:, None]):
-            ys[t], *states = invoke(x, *states)
-        self._states = states
-        return ys * self.output_unit + self._y_offset if ys.dtype == np.int16 else ys
+            if window and self._place == window:
+                self.reset()
+            ys[t], *self._states = invoke(x, *self._states)
+            self._place += 1
+        if ys.dtype != np.int16:
+            return ys
+        outputs = ys * self.output_unit + self._y_offset
+        if self.metadata.output_base:
+            outputs += raw[:, self.metadata.output_base] * self._base_gain
+        return outputs
 
-    def _tensors(self, xs: np.ndarray) -> np.ndarray:
-        """Raw steps as `[time, size]`, in the type that the file takes."""
+    def _steps(self, xs: np.ndarray) -> np.ndarray:
+        """Raw steps as finite `[time, size]`."""
         size = len(self._fill) or 1
         if self.metadata.takes_samples:
             xs = xs / 32768 if xs.dtype == np.int16 else xs
@@ -120,10 +136,7 @@ class Stream:
         xs = xs.reshape(len(xs), size)
         if self.metadata.token_count:
             return token_ids(xs, self.metadata.token_count, "The input")
-        xs = np.where(xs == xs, xs, self._fill).clip(-LARGEST_INPUT, LARGEST_INPUT)
-        if self._x["dtype"] == np.int16:
-            return to_int16((xs - self._offset) / self.input_unit)
-        return xs.astype(self._x["dtype"])
+        return np.where(xs == xs, xs, self._fill).clip(-LARGEST_INPUT, LARGEST_INPUT)
 
     @contextmanager
     def _explained(self, problem: str) -> Iterator[None]:

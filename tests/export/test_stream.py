@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import export
-from export import metadata
 from export.flatbuffer import pack, unpack
 from tests.export.models import AWKWARD
 
@@ -69,14 +68,10 @@ def test_metadata_comes_back(classifier, target):
     assert len(stored.input_offset) == len(stored.input_scale) == (6 if target == "micro" else 0)
 
 
-def test_a_newer_format_is_refused(classifier, monkeypatch):
-    path = classifier[2].out_dir / "micro.tflite"
-    stored = export.Stream(path).metadata
-    with monkeypatch.context() as patch:
-        patch.setattr(metadata, "FORMAT", metadata.FORMAT + 1)
-        newer = pack(unpack(path.read_bytes()), stored)
-    with pytest.raises(export.UserError, match=r"has format 2.*Upgrade kgate"):
-        export.Stream(newer)
+def test_a_newer_format_is_refused(classifier):
+    content = (classifier[2].out_dir / "micro.tflite").read_bytes()
+    with pytest.raises(export.UserError, match=r"has format 3.*Upgrade kgate"):
+        export.Stream(content.replace(b'{"format":1', b'{"format":3'))
 
 
 def test_foreign_files_get_one_line(classifier, tmp_path):
