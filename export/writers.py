@@ -91,7 +91,7 @@ def write_micro(job: Job) -> TargetResult:
 
 
 def write_c(job: Job) -> TargetResult:
-    files = c.write(job.integer, job.metadata, job.out_dir, job.name)
+    files = write_files(job.out_dir, c.contents(job.integer, job.metadata, job.name))
     footprint = c.footprint(job.integer, job.metadata)
     flash, ram = (
         footprint.flash + footprint.front_end_flash,

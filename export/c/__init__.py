@@ -3,7 +3,7 @@
 IntegerGraph --lowering--> Program --memory, templates--> model.c --> host or emulator
 """
 
-from export.c.bundles import write
+from export.c.bundles import contents
 from export.c.emulator import CORES, Cost, Emulation, emulate, require_emulator
 from export.c.host import HostStream, host_compiler
 from export.c.sizes import Footprint, footprint
@@ -14,9 +14,9 @@ __all__ = [
     "Emulation",
     "Footprint",
     "HostStream",
+    "contents",
     "emulate",
     "footprint",
     "host_compiler",
     "require_emulator",
-    "write",
 ]

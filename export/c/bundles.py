@@ -2,30 +2,29 @@
 
 import io
 import zipfile
-from pathlib import Path
 
 from export.c.known_answers import known_audio, known_steps
 from export.c.model import Model, plan
 from export.c.program import DECAY_POLYNOMIAL, TANH_TABLE
-from export.files import write_files
 from export.integer import IntegerGraph
 from export.metadata import Metadata
 
 
-def write(
-    integer: IntegerGraph, metadata: Metadata, out_dir: Path, name: str = "model"
-) -> tuple[Path, ...]:
-    """Writes `c/` and `arduino/` under `out_dir`. Returns the files, `c/{name}.c` first.
+def contents(
+    integer: IntegerGraph, metadata: Metadata, name: str = "model"
+) -> dict[str, str | bytes]:
+    """The files of `c/` and `arduino/` by their path below the export's folder, `c/{name}.c` first.
 
     Raises:
         UserError: if the name is no C identifier, or the model has more than 65,536 tokens.
     """
     model = plan(integer, metadata, name)
     sources = _sources(model)
-    return (
-        *write_files(out_dir / "c", {**sources, "README.md": model.render("README.md.j2")}),
-        *write_files(out_dir / "arduino", _arduino_library(model, sources)),
-    )
+    return {
+        **{f"c/{file}": text for file, text in sources.items()},
+        "c/README.md": model.render("README.md.j2"),
+        **{f"arduino/{file}": data for file, data in _arduino_library(model, sources).items()},
+    }
 
 
 def _sources(model: Model) -> dict[str, str]:

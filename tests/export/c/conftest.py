@@ -1,6 +1,7 @@
 import pytest
 
 from export import c
+from export.files import write_files
 from export.metadata import Metadata
 
 
@@ -11,7 +12,7 @@ def generate(tmp_path_factory, require):
 
     def write(integer, name="model", **metadata):
         folder = tmp_path_factory.mktemp("generated")
-        c.write(integer, Metadata(**metadata), folder, name)
+        write_files(folder, c.contents(integer, Metadata(**metadata), name))
         return folder / "c"
 
     return write
