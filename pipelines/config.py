@@ -148,6 +148,7 @@ class RunOptions(Options):
     targets: tuple[str, ...] | None = flag(
         None, "What to export; empty for nothing. Default: all that can serve.", choices=TARGETS
     )
+    name: str = flag("model", "The prefix of the generated C, C++ and Java.")
     emulate: bool = flag(False, "Measure the generated C on emulated Cortex-M cores.")
     replicas: int = flag(
         1,
@@ -161,6 +162,10 @@ class RunOptions(Options):
             raise FlagError("--resume needs --run_dir, the folder of the run to go on with.")
         if self.emulate and self.targets is not None and "c" not in self.targets:
             raise FlagError("--emulate runs the generated C, so --targets must include c.")
+        if self.name != RunOptions.name:  # The check imports NumPy, which --help does without.
+            from export.c.text import check_name
+
+            check_name(self.name)
 
 
 @dataclass(frozen=True)

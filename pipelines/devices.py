@@ -59,7 +59,7 @@ def open_runner(folder: RunFolder, task: Task, target: str) -> Runner:
     if target == "c":
         from export import c
 
-        compiled = c.HostStream(path)
+        compiled = c.HostStream(path, folder.c_name())
         return DeviceRunner(compiled, compiled.run_pcm if hop else compiled.run, hop)
     on_micro = target == "micro" and importlib.util.find_spec("tflite_micro")
     stream = export.Stream(path, runtime="tflm" if on_micro else "litert")

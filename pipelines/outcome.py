@@ -13,6 +13,7 @@ from pipelines.config import TARGETS
 from pipelines.data.examples import Example
 from pipelines.devices import open_runner
 from pipelines.job import Job
+from pipelines.metadata import metadata_of
 from pipelines.run_folder import RunFolder
 from pipelines.scoring import Score, metric_cells, score, table
 from pipelines.tasks.base import Task
@@ -78,7 +79,8 @@ def deploy(job: Job, trained: Trained, folder: RunFolder) -> Outcome:
             scores[name] = score(task, open_runner(folder, task, name), splits.test)
     baseline = score(job.baseline_task, task.baseline(splits.train), splits.test)
     has_c = "c" in exported.targets and exported.targets["c"].files
-    emulation = c.emulate(folder.export / "c") if job.config.run.emulate and has_c else None
+    options = job.config.run
+    emulation = c.emulate(folder.export / "c", options.name) if options.emulate and has_c else None
     return Outcome(job, trained, baseline, scores, exported, emulation, failure)
 
 
@@ -104,7 +106,8 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
             [task.inputs(example.x) for example in job.splits.train],
             folder.export,
             asked or TARGETS,
-            metadata=_metadata(task),
+            metadata=metadata_of(task),
+            name=job.config.run.name,
             check=excerpt(task, job.splits.validation, _CHECK_STEPS),
             skip_unsupported=asked is None,
         )
@@ -113,17 +116,3 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
     except export.ExportError as error:
         return nothing, str(error)
     return exported, ""
-
-
-def _metadata(task: Task) -> export.Metadata:
-    """All that a program on the device needs in order to read the outputs."""
-    encoding = task.encoding
-    extra = {
-        "task": str(encoding.need),
-        **{name: getattr(task.options, name) for name in task.flags},
-    }
-    if task.threshold is not None:
-        extra |= {"threshold": task.threshold, "unit": task.unit, "targets": encoding.targets}
-    return export.Metadata(
-        encoding.features, task.output_names, encoding.vocabulary, encoding.audio, extra
-    )

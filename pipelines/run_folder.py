@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from export.errors import UserError
 from export.files import write_file
-from pipelines.config import RunOptions, TaskOptions
+from pipelines.config import Config, RunOptions, TaskOptions
+from pipelines.flags import training_flags
 
 if TYPE_CHECKING:
     from pipelines.tasks.base import Task
@@ -55,6 +56,15 @@ class RunFolder:
     @property
     def logs(self) -> Path:
         return self.path / "logs"
+
+    def load_config(self) -> Config:
+        return Config().replace(**training_flags().parse([f"--flagfile={self.flags}"]))
+
+    def c_name(self) -> str:
+        """The prefix of the C that is there, which a later export may have changed."""
+        tests = (self.export / "c").glob("*_self_test.c")
+        names = [path.name.removesuffix("_self_test.c") for path in tests]
+        return names[0] if len(names) == 1 else self.load_config().run.name
 
     def check_format(self) -> None:
         """Refuses a folder that a newer kgate wrote."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pipelines.training.fit import Trained
 
 _NOT_REPEATED = ("run_dir", "resume")
-_MAY_CHANGE = (*_NOT_REPEATED, "epochs", "patience", "targets", "emulate", "replicas")
+_MAY_CHANGE = (*_NOT_REPEATED, "epochs", "patience", "targets", "name", "emulate", "replicas")
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -67,7 +67,7 @@ def read_config(arguments: Sequence[str]) -> Config:
     if not (config.run.resume and folder.flags.exists()):
         return config
     folder.check_format()
-    saved = Config().replace(**flags.parse([f"--flagfile={folder.flags}"]))
+    saved = folder.load_config()
     for name, value in given.items():
         if name not in _MAY_CHANGE and value != saved.values[name]:
             raise FlagError(
