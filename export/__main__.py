@@ -3,6 +3,7 @@
 python -m export --model=any.keras --calibration=x.npy --out_dir=DIR
 """
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -24,8 +25,8 @@ def define_flags() -> flags.FlagValues:
         flags.DEFINE_string(name, None, meaning, values, required=True)
     flags.DEFINE_list("targets", None, f"Any of {','.join(ALL_TARGETS)}. Default: all.", values)
     flags.DEFINE_string("name", "model", "The prefix of the generated C, C++ and Java.", values)
-    flags.DEFINE_list("features", [], "The name of each input, to store in the files.", values)
-    flags.DEFINE_list("labels", [], "The name of each output, to store in the files.", values)
+    flags.DEFINE_list("features", None, "The name of each input. Default: the run's.", values)
+    flags.DEFINE_list("labels", None, "The name of each output. Default: the run's.", values)
     flags.DEFINE_bool("emulate", False, "Measure the C on emulated Cortex-M cores.", values)
     return values
 
@@ -54,13 +55,20 @@ def main(argv: list[str]) -> None:
     from export import c
     from export.c.text import check_name
     from export.loading import load_array, load_model
-    from export.metadata import Metadata
+    from export.run_metadata import find_metadata
 
     check_name(options.name)
     if options.emulate:
         c.require_emulator()
     data = load_array(options.calibration)
     model = load_model(options.model)
+    metadata, remark = find_metadata(Path(options.model), model)
+    if remark:
+        print(remark, flush=True)
+    if options.features is not None:
+        metadata = dataclasses.replace(metadata, features=tuple(options.features))
+    if options.labels is not None:
+        metadata = dataclasses.replace(metadata, labels=tuple(options.labels))
 
     from export.conversion import convert
 
@@ -72,7 +80,7 @@ def main(argv: list[str]) -> None:
             [data] if one_recording else data,
             options.out_dir,
             options.targets or ALL_TARGETS,
-            metadata=Metadata(tuple(options.features), tuple(options.labels)),
+            metadata=metadata,
             name=options.name,
         )
     except VerificationError as error:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from export.console import one_line_errors
+from export.run_files import write_json
 from pipelines.config import TARGETS, FlagError, flag
 from pipelines.inference import InferenceOptions, open_run
-from pipelines.run_folder import write_json
 
 
 @dataclass(frozen=True)

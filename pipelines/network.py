@@ -25,8 +25,16 @@ class Network:
     def __init__(self, model: keras.Model, every_step: bool = False) -> None:
         """With `every_step`, a model that answers once answers at each step, if it streams."""
         self.streams = not any(isinstance(one, keras.layers.Bidirectional) for one in model.layers)
+        last = model.layers[-1]
+        self._softmax = isinstance(last, keras.layers.Softmax) or (
+            last.get_config().get("activation") == "softmax"
+        )
         (_, self._encoder, self._encoded), *self._layers = [
-            (layer.input, _copy(layer, every_step and self.streams), layer.output)
+            (
+                layer.input,
+                _copy(layer, every_step and self.streams, linear=self._softmax and layer is last),
+                layer.output,
+            )
             for layer in model.layers[1:]
         ]
         copies = [self._encoder, *(layer for _, layer, _ in self._layers)]
@@ -63,9 +71,11 @@ class Network:
                 states += final
             elif isinstance(layer, keras.layers.Bidirectional):
                 y = layer(y, mask=mask, training=training)
-            elif not (training and isinstance(layer, keras.layers.Activation)):
+            else:
                 y = layer(y, training=training)
             values[id(output)] = y
+        if self._softmax and not training:
+            y = keras.activations.softmax(y)
         return y, tf.concat(states, axis=1) if states else state
 
 
@@ -125,8 +135,10 @@ def _has_state(layer: keras.Layer) -> bool:
     return isinstance(layer, keras.layers.RNN)
 
 
-def _copy(layer: keras.Layer, every_step: bool) -> keras.Layer:
-    config = layer.get_config()
+def _copy(layer: keras.Layer, every_step: bool, linear: bool) -> keras.Layer:
+    if linear and isinstance(layer, keras.layers.Softmax):
+        return keras.layers.Identity()
+    config = layer.get_config() | ({"activation": "linear"} if linear else {})
     if _has_state(layer):
         config |= {"return_state": True, "return_sequences": layer.return_sequences or every_step}
     copy = type(layer).from_config(config)

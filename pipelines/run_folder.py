@@ -10,18 +10,19 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from export.errors import UserError
-from export.files import write_file
+from export.run_files import FLAGS, TASK, read_json, write_json
 from pipelines.config import Config, RunOptions, TaskOptions
 from pipelines.flags import training_flags
 
 if TYPE_CHECKING:
     from pipelines.tasks.base import Task
 
-FORMAT = 1
 _LOCK = ".lock"
+# Every run has written these. The last one ends the file, so one that is cut short lacks it.
+_ALWAYS_SAVED = {"data_seed", "seed", "replicas"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,13 @@ class RunFolder:
         return self.path / "model.keras"
 
     @property
+    def model_record(self) -> Path:
+        """The checksums by which the run knows its own `model`."""
+        return self.path / "checksums.json"
+
+    @property
     def flags(self) -> Path:
-        return self.path / "flags.txt"
+        return self.path / FLAGS
 
     @property
     def metrics(self) -> Path:
@@ -47,7 +53,7 @@ class RunFolder:
     @property
     def task(self) -> Path:
         """How to read data for the model, and how to read its outputs."""
-        return self.path / "task.json"
+        return self.path / TASK
 
     @property
     def export(self) -> Path:
@@ -58,7 +64,14 @@ class RunFolder:
         return self.path / "logs"
 
     def load_config(self) -> Config:
-        return Config().replace(**training_flags().parse([f"--flagfile={self.flags}"]))
+        try:
+            saved = training_flags().parse([f"--flagfile={self.flags}"])
+            if saved.keys() >= _ALWAYS_SAVED:
+                return Config().replace(**saved)
+            reason = "It lacks flags that every run saves."
+        except UserError as error:
+            reason = str(error)
+        raise UserError(f"{self.flags} is damaged, or was not written by this kgate. {reason}")
 
     def c_name(self) -> str:
         """The prefix of the C that is there, which a later export may have changed."""
@@ -71,13 +84,31 @@ class RunFolder:
         for path in filter(Path.exists, (self.task, self.metrics)):
             read_json(path)
 
+    def validation_losses(self) -> dict[int, float]:
+        """By epoch, up to where the run last finished."""
+        history = read_json(self.metrics, history=list)["history"] if self.metrics.exists() else []
+        try:
+            return {epoch["epoch"]: float(epoch["validation_loss"]) for epoch in history}
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{self.metrics} is damaged ({error!r}).") from None
+
+    def discard_drafts(self) -> None:
+        """Removes the files that a killed run had not finished."""
+        for draft in list(self.path.rglob(".partial-*")):
+            shutil.rmtree(draft, ignore_errors=True)
+
     def discard_exports_unless_from(self, epoch: int) -> None:
-        """A finished run that is trained further must not keep device files of its old weights."""
-        if self.metrics.exists() and read_json(self.metrics).get("best_epoch") != epoch:
+        """A run that is trained further must not keep device files of its old weights."""
+        if not self.metrics.exists() or read_json(self.metrics).get("best_epoch") != epoch:
             shutil.rmtree(self.export, ignore_errors=True)
 
     def save_task(self, task: "Task") -> None:
-        write_json(self.task, dataclasses.asdict(task) | {"encoding": task.encoding.to_json()})
+        """`metadata` is for `python -m export`, which knows nothing of tasks."""
+        from pipelines.metadata import metadata_of
+
+        metadata = json.loads(metadata_of(task).to_json())
+        parts = {"encoding": task.encoding.to_json(), "metadata": metadata}
+        write_json(self.task, dataclasses.asdict(task) | parts)
 
     def load_task(self) -> "Task":
         from pipelines.data.examples import Encoding
@@ -97,51 +128,46 @@ class RunFolder:
             raise UserError(f"{self.task} is damaged ({error!r}). Train the model again.") from None
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_file(path, json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False) + "\n")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-        newer = content["format"] > FORMAT
-    except (ValueError, KeyError, TypeError):
-        raise UserError(f"{path} is damaged, or was not written by kgate.") from None
-    if newer:
-        raise UserError(
-            f"{path} has format {content['format']}, and this kgate reads up to format {FORMAT}. "
-            "Upgrade kgate."
-        )
-    return content
-
-
 def how_to_resume(run_dir: Path) -> str:
     return f"run: python -m pipelines.train --resume --run_dir={shlex.quote(str(run_dir))}"
 
 
+def require_named_data(config: Config, kind: str) -> None:
+    """For --resume where there is nothing to resume: a job's first start, or else a mistake."""
+    if not config.data.data:
+        raise UserError(
+            f"{config.run.run_dir} holds no {kind} to resume. Check --run_dir. To start one there, "
+            "name the data with --data or a flagfile."
+        )
+
+
 @contextlib.contextmanager
 def claim(options: RunOptions) -> Iterator[RunFolder]:
-    """Locks a folder that is empty, or holds the run to resume. The lock dies with the process."""
+    """Locks a folder that is empty, or holds the run to resume. The lock dies with the process.
+
+    If the block writes nothing, all is left as it was found.
+    """
     import filelock
 
     folder = RunFolder(Path(options.run_dir) if options.run_dir else _fresh_folder())
     is_ours = options.resume and folder.flags.exists()
-    is_new = not (options.run_dir and folder.path.exists())
+    lock_file = folder.path / _LOCK
+    added = [path for path in (lock_file, *lock_file.parents) if not path.exists()]
+    added += [] if options.run_dir else [folder.path]
     folder.path.mkdir(parents=True, exist_ok=True)
     _require_room(folder, is_ours)
     try:
-        lock = filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
+        lock = filelock.FileLock(lock_file).acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(f"Another run is using {folder.path}. Choose another --run_dir.") from None
-    try:
-        with lock:
+    with lock:
+        try:
             _require_room(folder, is_ours)  # A run may have come and gone before the lock.
-            for draft in list(folder.path.rglob(".partial-*")):
-                shutil.rmtree(draft, ignore_errors=True)
             yield folder
-    finally:
-        if is_new and not _contents(folder):
-            shutil.rmtree(folder.path, ignore_errors=True)
+        finally:
+            for path in added:
+                with contextlib.suppress(OSError):  # A folder that has gained files stays.
+                    path.unlink() if path == lock_file else path.rmdir()
 
 
 def _require_room(folder: RunFolder, is_ours: bool) -> None:

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 
 from export.console import import_tensorflow, one_line_errors
 from export.errors import UserError
-from export.files import replacing, write_file
+from export.files import write_file
+from export.run_files import write_json
 from pipelines.config import Config, FlagError
 from pipelines.flags import training_flags
 from pipelines.report import write_report
-from pipelines.run_folder import RunFolder, claim, write_json
+from pipelines.run_folder import RunFolder, claim, require_named_data
 
 if TYPE_CHECKING:
     from pipelines.job import Job
@@ -29,7 +30,7 @@ _MAY_CHANGE = (*_NOT_REPEATED, "epochs", "patience", "targets", "name", "emulate
 
 def main(arguments: Sequence[str]) -> None:
     config = read_config(arguments)
-    flags = flagfile(config)
+    flagfile(config)  # Refuses at once what could not be saved.
     if config.run.emulate:
         from export import c
 
@@ -44,9 +45,8 @@ def main(arguments: Sequence[str]) -> None:
         splits = load_splits(config)
         print(splits.summary, flush=True)
         job = prepare(config, splits)
-        write_file(folder.flags, flags)
         import_tensorflow()
-        outcome = run(job, folder, cluster)
+        outcome = run(job, folder, cluster, config)
     print(f"\nOn the test set, with the weights of epoch {outcome.trained.best.epoch}:")
     print(
         outcome.table(),
@@ -60,11 +60,13 @@ def main(arguments: Sequence[str]) -> None:
 
 def read_config(arguments: Sequence[str]) -> Config:
     """A resumed run takes its flags from its folder, and refuses those that would change it."""
-    flags = training_flags(__doc__)
-    given = flags.parse(arguments)
+    given = training_flags(__doc__).parse(arguments)
     config = Config().replace(**given)
+    if not config.run.resume:
+        return config
     folder = RunFolder(Path(config.run.run_dir))
-    if not (config.run.resume and folder.flags.exists()):
+    if not folder.flags.exists():
+        require_named_data(config, "run")
         return config
     folder.check_format()
     saved = folder.load_config()
@@ -83,11 +85,16 @@ def flagfile(config: Config) -> str:
     return training_flags().flagfile(values)
 
 
-def run(job: "Job", folder: RunFolder, cluster: "Cluster | None" = None) -> "Outcome":
-    """Trains, exports and tests, and leaves the results in `folder`."""
+def run(
+    job: "Job", folder: RunFolder, cluster: "Cluster | None" = None, given: Config | None = None
+) -> "Outcome":
+    """Trains, exports and tests, and leaves the results in `folder`.
+
+    `given` holds the flags to save, as they were before the data filled in the rest.
+    """
     from pipelines.outcome import deploy
 
-    trained = _train(job, folder, cluster)
+    trained = _train(job, folder, cluster, flagfile(given or job.config))
     folder.discard_exports_unless_from(trained.best.epoch)
     folder.save_task(trained.task)
     outcome = deploy(job, trained, folder)
@@ -113,18 +120,23 @@ def _follow(job: "Job", cluster: "Cluster") -> None:
     follow(build_model(job), job, cluster)
 
 
-def _train(job: "Job", folder: RunFolder, cluster: "Cluster | None") -> "Trained":
+def _train(job: "Job", folder: RunFolder, cluster: "Cluster | None", flags: str) -> "Trained":
     from pipelines.model import build_model
-    from pipelines.training.checkpoints import Checkpoints
+    from pipelines.training.checkpoints import Checkpoint, Checkpoints
     from pipelines.training.fit import DivergedError, fit
+    from pipelines.training.model_file import ModelFile
     from pipelines.training.progress import Progress
 
     model = build_model(job)
-    print(f"\nTraining {model.count_params():,} parameters in {folder.path}", flush=True)
+    model_file = ModelFile(folder, job, model)
 
-    def save() -> None:
-        with replacing(folder.model) as draft:
-            model.save(draft)
+    def start(checkpoint: Checkpoint | None) -> None:
+        model_file.check(checkpoint)
+        # That was the last reason to refuse a resume. No file changes before this line.
+        folder.discard_drafts()
+        write_file(folder.flags, flags)
+        model_file.record()
+        print(f"\nTraining {model.count_params():,} parameters in {folder.path}", flush=True)
 
     try:
         with Progress(folder.logs, job.metric) as progress:
@@ -133,13 +145,14 @@ def _train(job: "Job", folder: RunFolder, cluster: "Cluster | None") -> "Trained
                 job,
                 cluster=cluster,
                 checkpoints=Checkpoints(folder.path),
+                on_start=start,
                 on_epoch=progress.on_epoch,
                 on_updates=progress.on_updates,
             )
     except DivergedError as error:
-        save()
+        model_file.save(job.task)
         raise UserError(f"{error} The weights are kept as {folder.model}.") from None
-    save()
+    model_file.save(trained.task)
     return trained
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from export.console import import_tensorflow, one_line_errors
 from pipelines.flags import training_flags
+from pipelines.run_folder import require_named_data
 from pipelines.train import flagfile
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder
 from pipelines.tuning.options import Request, TuneOptions
@@ -44,7 +45,11 @@ def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
     """With --resume, the flags that are left out come from the search's folder."""
     given = training_flags(__doc__).add(TuneOptions).parse(arguments)
     if given.get("resume") and given.get("run_dir"):
-        return SearchFolder(Path(given["run_dir"])).saved_flags() | given
+        folder = SearchFolder(Path(given["run_dir"]))
+        if folder.holds_search:
+            return folder.saved_flags() | given
+        require_named_data(Request.of(given).config, "search")
+        folder.require_empty()
     return given
 
 

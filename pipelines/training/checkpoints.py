@@ -4,6 +4,7 @@ import dataclasses
 import json
 import sys
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,10 @@ import numpy as np
 
 from export.errors import UserError
 from export.files import replacing
+from pipelines.data.examples import Splits
 from pipelines.run_folder import how_to_resume
+
+DATA_CHANGED = "The data has changed since this run began; start a new run."
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,16 @@ class Checkpoints:
 
     def _paths(self) -> list[Path]:
         return sorted(self._folder.glob("step-*.npz"))
+
+
+def checksum(splits: Splits) -> int:
+    """Of what is trained and validated on."""
+    result = 0
+    for example in (*splits.train, *splits.validation):
+        for values in (example.x, example.y):
+            if values is not None:
+                result = zlib.crc32(np.ascontiguousarray(values).data, result)
+    return result
 
 
 def _read(path: Path) -> Checkpoint:

@@ -4,7 +4,6 @@ import contextlib
 import math
 import signal
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -17,7 +16,7 @@ from pipelines.job import Job
 from pipelines.network import KerasRunner
 from pipelines.run_folder import how_to_resume
 from pipelines.tasks.base import Metrics, Task
-from pipelines.training.checkpoints import Checkpoint, Checkpoints, Epoch
+from pipelines.training.checkpoints import DATA_CHANGED, Checkpoint, Checkpoints, Epoch, checksum
 from pipelines.training.cluster import Cluster
 from pipelines.training.trainer import Trainer
 
@@ -47,6 +46,7 @@ def fit(
     *,
     cluster: Cluster | None = None,
     checkpoints: Checkpoints | None = None,
+    on_start: Callable[[Checkpoint | None], None] = lambda checkpoint: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     on_updates: Callable[[int, int], None] = lambda done, total: None,
 ) -> Trained:
@@ -55,12 +55,16 @@ def fit(
     Args:
         cluster: Where to train. This must be its chief; the other workers call `follow`.
         checkpoints: Where to resume from, and to save to after each epoch and on Ctrl-C.
+        on_start: Told of the checkpoint, once it is loaded. Nothing has been written by then.
         on_epoch: Told of each epoch. It may raise to end the run.
         on_updates: Told how many of all planned updates are done.
     """
     run = _Run(model, job, cluster or Cluster(), checkpoints)
     with _watch_workers(), _deferred_interrupt(checkpoints is not None) as interrupts:
-        run.resume()
+        checkpoint = run.resume()
+        on_start(checkpoint)
+        if checkpoint:
+            print(f"Resuming after epoch {len(run.history)}, update {checkpoint.step}.")
         while not run.finished():
             epoch = run.advance()
             on_updates(run.trainer.step, job.config.training.epochs * run.trainer.updates_per_epoch)
@@ -92,18 +96,26 @@ class _Run:
         self.trainer = Trainer(model, job, cluster)
         self.runner = KerasRunner(model)
         self.history: tuple[Epoch, ...] = ()  # `model` has the weights of the best of these.
-        self._data = _checksum(job)
+        self._data = checksum(job.splits)
         self._updates_per_call = 1
 
-    def resume(self) -> None:
-        if checkpoint := self.checkpoints and self.checkpoints.newest():
+    def resume(self) -> Checkpoint | None:
+        checkpoint = self.checkpoints.newest() if self.checkpoints else None
+        if checkpoint:
             if checkpoint.data != self._data:
-                raise UserError("The data has changed since this run began; start a new run.")
+                raise UserError(DATA_CHANGED)
+            stored = (*checkpoint.trainer, *checkpoint.best_weights)
+            needed = (*self.trainer.get_state(), *self.model.get_weights())
+            if [one.shape for one in stored] != [one.shape for one in needed]:
+                raise UserError(
+                    "The checkpoints are of another model than flags.txt describes. Undo the "
+                    "change to that file, or start a new run."
+                )
             self.trainer.set_state(checkpoint.step, checkpoint.trainer)
             self.model.set_weights(checkpoint.best_weights)
             self.history = checkpoint.history
-            print(f"Resuming after epoch {len(self.history)}, update {checkpoint.step}.")
         _take_chiefs_state(self.trainer, self.cluster)
+        return checkpoint
 
     def save(self) -> None:
         if self.checkpoints:
@@ -179,15 +191,6 @@ def _take_chiefs_state(trainer: Trainer, cluster: Cluster) -> None:
     """Only the chief reads the checkpoint, so the workers need no shared disk."""
     step = int(cluster.broadcast(np.array(trainer.step)))
     trainer.set_state(step, [cluster.broadcast(value) for value in trainer.get_state()])
-
-
-def _checksum(job: Job) -> int:
-    checksum = 0
-    for example in (*job.splits.train, *job.splits.validation):
-        for values in (example.x, example.y):
-            if values is not None:
-                checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
-    return checksum
 
 
 @contextlib.contextmanager

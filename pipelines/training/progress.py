@@ -18,7 +18,7 @@ class Progress:
 
     def __init__(self, logs: Path, metric: str) -> None:
         self._logs, self._metric = logs, metric
-        self._bar = tqdm(unit=" updates", leave=False, disable=None)
+        self._bar = tqdm(unit=" updates", leave=False, disable=None, delay=0.1)
         self._writer: tf.summary.SummaryWriter | None = None
 
     def __enter__(self) -> Self:

@@ -11,8 +11,8 @@ import numpy as np
 
 from export.errors import UserError
 from export.files import write_file
+from export.run_files import read_json, write_json
 from pipelines.data.examples import Splits
-from pipelines.run_folder import read_json, write_json
 from pipelines.tuning.options import Request
 
 BEST, TABLE, PLOT = "best.flags", "trials.csv", "trials.png"
@@ -39,15 +39,29 @@ class SearchFolder:
     def _record(self) -> Path:
         return self.path / "search.json"
 
+    @property
+    def holds_search(self) -> bool:
+        return self._record.exists()
+
     def saved_flags(self) -> dict[str, Any]:
         """Those that were given to the search that this folder holds."""
-        flags = read_json(self._record)["flags"] if self._record.exists() else {}
+        flags = read_json(self._record, flags=dict)["flags"]
         return {name: tuple(one) if isinstance(one, list) else one for name, one in flags.items()}
 
-    def claim(self, study: str, given: Mapping[str, Any]) -> None:
-        """Marks the folder as that study's, unless that would overwrite another's files."""
-        if self._record.exists():
-            taken = read_json(self._record)["study"] != study
+    def require_empty(self) -> None:
+        """Apart from what a search leaves there before it has marked the folder."""
+        ours = (self.database.name, ".partial-")
+        others = [path for path in self.path.glob("*") if not path.name.startswith(ours)]
+        if others and not self.holds_search:
+            raise UserError(f"{self.path} holds other files, and no search to resume.")
+
+    def require_room(self, study: Callable[[], str | None]) -> None:
+        """Refuses to overwrite the files of any study but the one that `study` looks up.
+
+        It is called once the folder proves marked, as another process may be making both just now.
+        """
+        if self.holds_search:
+            taken = read_json(self._record, study=str)["study"] != study()
         else:
             taken = any((self.path / name).exists() for name in (BEST, TABLE, PLOT))
         if taken:
@@ -55,6 +69,10 @@ class SearchFolder:
                 f"{self.path} holds the results of another study. Give that one's --storage and "
                 "--study, or choose another --run_dir."
             )
+
+    def claim(self, study: str, given: Mapping[str, Any]) -> None:
+        """Marks the folder as that study's."""
+        self.require_room(lambda: study)
         flags = {name: value for name, value in given.items() if name not in _NOT_SAVED}
         write_json(self._record, {"study": study, "flags": flags})
 

@@ -18,7 +18,7 @@ from pipelines.tuning.results import Goal
 from pipelines.tuning.sizes import expected_size
 from pipelines.tuning.space import Space
 from pipelines.tuning.strategies import STRATEGIES
-from pipelines.tuning.study import SharedStudy, parse_url, storage_errors
+from pipelines.tuning.study import SharedStudy, find_study, parse_url, storage_errors
 from pipelines.tuning.trial import Bench
 
 
@@ -43,6 +43,7 @@ class Search:
         url = parse_url(self._options.storage) if self._options.storage else url
         training, turns = self._config.training, self._strategy.turns
         with storage_errors(url):
+            self.folder.require_room(lambda: find_study(url, self._options.study))
             study = SharedStudy(url, self._options.study, self._goal, self._terms, training.epochs)
             self.folder.claim(study.identity, given)
             done = len(study.results())

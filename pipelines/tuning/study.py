@@ -16,6 +16,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -26,8 +27,8 @@ from optuna.samplers import PartialFixedSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from export.errors import UserError, first_line
+from export.run_files import FORMAT
 from pipelines.config import FlagError
-from pipelines.run_folder import FORMAT
 from pipelines.tuning.results import Goal, Point, Result, State
 from pipelines.tuning.strategies import Strategy
 
@@ -74,6 +75,25 @@ def storage_errors(url: sqlalchemy.URL) -> Iterator[None]:
         raise UserError(f"Cannot use the study in {url.set(query={})}: {cause}.") from None
 
 
+def find_study(url: sqlalchemy.URL, name: str) -> str | None:
+    """The identity of the study, if there is one. Unlike opening it, this creates nothing."""
+    if url.get_backend_name() == "sqlite" and not Path(url.database or "").exists():
+        return None
+    try:
+        study = optuna.load_study(study_name=name, storage=_storage(url, create=False))
+    except KeyError:
+        return None
+    return study.user_attrs.get("kgate", {}).get("identity")
+
+
+def _storage(url: sqlalchemy.URL, create: bool) -> optuna.storages.RDBStorage:
+    engine: dict[str, Any] = {"pool_pre_ping": True}
+    if url.get_backend_name() == "sqlite":
+        engine = {"connect_args": {"timeout": _BUSY_SECONDS}}
+    text = url.render_as_string(hide_password=False)
+    return optuna.storages.RDBStorage(text, engine, skip_table_creation=not create)
+
+
 class SharedStudy:
     """Opens or makes the study `name`, and refuses one that was made on other `terms`."""
 
@@ -86,13 +106,11 @@ class SharedStudy:
         self._pulses: dict[int, tuple[Any, float]] = {}
         # SQLite has no row locks. On a server, a turn taken twice at once only costs the time.
         self._lock: contextlib.AbstractContextManager = contextlib.nullcontext()
-        engine: dict[str, Any] = {"pool_pre_ping": True}
         if url.get_backend_name() == "sqlite":
             self._lock = filelock.FileLock(f"{url.database}.lock")
-            engine = {"connect_args": {"timeout": _BUSY_SECONDS}}
         with self._lock:
             self._study = optuna.create_study(
-                storage=optuna.storages.RDBStorage(url.render_as_string(False), engine),
+                storage=_storage(url, create=True),
                 study_name=name,
                 direction="maximize" if goal.rises else "minimize",
                 pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=epochs // 4),

@@ -34,6 +34,8 @@ def test_the_light_lists_match_the_tables():
         (["--cell=grue"], "--cell takes gru"),
         (["--targets=micro,tiny"], "not 'tiny'"),
         (["--resume"], "--resume needs --run_dir"),
+        (["--name=wake-word"], "cannot prefix C functions"),
+        (["--name="], "cannot prefix C functions"),
         (["--cell=rnn", "--chrono=50"], "has none"),
         (["--bidirectional", "--carry=0.5"], "--carry needs a model that streams"),
         (["data.csv"], "--name=value"),

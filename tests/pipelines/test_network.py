@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 
@@ -50,3 +51,31 @@ def test_an_untrained_forecaster_repeats_the_last_value():
     x = job.splits.test[0].x
     outputs = np.asarray(build_model(job)(x[None]))[0]
     np.testing.assert_allclose(outputs, np.tile(x, 2), rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("last", "in_training"),
+    [
+        (lambda: keras.layers.Activation("softmax"), "logits"),
+        (lambda: keras.layers.Softmax(), "logits"),
+        (lambda: keras.layers.Dense(3, "softmax"), "logits"),
+        (lambda: keras.layers.Activation("sigmoid"), "outputs"),
+    ],
+)
+def test_in_training_only_a_final_softmax_is_left_out(last, in_training):
+    hidden = inputs = keras.Input((None, 2))
+    for layer in (
+        keras.layers.Dense(4),
+        keras.layers.Activation("relu"),
+        keras.layers.Activation("softmax"),
+        keras.layers.Dense(3),
+        last(),
+    ):
+        hidden = layer(hidden)
+    model = keras.Model(inputs, hidden)
+    x = np.random.default_rng(0).normal(size=(2, 5, 2)).astype("float32")
+    network = Network(model)
+    trained, served = (network(network.encode(x), None, None, mode)[0] for mode in (True, False))
+    np.testing.assert_allclose(served, model(x), atol=1e-6)
+    trained = keras.ops.softmax(trained) if in_training == "logits" else trained
+    np.testing.assert_allclose(trained, model(x), atol=1e-6)

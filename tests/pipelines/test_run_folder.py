@@ -66,3 +66,8 @@ def test_device_files_go_only_when_the_weights_have_moved_on(tmp_path):
     assert folder.export.exists()
     folder.discard_exports_unless_from(5)
     assert not folder.export.exists()
+
+    folder.export.mkdir()
+    folder.metrics.unlink()  # As after a kill in the first export.
+    folder.discard_exports_unless_from(3)
+    assert not folder.export.exists()

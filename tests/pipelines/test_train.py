@@ -98,5 +98,21 @@ def test_a_failed_verification_fails_the_command_and_keeps_the_model(
 
 def test_a_mistake_in_the_data_leaves_no_folder_behind(tmp_path):
     with pytest.raises(export.UserError, match="absent"):
-        train.main([f"--data={tmp_path / 'absent.csv'}", f"--run_dir={tmp_path / 'run'}"])
+        train.main([f"--data={tmp_path / 'absent.csv'}", f"--run_dir={tmp_path / 'a/run'}"])
     assert not list(tmp_path.iterdir())
+
+
+def test_the_name_reaches_the_c_and_may_change_on_resume(
+    tmp_path, no_report, clips, require, capsys
+):
+    require("cc")
+    run = f"--run_dir={tmp_path}"
+    train.main([*clips, "--epochs=1", "--targets=c", "--name=wake", run])
+    assert "wake_step(" in (tmp_path / "export" / "c" / "wake.h").read_text()
+    train.main([run, "--resume", "--name=sleep"])
+    assert "sleep_step(" in (tmp_path / "export" / "c" / "sleep.h").read_text()
+
+    output = tmp_path / "scores.json"
+    evaluate.main([run, clips[0], "--targets=keras,c", f"--output={output}"])
+    scores = json.loads(output.read_text())["test"]
+    assert scores["c"]["accuracy"] == pytest.approx(scores["keras"]["accuracy"], abs=0.02)

@@ -10,6 +10,7 @@ from export.c import Footprint
 from export.errors import ExportError, UserError
 from pipelines import train, tune
 from pipelines.tuning import trial
+from tests.pipelines.folders import unchanged
 
 OUTPUTS = ("best.flags", "trials.csv", "trials.png")
 # One kind of cell, so that one compiled scan serves every trial.
@@ -27,7 +28,7 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def searched(clips, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a search?")
-    arguments = [*clips, *QUICK, "--max_flash_kb=4", f"--run_dir={folder}"]
+    arguments = [*clips, *QUICK, "--max_flash_kb=4", "--name=wake", f"--run_dir={folder}"]
     tune.main([*arguments, "--trials=1"])
     tune.main(["--resume", f"--run_dir={folder}", "--trials=2"])
     return folder, [*arguments, "--trials=2"]
@@ -42,6 +43,7 @@ def test_best_flags_repeat_the_best_trial(searched, tmp_path):
     assert run["validation"]["accuracy"] == float(best["validation_accuracy"]) > 0.8
     assert run["history"][run["best_epoch"] - 1]["criterion"] == float(best["validation_loss"])
     assert run["parameters"] == int(best["parameters"])
+    assert run["settings"]["name"] == "wake"
 
 
 @pytest.mark.parametrize(
@@ -52,16 +54,27 @@ def test_best_flags_repeat_the_best_trial(searched, tmp_path):
         ("--data_seed=1", "made on other data"),
         ("--study=other", "holds the results of another study"),
         ("--storage=sqlite:///damaged.db", "Cannot use the study.*not a database"),
+        ("--storage=sqlite:///new.db", "holds the results of another study"),
     ],
 )
 def test_another_search_is_not_mixed_in(searched, tmp_path, monkeypatch, change, message):
     folder, arguments = searched
     monkeypatch.chdir(tmp_path)
     (tmp_path / "damaged.db").write_text("not a database " * 100)
-    before = contents(folder)
-    with pytest.raises(UserError, match=message):
+    with unchanged(folder), unchanged(tmp_path), pytest.raises(UserError, match=message):
         tune.main([*arguments, change])
-    assert contents(folder) == before
+
+
+def test_resume_needs_a_search_or_else_named_data_and_room(clips, tmp_path):
+    resume = ["--resume", f"--run_dir={tmp_path / 'search'}"]
+    with unchanged(tmp_path), pytest.raises(UserError, match="holds no search to resume"):
+        tune.main(resume)
+    assert tune.read_flags([*clips, *resume])["units"] == 8
+
+    (tmp_path / "search").mkdir()
+    (tmp_path / "search" / "thesis.txt").write_text("mine")
+    with unchanged(tmp_path), pytest.raises(UserError, match="no search to resume"):
+        tune.main([*clips, *resume])
 
 
 def test_another_folder_joins_through_the_storage_url(searched, tmp_path):

@@ -1,0 +1,49 @@
+"""The saved model, as a user meets it."""
+
+import keras
+import numpy as np
+import pytest
+
+from pipelines.model import build_model
+from tests.pipelines import toys
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*of type Functional.*does not support masking")
+
+
+def random_model(job):
+    model, rng = build_model(job), np.random.default_rng(0)
+    for weight in model.trainable_weights:
+        weight.assign(rng.normal(0, 0.5, weight.shape))
+    return model
+
+
+def assert_padding_is_ignored(model, job):
+    xs = [example.x[: 2 + index].copy() for index, example in enumerate(job.splits.test[:3])]
+    xs[1][1] = 0  # Data, though it looks like the padding.
+    x, mask = np.zeros((3, 6, *xs[0].shape[1:]), xs[0].dtype), np.zeros((3, 6), bool)
+    for row, (start, one) in enumerate(zip((0, 3, 1), xs, strict=True)):
+        x[row, start : start + len(one)], mask[row, start : start + len(one)] = one, True
+
+    inputs = [keras.Input(x.shape[1:], dtype=x.dtype.name), keras.Input([None], dtype="bool")]
+    masked = keras.Model(inputs, model(inputs[0], mask=inputs[1]))
+    alone = [np.asarray(model(one[None]))[0] for one in xs]
+    for ys in (np.asarray(model(x, mask=mask)), masked.predict([x, mask], verbose=0)):
+        for y, real, expected in zip(ys, mask, alone, strict=True):
+            y = y[real] if job.task.per_step else y
+            np.testing.assert_allclose(y, expected, rtol=1e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("task", "flags"),
+    [
+        ("classify", {"bidirectional": True, "temporal_dropout": 0.1}),
+        ("regress", {"cell": "lstm"}),
+        ("tag", {"bidirectional": True}),
+        ("forecast", {"horizon": 2}),
+        ("anomaly", {}),
+    ],
+)
+def test_a_masked_batch_gives_what_each_sequence_gives_alone(tmp_path, task, flags):
+    job = toys.job(task, layers=2, **flags)
+    random_model(job).save(tmp_path / "model.keras")
+    assert_padding_is_ignored(keras.saving.load_model(tmp_path / "model.keras"), job)
