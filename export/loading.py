@@ -27,12 +27,26 @@ def load_model(path: str | Path) -> "keras.Model":
     import kgate  # noqa: F401  (registers its layers)
 
     try:
-        return keras.saving.load_model(path.resolve(), compile=False, safe_mode=True)
+        model = keras.saving.load_model(path.resolve(), compile=False, safe_mode=True)
     except Exception as error:  # Keras passes on whatever its parsers and the layers raise.
         root: BaseException = error
         while root.__cause__ or root.__context__:
             root = root.__cause__ or root.__context__ or root
         raise UserError(f"{path} {_problem(str(error), root)}") from error
+    _pass_on_mask(model)
+    return model
+
+
+def _pass_on_mask(model: "keras.Model") -> None:
+    """Lets the mask of `model(ids, mask=mask)` through Keras's Embedding, which would drop it."""
+    import keras
+
+    for ids in getattr(model, "inputs", None) or ():
+        for layer in model.layers:
+            is_table = type(layer) is keras.layers.Embedding and not layer.mask_zero
+            if is_table and getattr(layer, "input", None) is ids:
+                layer.supports_masking = True
+                layer.compute_mask = lambda inputs, mask=None: mask
 
 
 def _problem(message: str, root: BaseException) -> str:

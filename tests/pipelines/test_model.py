@@ -1,13 +1,29 @@
 """The saved model, as a user meets it."""
 
+import dataclasses
+
 import keras
 import numpy as np
 import pytest
 
+import export
+from pipelines.data.examples import Example, Splits
+from pipelines.data.options import Need
 from pipelines.model import build_model
 from tests.pipelines import toys
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*of type Functional.*does not support masking")
+
+
+def text_job(task, **flags):
+    """A job on tokens, for a task that also takes signals."""
+    texts = toys.splits("language_model")
+    encoding = dataclasses.replace(texts.encoding, need=Need(task), labels=("even", "odd"))
+    examples = tuple(
+        Example("text", one.x, one.x % 2 if task == "tag" else np.int32(index % 2))
+        for index, one in enumerate(texts.train)
+    )
+    return toys.job(task, Splits(examples, examples, examples, encoding), **flags)
 
 
 def random_model(job):
@@ -47,3 +63,10 @@ def test_a_masked_batch_gives_what_each_sequence_gives_alone(tmp_path, task, fla
     job = toys.job(task, layers=2, **flags)
     random_model(job).save(tmp_path / "model.keras")
     assert_padding_is_ignored(keras.saving.load_model(tmp_path / "model.keras"), job)
+
+
+@pytest.mark.parametrize("task", ["classify", "tag", "language_model"])
+def test_the_mask_reaches_past_an_embedding(tmp_path, task):
+    job = toys.job(task) if task == "language_model" else text_job(task, bidirectional=True)
+    random_model(job).save(tmp_path / "model.keras")
+    assert_padding_is_ignored(export.load_model(tmp_path / "model.keras"), job)
