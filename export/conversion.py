@@ -1,6 +1,7 @@
 """`convert`: a Keras model in, verified device files out."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -9,15 +10,15 @@ from numpy.typing import ArrayLike
 
 from export.c.text import check_name
 from export.errors import ExportError, VerificationError
-from export.job import Job
+from export.files import replace_files
+from export.job import Job, Judge, no_objection
+from export.leftovers import leftovers
 from export.metadata import Metadata
 from export.results import Export, TargetResult
-from export.sequences import checked_sequences, sample, without_padding
+from export.sequences import checked_sequences, without_padding
 from export.source import Source
 from export.step import NotStreamable
 from export.targets import ALL_TARGETS, TARGETS, checked_targets
-
-_DEFAULT_CHECK_STEPS = 8000
 
 
 def convert(
@@ -29,6 +30,7 @@ def convert(
     metadata: Metadata | None = None,
     name: str = "model",
     check: Iterable[ArrayLike] | None = None,
+    judge: Judge = no_objection,
     skip_unsupported: bool = False,
 ) -> Export:
     """Writes `model` for each target, and runs every file against Keras.
@@ -37,48 +39,59 @@ def convert(
         model: a Sequential or functional model with one input and one output. It is not changed.
         calibration: training data, as `[sequences, time, features]` or a list of `[time, features]`
             arrays. Token ids have no features axis.
-        out_dir: where the files go.
+        out_dir: where the files go, all at once. They take the place of an earlier export's.
         targets: any of float, mobile, micro and c.
         metadata: names, labels, vocabulary and audio front end to store in the files.
         name: the prefix of the generated C, C++ and Java.
-        check: the sequences to verify on; by default a sample of `calibration`. The result holds
-            every target's outputs on them.
+        check: the sequences to verify on; by default `calibration`, or whole sequences of it if
+            it is large. The result holds every target's outputs on them.
+        judge: a further test. Given a target's outputs on `check` and Keras's, it returns why the
+            target fails, or "".
         skip_unsupported: skip a target that cannot take the model, instead of raising. With the
             default targets, that is also how a model that reads backwards skips micro and c.
 
     Raises:
         ExportError: before anything is written, if the data is unfit or a target cannot take the
             model.
-        VerificationError: if a file does not match Keras. It carries the whole result.
+        VerificationError: if no remedy makes a file match Keras. It carries the whole result.
     """
     check_name(name)
     wanted, source = checked_targets(targets), Source(model)
     sequences = _real_steps(calibration, source, "calibration")
-    if check is None:
-        to_check = sample(sequences, _DEFAULT_CHECK_STEPS, cut=source.layout.length is None)
-    else:
-        to_check = _real_steps(check, source, "check")
-    job = Job(source, sequences, to_check, metadata or Metadata(), name, Path(out_dir))
+    to_check = None if check is None else _real_steps(check, source, "check")
+    job = Job(source, sequences, metadata or Metadata(), name, to_check, judge)
     _check_metadata(job)
 
     backwards = isinstance(job.step, NotStreamable) and job.step.backwards
-    refusals = _refusals(job, wanted)
     may_skip = skip_unsupported or (backwards and targets is ALL_TARGETS)
-    if refusals and (not may_skip or len(refusals) == len(wanted)):
+    built, refusals = {}, _refusals(job, wanted)
+    for target in wanted:
+        if target not in refusals and (may_skip or not refusals):
+            try:
+                built[target] = TARGETS[target].build(job)
+            except ExportError as error:
+                refusals[target] = str(error).rstrip(".")
+    if refusals and not (may_skip and built):
         raise ExportError(_refusal_message(job, refusals))
+
+    folder = Path(out_dir)
+    contents = {path: one for target in built.values() for path, one in target.contents.items()}
+    earlier = leftovers(folder, job, built.keys())
+    replace_files(folder, contents, earlier.obsolete)
     results = {
-        target: TargetResult(target, skipped=refusals[target])
-        if target in refusals
-        else TARGETS[target].write(job)
+        target: replace(
+            built[target].result, files=tuple(folder / p for p in built[target].contents)
+        )
+        if target in built
+        else TargetResult(target, skipped=refusals[target])
         for target in wanted
     }
-    export = Export(
-        job.out_dir, results, job.expected, tuple(_notes(job, set(wanted) - set(refusals)))
-    )
+    export = Export(folder, results, job.expected, (*_notes(job), *earlier.notes))
     if failures := [f"{name}: {r.failure}" for name, r in results.items() if r.failure]:
         raise VerificationError(
-            f"Verification failed. {'; '.join(failures)}. Do not deploy those files. Calibrate on "
-            "data more like what the model will meet, or use another target.",
+            f"Verification failed. {'. '.join(failures)}. More bits and other ranges did not mend "
+            "it. Do not deploy those files. Calibrate on data more like what the model will meet, "
+            "or use another target.",
             export,
         )
     return export
@@ -120,11 +133,8 @@ def _refusal_message(job: Job, refusals: dict[str, str]) -> str:
     return f"Cannot export to {', '.join(refusals)}: {reasons}. {advice}{whole}."
 
 
-def _notes(job: Job, written: Collection[str]) -> Iterator[str]:
+def _notes(job: Job) -> Iterator[str]:
     padding, metadata = job.source.layout.padding, job.metadata
     masked = padding is not None and np.isfinite(padding) and not metadata.token_count
     if masked and metadata.streaming:
         yield f"A stream has no padding: a step of all {padding:g}s counts, though Keras masks it."
-    for target in (target for target in TARGETS if target not in written):
-        for path in filter(Path.exists, [job.out_dir / f"{target}.tflite", job.out_dir / target]):
-            yield f"{path} is left from an earlier export, and may hold another model."

@@ -3,8 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -41,3 +41,39 @@ def write_files(folder: Path, contents: Mapping[str, str | bytes]) -> tuple[Path
     for name, content in contents.items():
         write_file(folder / name, content)
     return tuple(folder / name for name in contents)
+
+
+def replace_files(
+    folder: Path, contents: Mapping[str, str | bytes], obsolete: Iterable[Path] = ()
+) -> None:
+    """Writes all the files and removes the `obsolete` ones, or else changes nothing."""
+    with ExitStack() as undo:
+
+        def make_room(path: Path) -> None:
+            for parent in reversed(path.parents):
+                if not parent.exists():
+                    parent.mkdir()
+                    undo.callback(parent.rmdir)
+
+        def move(source: Path, destination: Path) -> None:
+            source.rename(destination)
+            undo.callback(destination.rename, source)
+
+        make_room(folder / "any")
+        scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+        undo.callback(shutil.rmtree, scratch)
+        drafts = write_files(scratch / "new", contents)
+        paths = [folder / name for name in contents]
+        # All the old go first, so that a kill leaves no mixture of two models.
+        old = [path for path in dict.fromkeys([*paths, *obsolete]) if path.is_file()]
+        for number, path in enumerate(old):
+            move(path, scratch / str(number))
+        for draft, path in zip(drafts, paths, strict=True):
+            make_room(path)
+            move(draft, path)
+        undo.pop_all()
+    shutil.rmtree(scratch)
+    for path in old:
+        for parent in path.relative_to(folder).parents[:-1]:
+            with suppress(OSError):  # Only an empty folder goes.
+                (folder / parent).rmdir()

@@ -1,9 +1,9 @@
 """The integer step graph, from which both micro.tflite and the C code are written."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -71,20 +71,46 @@ class IntegerGraph:
         tables = [len(node.weights[0]) for node in self.graph.nodes if node.op == "lookup"]
         return min(tables, default=0)
 
+    def rewritten(self, rule: Callable[["Node", "Node"], "Node"]) -> "IntegerGraph":
+        """The graph after `kgate.graph.rewrite`. A node keeps the scales of the one it replaces."""
+        from kgate.graph import rewrite
+
+        tables: list[dict[Node, Any]] = [
+            dict(table) for table in (self.scales, self.partial_scales, self.moments)
+        ]
+
+        def carrying(node: "Node", original: "Node") -> "Node":
+            node = rule(node, original)
+            for table in tables:
+                if original in table:
+                    table[node] = table[original]
+            return node
+
+        graph = rewrite(self.graph, carrying)
+        scales, partial_scales, moments = tables
+        return replace(
+            self, graph=graph, scales=scales, partial_scales=partial_scales, moments=moments
+        )
+
     def rounded(self, linear: "Node", *, per_row: bool) -> RoundedLinear:
-        """Rounds a linear's weights, with one scale for each output or one for each matrix."""
+        """Rounds a linear's weights, with one scale for each output or one for each matrix.
+
+        Where a linear reads a node twice, the second matrix takes up the first one's rounding.
+        """
         bias = np.zeros(linear.size) if linear.bias is None else linear.bias.astype(np.float64)
         weights, scales = [], []
-        for source, exact in zip(linear.inputs, linear.weights, strict=True):
+        errors: dict[Node, np.ndarray] = {}
+        for source, matrix in zip(linear.inputs, linear.weights, strict=True):
+            exact = matrix + errors.get(source, 0)
             peak = np.abs(exact).max(axis=0 if per_row else None)
             scale = np.full(linear.size, np.where(peak > 0, peak, np.abs(exact).max() or 1.0) / 127)
             if per_row and len(exact) <= _FEW_INPUTS:
                 scale = _closest_scales(exact, scale)
-            moments = self.moments[source]
-            weights.append(_round_together(exact / scale, moments.covariance))
+            weights.append(_round_together(exact / scale, self.moments[source].covariance))
             scales.append(scale)
-            # The bias takes up whatever the rounding adds on average.
-            bias = bias + moments.mean @ (exact - weights[-1] * scale)
+            errors[source] = exact - weights[-1] * scale
+        # The bias takes up whatever the rounding adds on average.
+        bias += sum(self.moments[source].mean @ error for source, error in errors.items())
         return RoundedLinear(tuple(weights), tuple(scales), bias)
 
 
@@ -109,6 +135,12 @@ def _round_together(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         rounded[i] = np.clip(np.rint(wanted), -127, 127)
         errors[i] = (wanted - rounded[i]) / factor[i, i]
     return rounded
+
+
+def table_in_int8(table: np.ndarray) -> tuple[np.ndarray, float]:
+    """A look-up's table with one scale, and that scale."""
+    unit = float(np.abs(table).max() or 1) / 127
+    return np.rint(table / unit).astype(np.int8), unit
 
 
 def power_of_two(value: float) -> float:

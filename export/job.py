@@ -1,47 +1,77 @@
 """One export's inputs, and the stages that its targets share. Each stage runs at most once."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 import kgate
 from export.audio import LogMel
-from export.calibration import calibrate
+from export.calibration import Calibration
 from export.chunking import in_chunks
 from export.converter import float_content
 from export.errors import ExportError
 from export.integer import IntegerGraph
 from export.metadata import Metadata, shortest
 from export.samples import sequence_from_samples, step_from_samples
-from export.sequences import channel_means
+from export.sequences import Channels, hard_sample, in_windows
 from export.source import Source
 from export.step import NotStreamable, Step, one_step
-from export.verification import Yardstick
+from export.verification import Yardstick, answer_rows
 from kgate.graph import UnsupportedOp, freeze
 
 _FEWEST_ANSWERS = 32
+# Unless told otherwise, files run on as many steps as this many multiplications allow.
+_CHECK_WORK, _CHECK_STEPS = 1e9, (8_000, 100_000)
+
+# Given a target's outputs and Keras's, why the former will not do; nothing if they will.
+Judge = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], str]
+
+
+def no_objection(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str:
+    return ""
 
 
 @dataclass(frozen=True)
 class Job:
+    """`sequences` are for calibration, and a sample of them stands in for `to_check`."""
+
     source: Source
-    calibration: Sequence[np.ndarray]
-    check: Sequence[np.ndarray]
+    sequences: Sequence[np.ndarray]
     given: Metadata
-    name: str
-    out_dir: Path
+    name: str = "model"
+    to_check: Sequence[np.ndarray] | None = None
+    judge: Judge = no_objection
 
     @cached_property
     def step(self) -> Step | NotStreamable:
         """The model's step, or why it has none."""
         try:
-            return one_step(self.source.model, self.calibration[0])
+            return one_step(self.source.model, self.sequences[0])
         except NotStreamable as obstacle:
             return obstacle
+
+    @property
+    def window(self) -> int:
+        return self.source.window if isinstance(self.step, Step) else 0
+
+    @cached_property
+    def calibration(self) -> Sequence[np.ndarray]:
+        return in_windows(self.sequences, self.window)
+
+    @cached_property
+    def check(self) -> Sequence[np.ndarray]:
+        if self.to_check is not None:
+            return in_windows(self.to_check, self.window)
+        return hard_sample(self.calibration, affordable_steps(self.source.model))
+
+    @cached_property
+    def channels(self) -> Channels:
+        return Channels.of(self.calibration)
 
     @property
     def last_only(self) -> bool:
@@ -59,7 +89,7 @@ class Job:
         tokens = self.source.layout.token_count
         return replace(
             self.given,
-            input_fill=() if tokens else shortest(channel_means(self.calibration)),
+            input_fill=() if tokens else shortest(self.channels.mean),
             input_offset=(),
             input_scale=(),
             output_offset=(),
@@ -67,19 +97,27 @@ class Job:
             token_count=tokens,
             takes_samples=False,
             streaming=isinstance(self.step, Step),
-            window=self.source.window if isinstance(self.step, Step) else 0,
+            window=self.window,
             output_base=(),
             output_base_gain=(),
         )
 
     @cached_property
-    def integer(self) -> IntegerGraph:
+    def ranges(self) -> Calibration:
+        """Raises an ExportError if the model has no step graph."""
         if isinstance(self.step, NotStreamable):
             raise self.step
         try:
-            return calibrate(freeze(self.step.function, self.step.specs), self.calibration)
+            graph = freeze(self.step.function, self.step.specs)
+            endless, from_samples = not self.window, self.given.audio is not None
+            return Calibration.of(graph, self.calibration, self.channels, endless, from_samples)
         except UnsupportedOp as error:
             raise ExportError(f"in integers {error}{self.step.origin(error.op)}") from error
+
+    @cached_property
+    def integer(self) -> IntegerGraph:
+        """With the usual ranges and int8 weights. A target that fails with it tries others."""
+        return self.ranges.integer()
 
     @cached_property
     def float_file(self) -> bytes:
@@ -117,7 +155,7 @@ class Job:
 
     @cached_property
     def yardstick(self) -> Yardstick:
-        outputs = self.expected
+        sequences, outputs = list(self.check), self.expected
         if sum(len(ys) if ys.ndim > 1 else 1 for ys in outputs) < _FEWEST_ANSWERS:
             # So few answers do not show how much they vary, so pieces of the data add more.
             length = len(max(self.calibration, key=len))
@@ -127,8 +165,18 @@ class Job:
             drawn = [usable[i] for i in random.integers(len(usable), size=_FEWEST_ANSWERS)]
             starts = [random.integers(len(xs) - length + 1) for xs in drawn]
             pairs = zip(drawn, starts, strict=True)
-            outputs += self._answers([xs[start : start + length] for xs, start in pairs])
-        return Yardstick.of(outputs)
+            pieces = [xs[start : start + length] for xs, start in pairs]
+            sequences, outputs = sequences + pieces, outputs + self._answers(pieces)
+        return self.yardstick_of(sequences, outputs)
+
+    def yardstick_of(
+        self, sequences: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+    ) -> Yardstick:
+        xs, ys = answer_rows(sequences, outputs)
+        try:
+            return Yardstick.of(ys, self.ranges.own_scales(xs, ys))
+        except ExportError:
+            return Yardstick.of(ys)
 
     def _answers(self, sequences: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         answers = self.source.answers(sequences)
@@ -137,3 +185,10 @@ class Job:
                 ys.ravel() if self.last_only else ys.reshape(len(ys), -1) for ys in answers
             )
         return tuple(answers)
+
+
+def affordable_steps(model: keras.Model) -> int:
+    """How many steps the runtimes get through in a few seconds."""
+    tables = [w for w in model.weights if w.name == "embeddings"]
+    work = model.count_params() - sum(math.prod(table.shape) for table in tables)
+    return int(np.clip(_CHECK_WORK / max(work, 1), *_CHECK_STEPS))

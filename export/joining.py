@@ -12,56 +12,56 @@ from dataclasses import replace
 import numpy as np
 
 from export.integer import IntegerGraph, Moments
-from kgate.graph import Node, rewrite
+from kgate.graph import Node
 
 # How much coarser either half of a joined matrix may be rounded than it would be alone.
 _COARSER = 1.5
+
+_Gains = tuple[float, float]
 
 
 def join_inputs(integer: IntegerGraph, apart: Collection[Node]) -> IntegerGraph:
     """Linears that read a node of `apart` are left as they are."""
     factors = _factors(integer, apart)
-    scales, moments = dict(integer.scales), dict(integer.moments)
-    partial_scales, joints = {}, {}
+    scales: dict[Node, float] = {}
+    moments: dict[Node, Moments] = {}
+    joints = {}
 
-    def joint(sources: tuple[Node, ...], gains: tuple[float, ...]) -> Node:
-        scale, parts = max(scales[s] * gain for s, gain in zip(sources, gains, strict=True)), []
-        for source, gain in zip(sources, gains, strict=True):
+    def joint(sources: tuple[Node, ...], originals: tuple[Node, ...], gains: _Gains) -> Node:
+        own = [integer.scales[original] for original in originals]
+        scale, parts = float(np.multiply(own, gains).max()), []
+        for source, source_scale, gain in zip(sources, own, gains, strict=True):
             factor = Node("constant", source.size, value=np.full(source.size, gain))
             scaled = Node("multiply", source.size, (source, factor))
             scales.update({factor: gain / 2**14, scaled: scale})
-            parts.append(source if gain == 1 and scales[source] == scale else scaled)
+            parts.append(source if gain == 1 and source_scale == scale else scaled)
         node = Node("concatenate", sum(part.size for part in parts), tuple(parts))
-        scales[node], moments[node] = scale, _side_by_side([moments[s] for s in sources], gains)
+        scales[node] = scale
+        moments[node] = _side_by_side([integer.moments[original] for original in originals], gains)
         return node
 
     def rule(node: Node, original: Node) -> Node:
-        if gains := factors.get(original):
-            if node.inputs not in joints:
-                joints[node.inputs] = joint(node.inputs, gains)
-            weights = np.vstack([w / gain for w, gain in zip(node.weights, gains, strict=True)])
-            node = replace(node, inputs=(joints[node.inputs],), weights=(weights,))
-        scales[node] = scales[original]
-        if original in moments:
-            moments[node] = moments[original]
-        if original in integer.partial_scales:
-            partial_scales[node] = integer.partial_scales[original]
-        return node
+        if not (gains := factors.get(original)):
+            return node
+        if node.inputs not in joints:
+            joints[node.inputs] = joint(node.inputs, original.inputs, gains)
+        weights = np.vstack([w / gain for w, gain in zip(node.weights, gains, strict=True)])
+        return replace(node, inputs=(joints[node.inputs],), weights=(weights,))
 
-    graph = rewrite(integer.graph, rule)
+    joined = integer.rewritten(rule)
     return replace(
-        integer, graph=graph, scales=scales, partial_scales=partial_scales, moments=moments
+        joined, scales={**joined.scales, **scales}, moments={**joined.moments, **moments}
     )
 
 
-def _factors(integer: IntegerGraph, apart: Collection[Node]) -> dict[Node, tuple[float, float]]:
+def _factors(integer: IntegerGraph, apart: Collection[Node]) -> dict[Node, _Gains]:
     """For each linear to join, what its two inputs are multiplied by. One of the two is 1."""
     ratios: dict[tuple[Node, ...], dict[Node, float]] = defaultdict(dict)
     for node in integer.graph.nodes:
-        if node.op == "linear" and len(node.inputs) == 2 and not set(node.inputs) & set(apart):
+        if node.op == "linear" and len(node.inputs) == len(set(node.inputs) - set(apart)) == 2:
             first, second = (float(np.abs(weights).max()) for weights in node.weights)
             ratios[node.inputs][node] = second / first
-    factors: dict[Node, tuple[float, float]] = {}
+    factors: dict[Node, _Gains] = {}
     for (a, b), by_gate in ratios.items():
         values = np.array(list(by_gate.values()))
         near = np.abs(np.log(values / values[:, None])) <= np.log(_COARSER)
@@ -74,7 +74,7 @@ def _factors(integer: IntegerGraph, apart: Collection[Node]) -> dict[Node, tuple
     return factors
 
 
-def _side_by_side(parts: list[Moments], gains: tuple[float, ...]) -> Moments:
+def _side_by_side(parts: list[Moments], gains: _Gains) -> Moments:
     (a, b), (gain_a, gain_b) = parts, gains
     corner = np.zeros((len(a.mean), len(b.mean)))
     covariance = np.block(

@@ -9,16 +9,23 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Check:
-    """One runtime's outputs against Keras's.
+    """One runtime's outputs against Keras's, where they come closest to failing.
 
-    `largest_error` is in the outputs' own units. `deviation` is the root mean square error as a
-    share of how much the outputs vary, and must not exceed `tolerance`.
+    Attributes:
+        largest_error: over all outputs, in their own units.
+        deviation: the root mean square error of `output` over `steps`, as a share of how much that
+            output varies. It must not exceed `tolerance`.
+        steps: the stretch of each sequence that is meant; None for all of it.
+        sequence: the one in which that error is largest.
     """
 
     runtime: str
     largest_error: float
     deviation: float
     tolerance: float
+    output: int = 0
+    steps: range | None = None
+    sequence: int = 0
 
     @property
     def passed(self) -> bool:

@@ -1,75 +1,189 @@
-"""Running a step graph over long streams, to see what values its states really take."""
+"""Running a step graph over whole sequences, to see what values its states really take.
+
+NumPy is quick only on many rows at once, so a long sequence is cut into chunks that run side by
+side. Each starts from a guess at its state, and runs again if the chunk before it ends elsewhere.
+A model that forgets needs one pass; one that never does is in effect run step by step.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count, pairwise
 
 import numpy as np
 
-from kgate.graph import Node, StepGraph, evaluate
+from kgate.graph import StepGraph, evaluate
 
-_STEPS = 2000
-_LANES = 12
+_CHUNK_STEPS = 512
+_WARM_UP_STEPS = 96
+# A guess stands if it is within this share of the unit's largest value.
+_CLOSE = 0.01
+# After so many passes, running all chunks that are in doubt has stopped paying.
+_PARALLEL_PASSES = 3
+_VALUES_AT_ONCE = 2**15
+_SAMPLE_ROWS = 6000
+_ENDLESS_STREAMS, _ENDLESS_STEPS = 6, 2000
+
+Rows = list[np.ndarray]  # x and each state, as `[rows, size]`.
 
 
 @dataclass(frozen=True)
-class Streams:
-    """Inputs `[time, lanes, features]`, and `[time, lanes]` flags that reset a lane's state.
+class Visits:
+    """What went into the graph at some of the steps, with x as it was given.
 
-    `as_given` flags the lanes whose states run no longer than the data's own sequences.
+    Attributes:
+        sample: at random steps, which are the same for the same sequences.
+        extremes: for each unit of x and of the states, at the step that makes it largest.
+        peaks: the largest size that each state reaches, which may not be finite.
     """
 
-    xs: np.ndarray
-    resets: np.ndarray
-    as_given: np.ndarray
+    sample: Rows
+    extremes: Rows
+    peaks: list[float]
+
+    @property
+    def rows(self) -> Rows:
+        return [np.concatenate(pair) for pair in zip(self.sample, self.extremes, strict=True)]
 
 
-def long_streams(sequences: Sequence[np.ndarray]) -> Streams:
-    """Lanes of randomly drawn sequences back to back, half of which never reset.
+def endless_streams(sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Randomly drawn sequences back to back, as a device meets them that is never reset.
 
     An LSTM's cell state goes on growing past the end of a clip, so single clips understate it.
     """
     random = np.random.default_rng(0)
     lengths = np.array([len(xs) for xs in sequences])
-    drawn = iter(random.choice(len(sequences), _LANES * _STEPS, p=lengths / lengths.sum()))
-    xs = np.empty((_STEPS, _LANES, sequences[0][0].size), sequences[0].dtype)
-    resets = np.zeros((_STEPS, _LANES), bool)
-    for lane in range(_LANES):
-        t, never_reset = 0, lane % 2
-        while t < _STEPS:
-            # Short pieces of long recordings let the lanes visit more of them.
-            whole, longest = sequences[next(drawn)], _STEPS if never_reset else _STEPS // 4
-            start = random.integers(max(len(whole) - longest, 0) + 1)
-            piece = whole[start : start + min(longest, _STEPS - t)]
-            xs[t : t + len(piece), lane] = piece.reshape(len(piece), -1)
-            resets[t, lane] = not never_reset
-            t += len(piece)
-    return Streams(xs, resets, resets.any(axis=0) | (lengths.max() > _STEPS // 4))
+    steps = _ENDLESS_STREAMS * _ENDLESS_STEPS
+    drawn = random.choice(len(sequences), steps, p=lengths / lengths.sum())
+    enough = np.searchsorted(np.minimum(lengths[drawn], _ENDLESS_STEPS).cumsum(), steps) + 1
+    starts = random.integers(np.maximum(lengths[drawn] - _ENDLESS_STEPS, 0) + 1)
+    pieces = [
+        sequences[i][t:][:_ENDLESS_STEPS] for i, t in zip(drawn[:enough], starts, strict=False)
+    ]
+    return np.split(np.concatenate(pieces)[:steps], _ENDLESS_STREAMS)
 
 
-def roll(
-    graph: StepGraph,
-    streams: Streams,
-    store: Callable[[list[np.ndarray]], list[np.ndarray]] = list,
-) -> list[np.ndarray]:
-    """Each of the graph's inputs at half of the steps, `[time, lanes, size]`.
+def visit(
+    recurrence: StepGraph,
+    sequences: Sequence[np.ndarray],
+    encode: Callable[[np.ndarray], np.ndarray],
+    store: Callable[[Rows], Rows] = list,
+) -> Visits:
+    """Runs every step of every sequence from the zero state.
 
-    The states pass through `store` between steps.
+    Args:
+        recurrence: from x and the states to the next states.
+        encode: turns `[rows, size]` of the sequences into the graph's x.
+        store: what becomes of the states between steps.
     """
-    recurrence = StepGraph(graph.inputs, graph.outputs[1:])
-    states = [np.zeros((streams.xs.shape[1], node.size), np.float32) for node in graph.inputs[1:]]
-    kept = []
-    for t, (x, reset) in enumerate(zip(streams.xs, streams.resets, strict=True)):
-        if reset.any():
-            states = [np.where(reset[:, None], np.float32(0), state) for state in states]
-        if t % 4 in (0, 3):  # Half the work for what follows, at both odd and even steps.
-            kept.append([x, *states])
-        values = evaluate(recurrence, [x, *states])
-        states = store([values[node] for node in recurrence.outputs])
-    return [np.stack(column) for column in zip(*kept, strict=True)]
+    cuts = [(xs, t) for xs in sequences for t in range(0, len(xs), _CHUNK_STEPS)]
+    chunks = [xs[t : t + _CHUNK_STEPS] for xs, t in cuts]
+    later = np.flatnonzero([t for _, t in cuts])
+    owners = np.cumsum([t == 0 for _, t in cuts])
+    walk = _Walk(recurrence, encode, store, chunks)
+
+    starts, ends = np.zeros((2, len(chunks), walk.state_size), np.float32)
+    before = [chunks[i - 1][-_WARM_UP_STEPS:] for i in later]
+    with np.errstate(all="ignore"):
+        starts[later] = walk.warm_up(before)
+        due = np.arange(len(chunks))
+        for done in count(1):
+            ends[due] = walk.run(due, starts[due])
+            miss = np.abs(ends[later - 1] - starts[later])
+            due = later[(miss > _CLOSE * walk.peaks[walk.x_size :] + 1e-6).any(axis=1)]
+            if not len(due):
+                break
+            if done >= _PARALLEL_PASSES:
+                due = due[np.unique(owners[due], return_index=True)[1]]
+            starts[due] = ends[due - 1]
+    peaks = [float(part.max()) for part in walk.split(walk.peaks)[1:]]
+    return Visits(walk.split(walk.sample), walk.split(walk.extremes), peaks)
 
 
-def values_at(graph: StepGraph, inputs: Sequence[np.ndarray]) -> Iterator[dict[Node, np.ndarray]]:
-    """Every node's values at `inputs`, each `[..., size]`, a few hundred rows at a time."""
-    rows = [values.reshape(-1, values.shape[-1]) for values in inputs]
+def in_blocks(rows: Rows) -> Iterator[Rows]:
+    """A few hundred rows at a time, which bounds the memory of evaluating a graph on them."""
     for start in range(0, len(rows[0]), 512):
-        yield evaluate(graph, [values[start : start + 512] for values in rows])
+        yield [values[start : start + 512] for values in rows]
+
+
+class _Walk:
+    """Runs chunks side by side, and keeps the sample and the extremes as rows of x and states."""
+
+    def __init__(
+        self,
+        recurrence: StepGraph,
+        encode: Callable[[np.ndarray], np.ndarray],
+        store: Callable[[Rows], Rows],
+        chunks: list[np.ndarray],
+    ) -> None:
+        self._recurrence, self._encode, self._store = recurrence, encode, store
+        self._chunks, self._lengths = chunks, np.array([len(chunk) for chunk in chunks])
+        self._edges = np.cumsum([0, *(node.size for node in recurrence.inputs)]).tolist()
+        self.x_size, width = self._edges[1], self._edges[-1]
+        self.state_size = width - self.x_size
+        self._lanes = max(_VALUES_AT_ONCE // width, 32)
+        self.peaks = np.full(width, -1, np.float32)
+        self.extremes = np.zeros((width, width), np.float32)
+
+        ends, random = self._lengths.cumsum(), np.random.default_rng(0)
+        picked = random.choice(ends[-1], min(ends[-1], _SAMPLE_ROWS), replace=False)
+        self._picked_chunk = np.searchsorted(ends, picked, side="right")
+        self._picked_step = picked - (ends - self._lengths)[self._picked_chunk]
+        self.sample = np.zeros((len(picked), width), np.float32)
+
+    def split(self, rows: np.ndarray) -> Rows:
+        return [rows[..., start:end] for start, end in pairwise(self._edges)]
+
+    def warm_up(self, pieces: list[np.ndarray]) -> np.ndarray:
+        """The states after pieces of one length, each from zero."""
+        states = np.zeros((len(pieces), self.state_size), np.float32)
+        for first in range(0, len(pieces), self._lanes):
+            batch = slice(first, first + self._lanes)
+            for _ in self._steps(pieces[batch], states[batch]):
+                pass
+        return states
+
+    def run(self, indices: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """The states after those chunks."""
+        order, ends = np.argsort(-self._lengths[indices], kind="stable"), np.empty_like(starts)
+        for first in range(0, len(order), self._lanes):
+            batch = order[first : first + self._lanes]
+            lane_of = np.full(len(self._chunks), -1)
+            lane_of[indices[batch]] = np.arange(len(batch))
+            slots = np.flatnonzero(lane_of[self._picked_chunk] >= 0)
+            slots = slots[np.argsort(self._picked_step[slots])]
+            lanes = lane_of[self._picked_chunk[slots]]
+            edges = np.searchsorted(self._picked_step[slots], range(_CHUNK_STEPS + 1)).tolist()
+            states = starts[batch]
+            steps = self._steps([self._chunks[i] for i in indices[batch]], states)
+            for (rows, results), (start, end) in zip(steps, pairwise(edges), strict=False):
+                if end > start:
+                    self.sample[slots[start:end]] = rows[lanes[start:end]]
+                self._note_extremes(rows, np.abs(results))
+            ends[batch] = states
+        return ends
+
+    def _steps(self, pieces: list[np.ndarray], states: np.ndarray) -> Iterator[Rows]:
+        """Moves `states` along pieces that come longest first.
+
+        Each step yields two rows a piece: the given x with the states before it, and the graph's x
+        with the states after it.
+        """
+        raw = np.zeros((len(pieces[0]), len(pieces), self.x_size), np.float32)
+        for lane, piece in enumerate(pieces):
+            raw[: len(piece), lane] = piece.reshape(len(piece), -1)
+        lengths = np.array([len(piece) for piece in pieces])
+        running = (lengths > np.arange(len(raw))[:, None]).sum(axis=1).tolist()
+        parts = [slice(a - self.x_size, b - self.x_size) for a, b in pairwise(self._edges[1:])]
+        for lanes, given, x in zip(running, raw, self._encode(raw), strict=True):
+            now = states[:lanes]
+            before = np.concatenate([given[:lanes], now], axis=1)
+            values = evaluate(self._recurrence, [x[:lanes], *(now[:, part] for part in parts)])
+            if after := self._store([values[node] for node in self._recurrence.outputs]):
+                np.concatenate(after, axis=1, out=now)
+            yield [before, np.concatenate([x[:lanes], now], axis=1)]
+
+    def _note_extremes(self, rows: np.ndarray, sizes: np.ndarray) -> None:
+        peaks = sizes.max(axis=0)
+        if len(units := np.flatnonzero(~(peaks <= self.peaks))):
+            self.peaks[units] = np.maximum(self.peaks[units], peaks[units])
+            self.extremes[units] = rows[sizes[:, units].argmax(axis=0)]

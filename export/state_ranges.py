@@ -6,44 +6,47 @@ never forgets climbs into the thousands, long after its tanh has stopped caring,
 value seen is only where the search starts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from export.integer import UNIT_RANGE_OPS, UNIT_SCALE, power_of_two
-from export.rollout import Streams, roll, values_at
-from kgate.graph import StepGraph
+from export.rollout import Rows
+from kgate.graph import Node
 
 # Rounding takes a value that tanh bounds a hair past 1, which should not cost a bit.
 _HEADROOM = 1.998
 # A state this narrow has bits enough, and is not worth a trial.
 _NARROW = 4.0
-# The error, as a share of the outputs' spread, that a state's rounding may cause.
+# The error, as a share of the outputs' own scales, that a state's rounding may cause.
 _HARMLESS = 0.005
 
 
-def ranged_states(
-    graph: StepGraph, streams: Streams, visited: list[np.ndarray]
-) -> tuple[list[float], list[np.ndarray]]:
-    """Each state's range, and what becomes of `visited` when the states keep within them.
+def widest_ranges(
+    states: Sequence[Node], peaks: Sequence[float], room: float = _HEADROOM
+) -> list[float]:
+    """The ranges that hold each state's peak, with `room` to spare."""
+    pairs = zip(states, peaks, strict=True)
+    return [1.0 if node.op in UNIT_RANGE_OPS else power_of_two(room * p) for node, p in pairs]
 
-    The ranges are the widest that do no harm on the data as given, or else the least harmful.
+
+def harmless_ranges(
+    widest: Sequence[float], harm: Callable[[Callable[[Rows], Rows]], float]
+) -> list[float]:
+    """The widest ranges that do no harm, or else the least harmful.
+
+    `harm(store)` is the outputs' error if the states pass through `store` between steps.
     """
-    widest = [
-        1.0 if after.op in UNIT_RANGE_OPS else power_of_two(_HEADROOM * np.abs(values).max())
-        for after, values in zip(graph.outputs[1:], visited[1:], strict=True)
-    ]
-    best, least = (widest, visited), np.inf
+    best, least = list(widest), np.inf
     if max(widest, default=0) <= _NARROW:
         return best
-    exact = _outputs(graph, streams, visited)
     for limit in _limits(max(widest)):
         ranges = [min(size, limit) for size in widest]
-        trial = _roll_in_integers(graph, streams, ranges)
-        error = np.mean(np.square(_outputs(graph, streams, trial) - exact))
+        error = harm(partial(_in_integers, ranges))
         if error < least:
-            best, least = (ranges, trial), error
-        if error <= _HARMLESS**2 * exact.var(axis=0).mean() or error > 4 * least:
+            best, least = ranges, error
+        if error <= _HARMLESS or error > 2 * least:
             break
     return best
 
@@ -54,19 +57,6 @@ def _limits(widest: float) -> Iterator[float]:
         widest /= 4 if widest > 128 else 2
 
 
-def _roll_in_integers(
-    graph: StepGraph, streams: Streams, ranges: Sequence[float]
-) -> list[np.ndarray]:
-    scales = [size * UNIT_SCALE for size in ranges]
-
-    def store(states: list[np.ndarray]) -> list[np.ndarray]:
-        pairs = zip(states, scales, strict=True)
-        return [np.rint(state / scale).clip(-32768, 32767) * scale for state, scale in pairs]
-
-    return roll(graph, streams, store)
-
-
-def _outputs(graph: StepGraph, streams: Streams, visited: Sequence[np.ndarray]) -> np.ndarray:
-    """y at a sample of the steps, `[steps, outputs]`."""
-    inputs = [values[::5, streams.as_given] for values in visited]
-    return np.concatenate([values[graph.outputs[0]] for values in values_at(graph, inputs)])
+def _in_integers(ranges: Sequence[float], states: Rows) -> Rows:
+    pairs = zip(states, (size * UNIT_SCALE for size in ranges), strict=True)
+    return [np.rint(state / scale).clip(-32768, 32767) * scale for state, scale in pairs]

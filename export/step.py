@@ -34,11 +34,13 @@ class Step:
     """`function(x, *states) -> [y, *next_states]`, at batch size 1, starting from zero states.
 
     `each_step` tells whether the model itself returns every step's `y`, or only the last.
+    `state_layers` names the layer of each state.
     """
 
     function: Callable[..., list[tf.Tensor]]
     specs: tuple[tf.TensorSpec, ...]
     each_step: bool
+    state_layers: tuple[str, ...] = ()
 
     def origin(self, op: str) -> str:
         """Words that name the layer which uses a TensorFlow op, if one does."""
@@ -67,7 +69,7 @@ def one_step(model: keras.Model, example: np.ndarray) -> Step:
         return [tf.cast(tf.reshape(y, [1, -1]), tf.float32), *stepper.next_states]
 
     state_specs = [tf.TensorSpec([1, start.size]) for start in survey.starts]
-    return Step(function, (x_spec, *state_specs), survey.is_timed(y))
+    return Step(function, (x_spec, *state_specs), survey.is_timed(y), tuple(survey.state_layers))
 
 
 def _walk(model: Any, x: Any, apply: Callable[..., Any]) -> Any:
@@ -141,6 +143,7 @@ class _Survey:
 
     def __init__(self) -> None:
         self.starts: list[np.ndarray] = []
+        self.state_layers: list[str] = []
         # By identity. A timed tensor has a time axis; a summary stands for the sequence so far.
         self._timed: dict[int, tf.Tensor] = {}
         self._summaries: dict[int, tf.Tensor] = {}
@@ -156,6 +159,7 @@ class _Survey:
         if isinstance(layer, layers.RNN):
             starts = [np.asarray(s, np.float32) for s in tree.flatten(_start_states(layer))]
         self.starts += starts
+        self.state_layers += [layer.name] * len(starts)
         stepper = _Stepper((tf.zeros(start.shape) for start in starts), iter(starts))
         outputs = stepper.apply(layer, *args, **kwargs)
         for index, output in enumerate(tree.flatten(outputs)):

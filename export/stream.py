@@ -81,6 +81,12 @@ class Stream:
         self._states = [state.copy() for state in saved]
         self._place = int(self._states.pop()) if self.metadata.window else 0
 
+    @property
+    def real_state(self) -> list[np.ndarray]:
+        """The values that the state tensors stand for, each `[1, size]`."""
+        pairs = zip(self._states, self._litert.inputs[1:], strict=True)
+        return [state * (tensor["quantization"][0] or 1.0) for state, tensor in pairs]
+
     def reset(self) -> None:
         """Starts a new sequence."""
         self._states = [np.zeros(s["shape"], s["dtype"]) for s in self._litert.inputs[1:]]

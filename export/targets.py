@@ -9,29 +9,29 @@ from export.errors import UserError
 
 if TYPE_CHECKING:
     from export.job import Job
-    from export.results import TargetResult
+    from export.writers import Built
 
 
 @dataclass(frozen=True)
 class Target:
-    """`function`, in `export.writers`, writes and verifies the target's files."""
+    """`function`, in `export.writers`, builds and verifies the target's files."""
 
     function: str
     needs_integers: bool
 
     def prepare(self, job: "Job") -> object:
-        """Raises an ExportError, before anything is written, if the model cannot be taken."""
+        """Raises an ExportError, quickly, if the model is not of a kind that it takes."""
         return job.integer if self.needs_integers else job.float_file
 
-    def write(self, job: "Job") -> "TargetResult":
+    def build(self, job: "Job") -> "Built":
         return getattr(importlib.import_module("export.writers"), self.function)(job)
 
 
 TARGETS = {
-    "float": Target("write_float", needs_integers=False),
-    "mobile": Target("write_mobile", needs_integers=False),
-    "micro": Target("write_micro", needs_integers=True),
-    "c": Target("write_c", needs_integers=True),
+    "float": Target("build_float", needs_integers=False),
+    "mobile": Target("build_mobile", needs_integers=False),
+    "micro": Target("build_micro", needs_integers=True),
+    "c": Target("build_c", needs_integers=True),
 }
 ALL_TARGETS = tuple(TARGETS)
 

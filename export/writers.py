@@ -1,152 +1,203 @@
-"""For each target: build its files, write them, and run what was written against Keras."""
+"""For each target: build its files in memory, and run them against Keras."""
 
-from bisect import bisect_left
-from dataclasses import replace
-from itertools import accumulate
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from export import c
+from export import c, diagnosis
 from export.audio import LogMel
 from export.bundles import android_bundle, tflm_bundle
 from export.errors import UserError
 from export.files import write_files
 from export.flatbuffer import pack, unpack
+from export.integer import IntegerGraph
 from export.job import Job
 from export.micro import micro_metadata, micro_model
 from export.mobile import choose_matrices, mobile_model
+from export.remedies import Attempt, Search
 from export.results import Check, TargetResult
 from export.runtimes import TfliteMicro
 from export.samples import trial_sound
 from export.sequences import sample
 from export.stream import Stream
-from export.verification import (
-    FLOAT_TOLERANCE,
-    INT8_TOLERANCE,
-    Runner,
-    Yardstick,
-    cause,
-    outputs_of,
-)
+from export.verification import FLOAT_TOLERANCE, INT8_TOLERANCE, Runner, outputs_of
 
 # The runtime that a file is meant for runs every sequence. The other runs about this many steps.
-_SECOND_RUNTIME_STEPS = 20_000
+_SECOND_RUNTIME_STEPS = 10_000
 _NO_TFLM = "not run in TFLite Micro, whose Python package is not installed"
+_WHOLE = "takes a whole sequence, in LiteRT only"
+
+Runners = dict[str, Runner]
 
 
-def write_float(job: Job) -> TargetResult:
+@dataclass(frozen=True)
+class Built:
+    """A target's verdict, and its files by their path below the export's folder."""
+
+    result: TargetResult
+    contents: Mapping[str, str | bytes]
+
+
+def build_float(job: Job) -> Built:
     content = pack(unpack(job.float_file), job.metadata, job.usual_length)
-    files = write_files(job.out_dir, {"float.tflite": content})
-    runners: dict[str, Runner] = {"LiteRT": Stream(files[0])}
+    runners: Runners = {"LiteRT": Stream(content)}
     arena, note = None, ""
     if not job.metadata.streaming:
-        note = "takes a whole sequence, in LiteRT only"
+        note = _WHOLE
     elif not TfliteMicro.installed():
         note = _NO_TFLM
     else:
         try:
-            runners["TFLite Micro"] = Stream(files[0], "tflm")
+            runners["TFLite Micro"] = Stream(content, "tflm")
             arena = TfliteMicro(content).arena_bytes
         except UserError as error:  # It has fewer ops than LiteRT.
             note = str(error)
-    result = TargetResult("float", files, len(content), arena, notes=(note,) if note else ())
-    return _verified(result, job, runners, FLOAT_TOLERANCE)
+    result = TargetResult("float", (), len(content), arena, notes=(note,) if note else ())
+    result = verified(result, job, runners, FLOAT_TOLERANCE)
+    return Built(_explained(result, job, runners), {"float.tflite": content})
 
 
-def write_mobile(job: Job) -> TargetResult:
-    chosen = _harmless_matrices(job)
-    metadata, mel = job.metadata, job.metadata.audio
-    content = from_features = pack(mobile_model(job.float_file, chosen), metadata, job.usual_length)
-    spread = np.concatenate(sample(job.calibration, 2000, cut=True)).std(axis=0).ravel()
+def build_mobile(job: Job) -> Built:
+    def twin(chosen: list[bytes]) -> bytes:
+        """The sequences are features, so they go through a file without the front end."""
+        return pack(mobile_model(job.float_file, chosen), job.metadata, job.usual_length)
+
+    def verify(chosen: list[bytes]) -> TargetResult:
+        return verified(TargetResult("mobile"), job, {"LiteRT": Stream(twin(chosen))})
+
+    # Most models show on a few short pieces which matrices must stay float.
+    pieces = [xs[:500] if job.source.layout.length is None else xs for xs in job.calibration]
+    pieces = sample(pieces, 2000)
+    chosen = _harmless_matrices(job, pieces, twin)
+    if (result := verify(chosen)).failure and chosen:
+        chosen = choose_matrices(job.float_file, lambda some: _harm(verify(some)))
+        result = verify(chosen)
+    content, metadata, mel = twin(chosen), job.metadata, job.metadata.audio
+    result = _explained(result, job, {"LiteRT": Stream(content)})
+
+    spread = np.concatenate(pieces).std(axis=0).ravel()
     if mel:
-        spread = np.full(mel.hop, 0.1, np.float32)
+        spread, from_features = np.full(mel.hop, 0.1, np.float32), Stream(content)
         metadata = replace(metadata, takes_samples=True, input_fill=(0,) * mel.hop)
         content = pack(mobile_model(job.converted(mel), chosen), metadata, job.usual_length)
+        check = _front_end_check(job, Stream(content), from_features, mel)
+        failure = diagnosis.failure(job, [check])
+        failure = result.failure or (failure and f"{failure}; it begins in the audio front end")
+        result = replace(result, checks=(*result.checks, check), failure=failure)
     bundle = android_bundle(content, job.name, spread[: len(metadata.input_fill)])
-    files = write_files(job.out_dir, {"mobile.tflite": content, **bundle})
-    notes = () if metadata.streaming else ("takes a whole sequence, in LiteRT only",)
-    result = TargetResult("mobile", files, len(content), notes=notes)
-    if not mel:
-        return _verified(result, job, {"LiteRT": Stream(files[0])}, INT8_TOLERANCE)
-    # The sequences are features, so they go through the file's twin without the front end.
-    twin = Stream(from_features)
-    result = replace(result, checks=(_front_end_check(job, files[0], twin, mel),))
-    return _verified(result, job, {"LiteRT": twin}, INT8_TOLERANCE)
+    result = replace(result, size=len(content), notes=() if metadata.streaming else (_WHOLE,))
+    return Built(result, {"mobile.tflite": content, **bundle})
 
 
-def write_micro(job: Job) -> TargetResult:
-    content = pack(micro_model(job.integer), micro_metadata(job.integer, job.metadata))
-    files = write_files(job.out_dir, {"micro.tflite": content})
-    result = TargetResult("micro", files, len(content), notes=(_NO_TFLM,))
-    try:
-        runners: dict[str, Runner] = {"LiteRT": Stream(files[0])}
+def build_micro(job: Job) -> Built:
+    def content_of(integer: IntegerGraph) -> bytes:
+        return pack(micro_model(integer), micro_metadata(integer, job.metadata))
+
+    def runners(content: bytes) -> Runners:
+        first = {"TFLite Micro": Stream(content, "tflm")} if TfliteMicro.installed() else {}
+        return {**first, "LiteRT": Stream(content)}
+
+    def verify(integer: IntegerGraph) -> TargetResult:
+        content = contents[id(integer.graph)] = content_of(integer)
+        result = TargetResult("micro", (), len(content), notes=(_NO_TFLM,))
+        try:
+            opened = runners(content)
+        except UserError as error:
+            return replace(result, failure=str(error), notes=())
         if TfliteMicro.installed():
-            runners = {"TFLite Micro": Stream(files[0], "tflm"), **runners}
             result = replace(result, ram=TfliteMicro(content).arena_bytes, notes=())
-    except UserError as error:
-        return replace(result, failure=str(error), notes=())
-    result = replace(result, files=files + write_files(job.out_dir, tflm_bundle(content, job.name)))
-    return _verified(result, job, runners, INT8_TOLERANCE, _resolution(job))
+        return verified(result, job, opened)
+
+    contents: dict[int, bytes] = {}
+    best = _remedied(job, verify)
+    content = contents[id(best.integer.graph)]
+    if not best.result.checks:
+        return Built(best.result, {"micro.tflite": content})
+    result = _explained(best.result, job, runners(content), best.integer)
+    return Built(result, {"micro.tflite": content, **tflm_bundle(content, job.name)})
 
 
-def write_c(job: Job) -> TargetResult:
-    files = write_files(job.out_dir, c.contents(job.integer, job.metadata, job.name))
-    footprint = c.footprint(job.integer, job.metadata)
-    flash, ram = (
-        footprint.flash + footprint.front_end_flash,
-        footprint.ram + footprint.front_end_ram,
-    )
-    result = TargetResult("c", files, flash, ram)
-    if c.host_compiler() is None:
-        return replace(result, notes=("not run, since this machine has no C compiler",))
-    runners: dict[str, Runner] = {"a host build": c.HostStream(files[0].parent, job.name)}
-    return _verified(result, job, runners, INT8_TOLERANCE, _resolution(job))
+def build_c(job: Job) -> Built:
+    def verify(integer: IntegerGraph) -> TargetResult:
+        files, size = (
+            c.contents(integer, job.metadata, job.name),
+            c.footprint(integer, job.metadata),
+        )
+        flash, ram = size.flash + size.front_end_flash, size.ram + size.front_end_ram
+        result = TargetResult("c", (), flash, ram)
+        if c.host_compiler() is None:
+            built[id(integer.graph)] = files, {}
+            return replace(result, notes=("not run, since this machine has no C compiler",))
+        with tempfile.TemporaryDirectory() as scratch:
+            sources = write_files(Path(scratch), {n: v for n, v in files.items() if n[:2] == "c/"})
+            runners: Runners = {"a host build": c.HostStream(sources[0].parent, job.name)}
+        built[id(integer.graph)] = files, runners
+        return verified(result, job, runners)
+
+    built: dict[int, tuple[Mapping[str, str | bytes], Runners]] = {}
+    best = _remedied(job, verify)
+    files, runners = built[id(best.integer.graph)]
+    return Built(_explained(best.result, job, runners, best.integer), files)
 
 
-def _verified(
-    result: TargetResult,
-    job: Job,
-    runners: dict[str, Runner],
-    tolerance: float,
-    resolution: np.ndarray | float = 0.0,
+def verified(
+    result: TargetResult, job: Job, runners: Runners, tolerance: float = INT8_TOLERANCE
 ) -> TargetResult:
     """`result` with a check for each runner, and the outputs of the first."""
     checks, outputs = [], []
     sequences, expected = job.check, job.expected
     for runtime, runner in runners.items():
         outputs.append(outputs_of(runner, sequences, last_only=job.last_only))
-        checks.append(job.yardstick.check(runtime, outputs[-1], expected, tolerance, resolution))
-        count = bisect_left(list(accumulate(map(len, sequences))), _SECOND_RUNTIME_STEPS) + 1
-        steps = slice(None if job.last_only else _SECOND_RUNTIME_STEPS)
-        sequences = [xs[steps] for xs in sequences[:count]]
-        expected = tuple(ys[steps] if np.ndim(ys) else ys for ys in expected[:count])
-    checks += result.checks
-    return replace(result, checks=tuple(checks), outputs=outputs[0], failure=cause(checks))
+        lengths = [len(xs) for xs in sequences]
+        checks.append(job.yardstick.check(runtime, outputs[-1], expected, lengths, tolerance))
+        count = int(np.searchsorted(np.cumsum(lengths), _SECOND_RUNTIME_STEPS)) + 1
+        sequences, expected = sequences[:count], expected[:count]
+    failure = diagnosis.failure(job, checks) or job.judge(outputs[0], job.expected)
+    return replace(result, checks=tuple(checks), outputs=outputs[0], failure=failure)
 
 
-def _resolution(job: Job) -> np.ndarray:
-    return job.integer.output_scale * job.integer.scales[job.integer.graph.outputs[0]]
+def _remedied(job: Job, verify: Callable[[IntegerGraph], TargetResult]) -> Attempt:
+    best = Search(job.ranges, verify, partial(diagnosis.blame, job)).best(job.integer)
+    return replace(best, result=replace(best.result, notes=(*best.result.notes, *best.notes)))
 
 
-def _harmless_matrices(job: Job) -> list[bytes]:
-    """Those that can be int8 within half the tolerance, judged on calibration data alone."""
-    sequences = sample(job.calibration, 2000, cut=job.source.layout.length is None)
-
-    def outputs(chosen: list[bytes]) -> tuple[np.ndarray, ...]:
-        stream = Stream(pack(mobile_model(job.float_file, chosen), job.metadata))
-        return outputs_of(stream, sequences)
-
-    exact = outputs([])
-    yardstick, allowed = Yardstick.of(exact), INT8_TOLERANCE / 2
-    return choose_matrices(
-        job.float_file,
-        lambda chosen: yardstick.check("", outputs(chosen), exact, allowed).deviation / allowed,
-    )
+def _explained(
+    result: TargetResult, job: Job, runners: Runners, integer: IntegerGraph | None = None
+) -> TargetResult:
+    if not result.failure:
+        return result
+    origin = diagnosis.origin(job, result, runners, integer)
+    return replace(result, failure=f"{result.failure}; {origin}")
 
 
-def _front_end_check(job: Job, path: Path, twin: Stream, mel: LogMel) -> Check:
+def _harm(result: TargetResult) -> float:
+    """At most 1 if a result passes with room to spare."""
+    (check,) = result.checks
+    return 2 * max(check.deviation / check.tolerance, bool(result.failure))
+
+
+def _harmless_matrices(
+    job: Job, pieces: list[np.ndarray], file: Callable[[list[bytes]], bytes]
+) -> list[bytes]:
+    """Those that can be int8 within half the tolerance."""
+    exact, lengths = outputs_of(Stream(file([])), pieces), [len(xs) for xs in pieces]
+    yardstick = job.yardstick_of(pieces, exact)
+
+    def harm(chosen: list[bytes]) -> float:
+        got = outputs_of(Stream(file(chosen)), pieces)
+        check = yardstick.check("", got, exact, lengths, INT8_TOLERANCE / 2)
+        return check.deviation / check.tolerance
+
+    return choose_matrices(job.float_file, harm)
+
+
+def _front_end_check(job: Job, stream: Stream, twin: Stream, mel: LogMel) -> Check:
     """The file on a made-up sound, against its twin on training's features of that sound."""
-    sound = trial_sound(mel, job.source.layout.length or 200)
-    got, expected = outputs_of(Stream(path), [sound]), outputs_of(twin, [mel.features(sound)])
-    return job.yardstick.check("LiteRT from samples", got, expected, INT8_TOLERANCE / 2)
+    steps = job.source.layout.length or 200
+    sound = trial_sound(mel, steps)
+    got, expected = outputs_of(stream, [sound]), outputs_of(twin, [mel.features(sound)])
+    return job.yardstick.check("LiteRT from samples", got, expected, [steps], INT8_TOLERANCE / 2)

@@ -9,6 +9,8 @@ import numpy as np
 
 import export
 from export import c
+from export.job import affordable_steps
+from pipelines.acceptance import Acceptance, checked_examples
 from pipelines.config import TARGETS
 from pipelines.data.examples import Example
 from pipelines.devices import open_runner
@@ -18,8 +20,6 @@ from pipelines.run_folder import RunFolder
 from pipelines.scoring import Score, metric_cells, score, table
 from pipelines.tasks.base import Task
 from pipelines.training.fit import Trained
-
-_CHECK_STEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,8 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
     task, asked, nothing = trained.task, job.config.run.targets, export.Export(folder.export, {})
     if asked == ():
         return nothing, ""
+    examples = checked_examples(task, job.splits.validation, affordable_steps(trained.model))
+    acceptance = Acceptance(task, examples, task.predict(task.baseline(job.splits.train), examples))
     try:
         exported = export.convert(
             trained.model,
@@ -108,7 +110,8 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
             asked or TARGETS,
             metadata=metadata_of(task),
             name=job.config.run.name,
-            check=excerpt(task, job.splits.validation, _CHECK_STEPS),
+            check=acceptance.inputs,
+            judge=acceptance,
             skip_unsupported=asked is None,
         )
     except export.VerificationError as error:

@@ -33,12 +33,21 @@ _MEANINGS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def evaluate(graph: StepGraph, inputs: Sequence[np.ndarray]) -> dict[Node, np.ndarray]:
-    """The value `[batch, size]` of every node of a frozen graph, for one step."""
+def evaluate(
+    graph: StepGraph,
+    inputs: Sequence[np.ndarray],
+    disturb: Callable[[Node, dict[Node, np.ndarray]], np.ndarray] | None = None,
+) -> dict[Node, np.ndarray]:
+    """The value `[batch, size]` of every node of a frozen graph, for one step.
+
+    `disturb(node, values)` replaces each computed value before anything reads it.
+    """
     values = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes[len(inputs) :]:
         if node.op == "constant":
             values[node] = np.broadcast_to(np.asarray(node.value), (len(inputs[0]), node.size))
         else:
             values[node] = _MEANINGS[node.op](node, *(values[source] for source in node.inputs))
+        if disturb:
+            values[node] = disturb(node, values)
     return values

@@ -56,7 +56,8 @@ class _Lowering:
                 raise UnsupportedOp(tensor.op.type)
             node = _RULES[tensor.op.type](self, tensor)
             if node not in self.nodes.values():
-                node = replace(node, position=self.positions[tensor.op])
+                *scopes, _ = tensor.op.name.split("/")
+                node = replace(node, position=self.positions[tensor.op], layer="".join(scopes[:1]))
             self.nodes[tensor.ref()] = node
         return self.nodes[tensor.ref()]
 

@@ -50,6 +50,7 @@ class Node:
     # Whether a clip passes the gradient exactly on a bound: `maximum` does, `relu` does not.
     closed: bool = False
     position: int = 0  # Orders nodes as the traced code computed them.
+    layer: str = ""  # The outermost name scope that it was computed in, for messages.
 
     def __repr__(self) -> str:
         return f"{self.op}[{self.size}]"

@@ -73,8 +73,8 @@ def measure(trained: Trained, micro: Path, x: np.ndarray) -> Drift:
         float_states.append(np.asarray(runner.state)[0])
     outputs, visited = zip(*((stream.step(step), stream.state) for step in x), strict=True)
 
-    yardstick = Yardstick.of(exact)
-    errors = (np.stack(outputs) - np.concatenate(exact)) / (yardstick.spread + yardstick.noise)
+    expected = np.concatenate(exact)
+    errors = (np.stack(outputs) - expected) / Yardstick.of(expected).unit(INT8_TOLERANCE)
     histories = [np.abs(np.concatenate(one), dtype=np.int32) for one in zip(*visited, strict=True)]
     edges = np.cumsum([history.shape[1] for history in histories])[:-1]
     states = map(

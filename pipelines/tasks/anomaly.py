@@ -25,6 +25,7 @@ class Anomaly(Forecast):
 
     flags = ("label_delay", "score_window", "false_alarm_rate")
     shown = ("auroc", "f1", "mean_score", "alarm_rate")
+    higher_is_better = ("auroc", "f1")
 
     def fitted(self, train: Sequence[Example]) -> Self:
         return super().fitted(_normal_parts(train))

@@ -101,6 +101,7 @@ class Task(abc.ABC):
     predicts_input: ClassVar[bool] = False  # The targets are later inputs.
     flags: ClassVar[tuple[str, ...]] = ()  # The fields of TaskOptions that not every task has.
     shown: ClassVar[tuple[str, ...]]  # Metrics for the table; the first that exists leads.
+    higher_is_better: ClassVar[tuple[str, ...]] = ()  # How the names of such metrics start.
     baseline_name: ClassVar[str]
 
     def fitted(self, train: Sequence[Example]) -> Self:
@@ -153,6 +154,10 @@ class Task(abc.ABC):
 
     def leading_metric(self, metrics: Metrics) -> str:
         return next(name for name in (self.options.metric, *self.shown) if name in metrics and name)
+
+    def differ_in_ties_only(self, a: Predictions, b: Predictions) -> bool:
+        """Whether two models decide otherwise only where both are all but undecided."""
+        return False
 
     @property
     def output_names(self) -> tuple[str, ...]:

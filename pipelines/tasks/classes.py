@@ -19,6 +19,7 @@ from pipelines.tasks.base import (
 )
 
 _LEAST_PROBABILITY = 1e-12  # Keeps the logarithm finite.
+_TIE = 0.01  # Probabilities this close are the same answer.
 
 
 class Classify(Task):
@@ -27,6 +28,7 @@ class Classify(Task):
     per_step = False
     flags: ClassVar[tuple[str, ...]] = ("class_weights",)
     shown: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1")
+    higher_is_better = ("accuracy", "macro_f1", "f1", "entity_f1")
     baseline_name = "majority class"
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
@@ -79,6 +81,11 @@ class Classify(Task):
         return {"accuracy": float(np.mean(truth == answers)), "macro_f1": float(f1.mean())} | {
             f"f1:{names[label]}": float(score) for label, score in zip(present, f1, strict=True)
         }
+
+    def differ_in_ties_only(self, a: Predictions, b: Predictions) -> bool:
+        differ = a.predicted.argmax(axis=1) != b.predicted.argmax(axis=1)
+        few = differ.sum() <= max(2, 0.002 * len(differ))
+        return bool(few and (np.abs(a.predicted - b.predicted)[differ] < _TIE).all())
 
     @property
     def columns(self) -> tuple[str, ...]:

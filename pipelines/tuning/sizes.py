@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -39,5 +38,5 @@ def expected_size(job: Job, settings: Settings) -> c.Footprint:
 
 def _footprint(model: keras.Model, job: Job, sequences: Sequence[np.ndarray]) -> c.Footprint:
     metadata = Metadata(audio=job.splits.encoding.audio)
-    export = ExportJob(Source(model), sequences, sequences, metadata, "model", Path())
+    export = ExportJob(Source(model), sequences, metadata)
     return c.footprint(export.integer, metadata)

@@ -1,0 +1,109 @@
+"""Affine forms: sums of products and scaled nodes, kept in float64 until a value is needed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+
+import numpy as np
+
+from kgate.graph import Node, Op
+
+_Terms = Mapping[Node, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """`offset + sum(node @ matrix) + sum(node * gain)`, over `products` and `gains`.
+
+    `layer` names where it comes from.
+    """
+
+    offset: np.ndarray
+    products: _Terms = field(default_factory=dict)
+    gains: _Terms = field(default_factory=dict)
+    layer: str = ""
+
+    @classmethod
+    def of(cls, node: Node) -> "Affine":
+        return cls(np.zeros(node.size), gains={node: np.ones(node.size)})
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.products and not self.gains
+
+    def __add__(self, other: "Affine") -> "Affine":
+        products, gains = _merge(self.products, other.products), _merge(self.gains, other.gains)
+        return Affine(self.offset + other.offset, products, gains, self.layer or other.layer)
+
+    def __mul__(self, factor: np.ndarray | float) -> "Affine":
+        products = {node: matrix * factor for node, matrix in self.products.items()}
+        gains = {node: gain * factor for node, gain in self.gains.items()}
+        return Affine(self.offset * factor, products, gains, self.layer)
+
+    def __getitem__(self, part: slice) -> "Affine":
+        products = {node: matrix[:, part] for node, matrix in self.products.items()}
+        gains = {_slice(node, part): gain[part] for node, gain in self.gains.items()}
+        return Affine(self.offset[part], products, gains, self.layer)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each element's largest weight or gain."""
+        weights = [np.abs(matrix).max(axis=0) for matrix in self.products.values()]
+        gains = map(np.abs, self.gains.values())
+        return np.max([np.zeros_like(self.offset), *weights, *gains], axis=0)
+
+    def at(self, values: _Terms, rows: int) -> np.ndarray:
+        """The value `[rows, size]`, given those of the nodes."""
+        terms = [values[node] @ matrix for node, matrix in self.products.items()]
+        terms += [values[node] * gain for node, gain in self.gains.items()]
+        return sum(terms, np.broadcast_to(self.offset, (rows, len(self.offset))))
+
+    @cached_property
+    def single(self) -> "Affine":
+        """The same value as `offset + node * gain`, so that further readers share the work."""
+        if not self.products and len(self.gains) == 1:
+            return self
+        whole = replace(self, offset=np.zeros_like(self.offset)).node
+        return replace(Affine.of(whole), offset=self.offset)
+
+    def _binary(self, op: Op, a: Node, b: Node) -> Node:
+        return Node(op, a.size, (a, b), layer=self.layer)
+
+    @cached_property
+    def node(self) -> Node:
+        """The ops that compute this value."""
+        products = {node: matrix for node, matrix in self.products.items() if matrix.any()}
+        added, taken = [], []
+        if products:
+            weights = tuple(matrix.astype(np.float32) for matrix in products.values())
+            bias = self.offset.astype(np.float32)
+            added.append(
+                Node("linear", len(bias), tuple(products), weights, bias, layer=self.layer)
+            )
+        for node, gain in self.gains.items():
+            if np.allclose(gain, -1, rtol=1e-6):
+                taken.append(node)
+            else:
+                unit = np.allclose(gain, 1, rtol=1e-6)
+                added.append(node if unit else self._binary("multiply", node, _constant(gain)))
+        if not added or (self.offset.any() and not products):
+            added.append(_constant(self.offset))
+        total = reduce(partial(self._binary, "add"), added)
+        return reduce(partial(self._binary, "subtract"), taken, total)
+
+
+def _slice(node: Node, part: slice) -> Node:
+    start, size = part.start, part.stop - part.start
+    if size == node.size:
+        return node
+    if node.op == "slice":
+        return Node("slice", size, node.inputs, start=node.start + start)
+    return Node("slice", size, (node,), start=start)
+
+
+def _merge(a: _Terms, b: _Terms) -> _Terms:
+    return {node: a.get(node, np.zeros(1)) + b.get(node, np.zeros(1)) for node in {**a, **b}}
+
+
+def _constant(value: np.ndarray) -> Node:
+    return Node("constant", len(value), value=value.astype(np.float32))
