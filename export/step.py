@@ -111,7 +111,7 @@ class _Stepper:
             return self._recur(layer, args[0])
         if isinstance(layer, layers.TimeDistributed):
             return tf.expand_dims(layer.layer(tf.squeeze(args[0], 1)), 1)
-        if type(layer) is layers.Embedding:
+        if type(layer).call is layers.Embedding.call:
             # Keras wraps negative ids first, with int32 ops that TFLite Micro lacks.
             return tf.gather(tf.convert_to_tensor(layer.embeddings), tf.cast(args[0], tf.int32))
         return layer(*args, **kwargs)

@@ -13,6 +13,7 @@ from kgate.cells import (
     SimpleRNNCell,
 )
 from kgate.dropout import TemporalDropout
+from kgate.embedding import Embedding
 from kgate.insight import gate_traces, gradient_flow
 from kgate.layers import GRU, LSTM, RNN, Bidirectional, SimpleRNN
 from kgate.paths import scan_path
@@ -25,6 +26,7 @@ __all__ = [
     "Bidirectional",
     "Cell",
     "CoupledLSTMCell",
+    "Embedding",
     "FastGRNNCell",
     "GRUCell",
     "GatedCell",

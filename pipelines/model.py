@@ -18,7 +18,7 @@ def build_model(job: Job) -> keras.Model:
 
     if encoding.vocabulary:
         x = keras.Input((None,), dtype="int32", name="x")
-        features = keras.layers.Embedding(len(encoding.vocabulary), options.embedding)(x)
+        features = kgate.Embedding(len(encoding.vocabulary), options.embedding)(x)
         hidden = _dropout(features, options)
     else:
         x = keras.Input((None, len(encoding.mean)), name="x")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import export
+import kgate
 from pipelines.data.examples import Example, Splits
 from pipelines.data.options import Need
 from pipelines.model import build_model
@@ -68,5 +69,12 @@ def test_a_masked_batch_gives_what_each_sequence_gives_alone(tmp_path, task, fla
 @pytest.mark.parametrize("task", ["classify", "tag", "language_model"])
 def test_the_mask_reaches_past_an_embedding(tmp_path, task):
     job = toys.job(task) if task == "language_model" else text_job(task, bidirectional=True)
+    random_model(job).save(tmp_path / "model.keras")
+    assert_padding_is_ignored(keras.saving.load_model(tmp_path / "model.keras"), job)
+
+
+def test_a_released_model_of_text_takes_a_mask_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(kgate, "Embedding", keras.layers.Embedding)
+    job = text_job("classify")
     random_model(job).save(tmp_path / "model.keras")
     assert_padding_is_ignored(export.load_model(tmp_path / "model.keras"), job)
