@@ -6,6 +6,7 @@ import pytest
 from benchmarks import device
 from export import c
 from export.audio import LogMel
+from export.c.tools import run_tool
 from export.errors import ExportError
 from export.metadata import Metadata
 from kgate.graph import Node, StepGraph
@@ -67,6 +68,29 @@ def test_every_core_gives_the_hosts_bits(generate, model):
 def test_the_assembly_holds_under_other_compiler_settings(generate, flag):
     folder, steps = generate(MODELS["audio"][0]), harsh_steps(11)
     assert replay(folder, "M4F", steps, flags=[flag]) == replay(folder, "M55", steps, flags=[flag])
+
+
+@pytest.fixture(scope="module")
+def ragged(generate):
+    """A folder whose terms take every branch of the assembly, its inputs, and the host's bits."""
+    folder, steps = generate(graphs.integer(graphs.gru(9, 22))), harsh_steps(9)
+    return folder, steps, replay(folder, steps=steps)
+
+
+@pytest.mark.parametrize("frame", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+@pytest.mark.parametrize("level", ["-O0", "-Os", "-O2"])
+@pytest.mark.parametrize("core", c.CORES)
+def test_firmware_may_reserve_r9_and_a_frame_pointer(ragged, core, level, frame):
+    folder, steps, expected = ragged
+    assert replay(folder, core, steps, flags=["-ffixed-r9", level, frame]) == expected
+
+
+@pytest.mark.parametrize("core", c.CORES)
+def test_a_reserved_r9_is_not_even_borrowed(ragged, core):
+    """An interrupt may read it at any time."""
+    options = [*c.CORES[core].flags, "-O2", "-S", "-o-", "model.c"]
+    assembly = run_tool("arm-none-eabi-gcc", "-ffixed-r9", *options, cwd=ragged[0])
+    assert "linear:" in assembly and "r9" not in assembly
 
 
 @pytest.mark.parametrize("model", ["audio", "tokens", "multiples of 8", "joined gates"])

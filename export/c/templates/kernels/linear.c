@@ -115,12 +115,13 @@ INLINE void store_block(int16_t *y, const block *sums, int32_t shift)
 
 typedef struct { int32_t row[4]; } block;
 
+/* In the order in which the assembly loads them. */
 typedef struct {
-    const int16_t *x, *end;
     uint32_t offset;
 #ifdef ARM_DSP
     uint32_t skip;
 #endif
+    const int16_t *end, *x;
 } term;
 
 #ifdef ARM_DSP
@@ -136,46 +137,55 @@ INLINE int32_t add_both(int32_t sum, const int16_t *x)
 INLINE int32_t join(const int16_t *halves) { return *(const word *)(const void *)halves; }
 
 #define TWO_COLUMNS(x, w01, w23)                                                                   \
-    "smlad %[p01], " w01 ", " x ", %[p01]\n sxtb16 " w01 ", " w01 ", ror #8\n"                     \
-    "smlad %[p23], " w23 ", " x ", %[p23]\n sxtb16 " w23 ", " w23 ", ror #8\n"                     \
-    "smlad %[r1], " w01 ", " x ", %[r1]\n smlad %[r3], " w23 ", " x ", %[r3]\n"
+    "smlad r0, " w01 ", " x ", r0\n sxtb16 " w01 ", " w01 ", ror #8\n"                             \
+    "smlad r1, " w23 ", " x ", r1\n sxtb16 " w23 ", " w23 ", ror #8\n"                             \
+    "smlad r2, " w01 ", " x ", r2\n smlad r3, " w23 ", " x ", r3\n"
 #define FOUR_COLUMNS                                                                               \
-    "ldrd r10, r11, [%[x]], #8\n ldm.w %[w]!, {r4, r5, r6, r8}\n"                                  \
+    "ldrd r10, r11, [lr], #8\n ldm.w r12!, {r4, r5, r6, r8}\n"                                     \
     TWO_COLUMNS("r10", "r4", "r5") TWO_COLUMNS("r11", "r6", "r8")
 
 /* A pass of the loop does four groups of 4 columns, each in 56 bytes of code. The first pass jumps
- * over the groups that are too many. `end` brings the term in, as no other register is left. */
-INLINE const int16_t *add_term(block *sums, const int16_t *w, const term **t)
+ * over the groups that are too many. lr runs through the vector, up to r7.
+ *
+ * The loop needs 13 registers, and a build that reserves r9 and a frame pointer (r7) offers 12.
+ * Interrupts may rely on r9, so it is r7 that is borrowed and put back. Every operand has a fixed
+ * register, or the compiler might choose r7 for one. */
+INLINE const int16_t *add_term(block *sums, const int16_t *table, const term **t)
 {
-    const void *end = (*t)++, *x;
-    uint32_t pairs01, pairs23, row1, row3;
     int32_t *row = sums->row;
-    __asm__("ldrd %[p01], r6, [%[end], #8]\n"
-            "ldrd %[x], %[end], [%[end]]\n"
-            "mov %[p23], %[p01]\n"
-            "movs %[r1], #0\n"
-            "movs %[r3], #0\n"
+    register uint32_t pairs01 __asm__("r0"), pairs23 __asm__("r1");
+    register uint32_t row1 __asm__("r2"), row3 __asm__("r3");
+    register uint32_t scales01 __asm__("r4"), scales23 __asm__("r5");
+    register const term *start __asm__("r4") = (*t)++;
+    register const int16_t *w __asm__("r12") = table;
+    __asm__("push {r7}\n"
+            "ldm r4, {r0, r6, r7, lr}\n"
+            "mov r1, r0\n"
+            "movs r2, #0\n"
+            "movs r3, #0\n"
 {% if ragged %}
-            "eor r4, %[x], %[end]\n"
+            "eor r4, lr, r7\n"
             "lsls r4, r4, #29\n"
             "bpl 0f\n"
-            "ldr r10, [%[x]], #4\n"
-            "ldrd r4, r5, [%[w]], #8\n" TWO_COLUMNS("r10", "r4", "r5")
+            "ldr r10, [lr], #4\n"
+            "ldrd r4, r5, [r12], #8\n" TWO_COLUMNS("r10", "r4", "r5")
 {% endif %}
             "0: add pc, r6\n"
             "nop.n\n"
             "1:" FOUR_COLUMNS FOUR_COLUMNS FOUR_COLUMNS FOUR_COLUMNS
-            "cmp %[x], %[end]\n"
-            "bne 1b"
-            : [p01] "=&r"(pairs01), [p23] "=&r"(pairs23), [r1] "=&r"(row1), [r3] "=&r"(row3),
-              [x] "=&r"(x), [w] "+r"(w), [end] "+r"(end)
-            :
-            : "r4", "r5", "r6", "r8", "r10", "r11", "cc", "memory");
+            "cmp lr, r7\n"
+            "bne 1b\n"
+            "pop {r7}\n"
+            "ldrd r4, r5, [r12], #8"
+            : "=r"(pairs01), "=r"(pairs23), "=r"(row1), "=r"(row3), "=r"(scales01), "=r"(scales23),
+              "+r"(w)
+            : "r"(start)
+            : "r6", "r8", "r10", "r11", "lr", "cc", "memory");
     __asm__("smlawb %0, %2, %4, %0\n smlawt %1, %3, %4, %1"
-            : "+&r"(row[0]), "+r"(row[1]) : "r"(pairs01 - (row1 << 8)), "r"(row1), "r"(join(w)));
+            : "+&r"(row[0]), "+r"(row[1]) : "r"(pairs01 - (row1 << 8)), "r"(row1), "r"(scales01));
     __asm__("smlawb %0, %2, %4, %0\n smlawt %1, %3, %4, %1"
-            : "+&r"(row[2]), "+r"(row[3]) : "r"(pairs23 - (row3 << 8)), "r"(row3), "r"(join(w + 2)));
-    return w + 4;
+            : "+&r"(row[2]), "+r"(row[3]) : "r"(pairs23 - (row3 << 8)), "r"(row3), "r"(scales23));
+    return w;
 }
 
 #else
