@@ -2,8 +2,11 @@
 
 import ctypes
 import os
+import shlex
 import shutil
+import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +16,18 @@ from export.c.tools import run_tool
 from export.errors import ExportError, UserError
 from export.integer import to_int16
 
+_PROBE = "#include <stdint.h>\nint32_t probe(void) { for (int32_t i = 42;;) return i; }\n"
+_CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
+_PROBE_SECONDS = 30
+
 
 def host_compiler() -> str | None:
-    """The C compiler that `$CC` names, or else a usual one, or None if there is none."""
-    names = [os.environ.get("CC"), "cc", "gcc", "clang"]
-    return next(filter(None, map(shutil.which, filter(None, names))), None)
+    """The first of `$CC`, cc, gcc and clang whose output runs here, as a shell would read it.
+
+    None if there is none. Firmware builds often leave a cross compiler in `$CC`.
+    """
+    commands = map(_resolve, [os.environ.get("CC", ""), "cc", "gcc", "clang"])
+    return next((command for command in commands if command and _output_runs(command)), None)
 
 
 class HostStream:
@@ -84,10 +94,43 @@ class HostStream:
 def _compile(folder: Path, name: str) -> ctypes.CDLL:
     compiler = host_compiler()
     if compiler is None:
-        raise ExportError("Running generated C needs a C compiler. Install gcc or clang.")
+        raise ExportError(
+            "Running generated C needs a C compiler for this machine. Install gcc or clang."
+        )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        source = render("host.c.j2", name=name, NAME=name.upper())
+        library = _build(compiler, source, Path(temporary), "-iquote", folder, folder / f"{name}.c")
+        return ctypes.CDLL(str(library))
+
+
+def _build(
+    compiler: str, source: str, scratch: Path, *arguments: str | Path, timeout: float | None = None
+) -> Path:
+    """A shared library in `scratch`. Warnings are off, as `$CC` may hold a project's -Werror."""
+    (scratch / "host.c").write_text(source)
+    options = ["-O2", "-w", "-shared", "-fPIC", "-o", "host.so", "host.c"]
+    run_tool(*shlex.split(compiler), *options, *arguments, cwd=scratch, timeout=timeout)
+    return scratch / "host.so"
+
+
+def _resolve(command: str) -> str | None:
+    """`command` with the full path of its program, or None if there is no such program."""
+    try:
+        program, *arguments = [command] if shutil.which(command) else shlex.split(command)
+    except ValueError:  # No words, or an open quote.
+        return None
+    found = shutil.which(program)
+    return found and shlex.join([str(Path(found).absolute()), *arguments])
+
+
+@cache
+def _output_runs(compiler: str) -> bool:
+    """Tries a small library in another process, since loading a wrong one can end this one."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary)
-        (scratch / "host.c").write_text(render("host.c.j2", name=name, NAME=name.upper()))
-        options = ["-O2", "-shared", "-fPIC", "-iquote", str(folder), "-o", "host.so"]
-        run_tool(compiler, *options, "host.c", folder / f"{name}.c", cwd=scratch)
-        return ctypes.CDLL(str(scratch / "host.so"))
+        try:
+            library = _build(compiler, _PROBE, scratch, timeout=_PROBE_SECONDS)
+            call = [sys.executable, "-I", "-S", "-c", _CALL_PROBE]
+            return run_tool(*call, library, cwd=scratch, timeout=_PROBE_SECONDS).strip() == "42"
+        except ExportError:
+            return False

@@ -21,6 +21,8 @@ def run_tool(*command: str | Path, cwd: Path, timeout: float | None = None) -> s
         )
     except subprocess.TimeoutExpired:
         raise ExportError(f"{command[0]} did not finish within {timeout:.0f} seconds.") from None
+    except OSError as error:
+        raise ExportError(f"{command[0]} could not be started: {error.strerror}.") from None
     if done.returncode:
         lines = [
             line for line in (done.stderr + done.stdout).splitlines() if "warning:" not in line
