@@ -5,7 +5,7 @@
 static unsigned long millis() { return 0; }
 inline bool isSpace(int c) { return isspace(c); }
 
-static struct {
+struct Port {
   FILE *in;
   void begin(unsigned long) { in = fopen("serial.bin", "rb"); }
   explicit operator bool() { return in; }
@@ -23,7 +23,14 @@ static struct {
     (print(arguments...), println());
   }
   void println() { puts(""); }
-} Serial;
+};
+
+// Adafruit's nRF52 core only declares Serial. It is defined in the TinyUSB library, which the IDE
+// links if the sketch includes its header.
+#ifdef USE_TINYUSB
+extern
+#endif
+Port Serial;
 
 void setup();
 void loop();

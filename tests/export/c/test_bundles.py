@@ -111,7 +111,7 @@ def test_the_self_test_names_a_broken_part(audio_model, tmp_path, part, right, w
         run_tool(tmp_path / "a.out", cwd=tmp_path)
 
 
-def run_sketch(folder, core, serial, scratch):
+def run_sketch(folder, core, serial, scratch, *flags):
     """Installs the .zip and builds its example as the IDE would: C++, with -Os."""
     with zipfile.ZipFile(folder.parent / "arduino" / "model.zip") as archive:
         archive.extractall(scratch)
@@ -119,7 +119,7 @@ def run_sketch(folder, core, serial, scratch):
     (scratch / "serial.bin").write_bytes(serial)
     stand_in = Path(__file__).with_name("arduino_stand_in.h")
     sketch = ["-xc++", "-include", stand_in, "model/examples/Streaming/Streaming.ino"]
-    options = [*STRICT, "-Os", "-Imodel/src"]
+    options = [*STRICT, "-Os", "-Imodel/src", *flags]
     compiler = ["arm-none-eabi-g++", *c.CORES[core].flags, "-std=gnu++11", "-fno-exceptions"]
     run_tool(*compiler, *options, *sketch, "-c", "-o", "sketch.o", cwd=scratch)
     return run_on(core, *options, "sketch.o", *scratch.glob("model/src/*.c"), cwd=scratch)
@@ -139,3 +139,19 @@ def test_the_arduino_example_labels_audio(arm_tools, audio_model, tmp_path):
     expected = "".join(f"{TEXTS[y.argmax()]}: {y.max():.4f}\n" for y in ys)
     printed = run_sketch(audio_model, "M4F", pcm.tobytes(), tmp_path)
     assert printed == "Self-test passed\n" + expected.replace("\r", "\n")
+
+
+def test_the_arduino_example_links_where_serial_is_in_the_tinyusb_library(
+    arm_tools, audio_model, tmp_path
+):
+    (tmp_path / "Adafruit_TinyUSB.h").write_text("Port Serial;\n")
+    printed = run_sketch(audio_model, "M4F", b"", tmp_path, "-DUSE_TINYUSB", "-I.", "-Ofast")
+    assert printed == "Self-test passed\n"
+
+
+def test_avr_is_neither_claimed_nor_built_for(token_model, tmp_path):
+    properties = (token_model.parent / "arduino" / "library.properties").read_text()
+    claimed = dict(line.split("=") for line in properties.splitlines())["architectures"].split(",")
+    assert "nrf52" in claimed and not {"*", "avr", "megaavr"} & set(claimed)
+    with pytest.raises(ExportError, match="AVR is not supported"):
+        run_tool("gcc", "-D__AVR__", "-c", token_model / "words.c", cwd=tmp_path)

@@ -1,3 +1,7 @@
+#ifdef __AVR__
+#error "AVR is not supported: it would copy the model's tables into RAM. Use a 32-bit board."
+#endif
+
 /* The compiler's macros choose the arithmetic path. All three give the same bits.
  * Define KGATE_PORTABLE to get plain C on any core. */
 #if defined(KGATE_PORTABLE) || !defined(__GNUC__) || defined(__ARM_BIG_ENDIAN)
