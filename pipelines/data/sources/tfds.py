@@ -1,6 +1,8 @@
 """`tfds:NAME`: audio, text and numeric sequences from tensorflow-datasets."""
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,14 +36,12 @@ def read(name: str, request: Request) -> Corpus:
     import_tensorflow()
     import tensorflow_datasets as tfds
 
-    try:
+    with _explained(name):
         if Path(name).is_dir():
             builder = tfds.builder_from_directory(name)
         else:
             builder = tfds.builder(name)
             builder.download_and_prepare()
-    except Exception as error:  # TFDS passes on whatever a data set's own builder raises.
-        raise DataError(f"tfds:{name} cannot be prepared: {tidy(str(error))[:200]}") from None
     features = builder.info.features
     input_key, label_key = choose_keys(builder.info, request)
     items = _items(builder, input_key, label_key, request)
@@ -56,6 +56,20 @@ def read(name: str, request: Request) -> Corpus:
         label = None if y is None else np.reshape(y, (len(x) if per_step else 1, -1))
         corpus.add(file, index, x, label, group)
     return corpus.finish()
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Turns whatever a data set's own builder or decoder raises into one line."""
+    try:
+        yield
+    except Exception as error:
+        # TFDS and TensorFlow wrap an ImportError in errors of their own, and keep only its words.
+        if missing := re.search(r"No module named '([\w.]+)'", str(error)):
+            raise DataError(
+                f"tfds:{name} needs the Python module {missing[1]}. Install it, and try again."
+            ) from None
+        raise DataError(f"tfds:{name} cannot be read: {tidy(str(error))[:200]}") from None
 
 
 def choose_keys(info: Any, request: Request) -> tuple[str, str]:
@@ -85,13 +99,18 @@ def _items(builder: Any, input_key: str, label_key: str, request: Request) -> It
     classes = getattr(builder.info.features[label_key], "names", None) if label_key else None
     for part in parts:
         file = File(Path(builder.name), f"{builder.name}:{part}", part=part)
-        for index, item in enumerate(builder.as_dataset(split=part).as_numpy_iterator()):
+        for index, item in enumerate(_decoded(builder, part)):
             label = item[label_key] if label_key else None
             if classes:  # TFDS writes -1 for a label that is withheld.
                 label = np.array([*classes, ""])[label]
             elif isinstance(label, bytes):
                 label = label.decode()
             yield file, index, item[input_key], label, str(item.get(group_key, ""))
+
+
+def _decoded(builder: Any, part: str) -> Iterator[dict[str, Any]]:
+    with _explained(builder.name):
+        yield from builder.as_dataset(split=part).as_numpy_iterator()
 
 
 def _text(items: Items, label_key: str, request: Request) -> Corpus:

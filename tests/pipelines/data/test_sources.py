@@ -1,5 +1,8 @@
 """Archives, arrays, audio, text, TFDS and generated problems."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import soundfile
@@ -259,6 +262,42 @@ def test_a_tfds_set_gives_audio_text_and_numbers(tmp_path, tfds):
     np.testing.assert_array_equal(motion.test[0].x, X[19])
     assert motion.test[0].y == 1
     assert "has audio" in refusal("tfds:kgate_sample", label_column="colour")
+
+
+@pytest.mark.parametrize(
+    ("module", "when"), [("pydub", "preparing"), ("pydub", "decoding"), ("nltk", "preparing")]
+)
+def test_a_module_that_a_tfds_set_lacks_is_named(tmp_path, tfds, monkeypatch, module, when):
+    def without_module(name, path=None, target=None):
+        if name == module:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    monkeypatch.delitem(sys.modules, module, raising=False)
+    finders = [SimpleNamespace(find_spec=without_module), *sys.meta_path]
+    monkeypatch.setattr(sys, "meta_path", finders)
+    soundfile.write(tmp_path / "a.wav", np.zeros(400), 8000)
+
+    class Sounds(tfds.core.GeneratorBasedBuilder):
+        name = f"kgate_{module}_{when}"
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            lazy = when == "decoding"
+            audio = tfds.features.Audio(file_format="wav", sample_rate=8000, lazy_decode=lazy)
+            features = tfds.features.FeaturesDict({"audio": audio})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, _):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            if module == "nltk":
+                assert tfds.core.lazy_imports.nltk
+            yield 0, {"audio": tmp_path / "a.wav"}
+
+    assert refusal(f"tfds:{Sounds.name}") == (
+        f"tfds:{Sounds.name} needs the Python module {module}. Install it, and try again."
+    )
 
 
 @pytest.mark.parametrize(
