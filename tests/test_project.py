@@ -7,14 +7,20 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ["pipelines", "export", "kgate"]  # Each may import those after it.
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+PYTHONS = list(SpecifierSet(PROJECT["requires-python"]).filter(f"3.{n}" for n in range(30)))
 
 
 def imported_packages(path):
@@ -47,6 +53,21 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
 def test_the_links_of_a_page_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert not [link for link in links if not (page.parent / link).exists()]
+
+
+def test_the_readme_admits_the_pythons_that_the_package_does():
+    assert f"Python {PYTHONS[0]} to {PYTHONS[-1]} " in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_on_each_python_each_dependency_has_one_pin_within_its_bounds():
+    lines = (ROOT / "constraints.txt").read_text("utf-8").splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
+    for python in PYTHONS:
+        here = [p for p in pins if not p.marker or p.marker.evaluate({"python_version": python})]
+        versions = {canonicalize_name(p.name): str(p.specifier).removeprefix("==") for p in here}
+        assert len(versions) == len(here) == len({pin.name for pin in pins}), python
+        for needed in map(Requirement, PROJECT["dependencies"]):
+            assert needed.specifier.contains(versions[needed.name], prereleases=True), needed
 
 
 def test_a_wheel_runs_the_whole_job_outside_the_checkout(tmp_path):
