@@ -7,16 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from export.affine import Affine
+from export.channels import Channels
 from export.errors import ExportError
 from export.folding import Folded, fold
 from export.integer import UNIT_SCALE, IntegerGraph, Moments
 from export.outputs import Levels, Reach, own_scales, with_units
 from export.ranges import Needs, node_ranges
 from export.rollout import Rows, Visits, endless_streams, in_blocks, visit
-from export.sequences import Channels, hard_sample
 from export.state_ranges import harmless_ranges, widest_ranges
 from kgate.graph import Node, StepGraph, evaluate
 
+# Of more data than this, only some sequences are run, each of them whole.
+_STEPS = 200_000
 _TRIAL_STEPS = 6000
 
 
@@ -68,7 +70,7 @@ class _Inputs:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Makes integer graphs. Every step of the data is run once, however many are made."""
+    """Makes integer graphs. The data is run once, however many are made."""
 
     graph: StepGraph
     sequences: Sequence[np.ndarray]
@@ -171,7 +173,7 @@ class Calibration:
 
     @cached_property
     def _given(self) -> Visits:
-        return self._visit(self.sequences)
+        return self._visit(self.channels.sample(self.sequences, _STEPS))
 
     @cached_property
     def _endless(self) -> list[Visits]:
@@ -202,7 +204,7 @@ class Calibration:
     @cached_property
     def _trial(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """Some of the sequences, the exact outputs at a sample of their steps, and their scales."""
-        sequences = hard_sample(self.sequences, _TRIAL_STEPS)
+        sequences = self.channels.sample(self.sequences, _TRIAL_STEPS, spikes=0)
         whole = len(sequences) == len(self.sequences)
         rows = _first((self._given if whole else self._visit(sequences)).sample)
         exact = self._usual.outputs(rows)

@@ -12,13 +12,14 @@ import tensorflow as tf
 import kgate
 from export.audio import LogMel
 from export.calibration import Calibration
+from export.channels import Channels
 from export.chunking import in_chunks
 from export.converter import float_content
 from export.errors import ExportError
 from export.integer import IntegerGraph
 from export.metadata import Metadata, shortest
 from export.samples import sequence_from_samples, step_from_samples
-from export.sequences import Channels, hard_sample, in_windows
+from export.sequences import in_windows
 from export.source import Source
 from export.step import NotStreamable, Step, one_step
 from export.verification import Yardstick, answer_rows
@@ -26,7 +27,7 @@ from kgate.graph import UnsupportedOp, freeze
 
 _FEWEST_ANSWERS = 32
 # Unless told otherwise, files run on as many steps as this many multiplications allow.
-_CHECK_WORK, _CHECK_STEPS = 1e9, (8_000, 100_000)
+_CHECK_WORK, _CHECK_STEPS = 1e9, (8_000, 30_000)
 
 # Given a target's outputs and Keras's, why the former will not do; nothing if they will.
 Judge = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], str]
@@ -67,7 +68,7 @@ class Job:
     def check(self) -> Sequence[np.ndarray]:
         if self.to_check is not None:
             return in_windows(self.to_check, self.window)
-        return hard_sample(self.calibration, affordable_steps(self.source.model))
+        return self.channels.sample(self.calibration, affordable_steps(self.source.model), 8)
 
     @cached_property
     def channels(self) -> Channels:
@@ -188,7 +189,7 @@ class Job:
 
 
 def affordable_steps(model: keras.Model) -> int:
-    """How many steps the runtimes get through in a few seconds."""
+    """How many steps the runtimes get through in about a second."""
     tables = [w for w in model.weights if w.name == "embeddings"]
     work = model.count_params() - sum(math.prod(table.shape) for table in tables)
     return int(np.clip(_CHECK_WORK / max(work, 1), *_CHECK_STEPS))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from export.affine import Affine
+from export.channels import Channels
 from export.folding import Folded, are_alike, places, products_of
 from export.integer import UNIT_RANGE_OPS, power_of_two
-from export.sequences import Channels
 from kgate.graph import Node, StepGraph
 
 # An activation that hardly ever moves is judged on this share of how much its neighbours do.

@@ -1,4 +1,4 @@
-"""What to try when an integer target fails: more bits for matrices or states, and other ranges."""
+"""What to try when an integer target is far off: more bits, and other ranges."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from export.results import TargetResult
 from export.slow_states import with_slow_states
 from kgate.graph import Node
 
-# Other ranges are kept, to be combined with further ones, if they leave this share of the error.
+# A change is kept, to be combined with further ones, if it leaves this share of the error.
 _WORTHWHILE = 0.85
 # A matrix gets more bits if it causes this share of the error of the worst tensor.
 _GUILTY = 0.3
@@ -41,6 +41,17 @@ class Attempt:
     changes: tuple[str, ...] = ()
 
     @property
+    def is_final(self) -> bool:
+        """Whether it passes with room to spare, or cannot be run at all."""
+        return self.result.strain <= 1 or not self.result.checks
+
+    def improves_on(self, other: "Attempt") -> bool:
+        mine, theirs = self.result, other.result
+        if not mine.checks or mine.verified != theirs.verified:
+            return mine.verified
+        return mine.strain <= max(1, _WORTHWHILE * theirs.strain)
+
+    @property
     def notes(self) -> tuple[str, ...]:
         nodes = self.integer.graph.nodes
         count = sum(len(n.inputs) - len(set(n.inputs)) for n in nodes if n.op == "linear")
@@ -52,7 +63,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Search:
-    """Looks for the smallest change that makes a target pass.
+    """Looks for the smallest change that makes a target pass with half of each tolerance to spare.
 
     Attributes:
         verify: writes the target from an integer graph, and runs it.
@@ -64,10 +75,10 @@ class Search:
     blame: Callable[[IntegerGraph, TargetResult], list[Suspect]]
 
     def best(self, usual: IntegerGraph) -> Attempt:
-        """The first attempt that passes, or else the closest."""
+        """The first attempt that does, or else the closest."""
         best = self._with_enough_bits(usual)
         for change in _CHANGES:
-            if not (best.result.failure and best.result.checks):
+            if best.is_final:
                 break
             # A later change of the same setting takes the place of an earlier one.
             kept = (
@@ -79,9 +90,9 @@ class Search:
                 continue
             # With every matrix at its finest, what is left of the error is the ranges' doing.
             finest = self._attempt(_finer(integer, _matrices(integer)))
-            if not finest.result.failure:
+            if finest.result.strain <= 1:
                 return replace(self._with_enough_bits(integer), changes=changes)
-            if _error(finest) < _WORTHWHILE * _error(best):
+            if finest.improves_on(best):
                 best = replace(finest, changes=changes)
         return best
 
@@ -91,23 +102,19 @@ class Search:
         return with_slow_states(integer) if _SLOW_STATES in changes else integer
 
     def _with_enough_bits(self, integer: IntegerGraph) -> Attempt:
-        attempt = self._attempt(integer)
+        best = attempt = self._attempt(integer)
         for last in [False] * _ROUNDS + [True]:
-            integer, result = attempt.integer, attempt.result
-            left = _matrices(integer)
-            if not (result.failure and result.checks and left):
+            integer, left = attempt.integer, _matrices(attempt.integer)
+            if attempt.is_final or not left:
                 break
-            suspects = [] if last else self.blame(integer, result)
+            suspects = [] if last else self.blame(integer, attempt.result)
             guilty = {(s.node, s.matrix) for s in suspects if s.error > _GUILTY * suspects[0].error}
             attempt = self._attempt(_finer(integer, left & guilty or left))
-        return attempt
+            best = attempt if attempt.improves_on(best) else best
+        return best
 
     def _attempt(self, integer: IntegerGraph) -> Attempt:
         return Attempt(integer, self.verify(integer))
-
-
-def _error(attempt: Attempt) -> float:
-    return max((c.deviation / c.tolerance for c in attempt.result.checks), default=np.inf)
 
 
 def _outline(integer: IntegerGraph) -> list[float]:

@@ -63,6 +63,12 @@ class TargetResult:
         return bool(self.checks) and not self.failure
 
     @property
+    def strain(self) -> float:
+        """At most 1 if it passes with half of each tolerance to spare. Above 2 if it fails."""
+        worst = max((2 * check.deviation / check.tolerance for check in self.checks), default=0.0)
+        return worst + 2 * bool(self.failure)
+
+    @property
     def largest_error(self) -> float | None:
         return max((check.largest_error for check in self.checks), default=None)
 

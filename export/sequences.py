@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 
 from export.errors import ExportError
 
-_BLOCK_STEPS = 8192
-
 
 @dataclass(frozen=True)
 class InputLayout:
@@ -98,62 +96,7 @@ def in_windows(sequences: Sequence[np.ndarray], window: int) -> list[np.ndarray]
     ]
 
 
-def sample(sequences: Sequence[np.ndarray], steps: int) -> list[np.ndarray]:
-    """Whole sequences from all over the list, until there are `steps` steps."""
-    order = np.random.default_rng(0).permutation(len(sequences))
-    totals = np.cumsum([len(sequences[index]) for index in order])
-    return [sequences[index] for index in order[: np.searchsorted(totals, steps) + 1]]
-
-
-def hard_sample(sequences: Sequence[np.ndarray], steps: int) -> list[np.ndarray]:
-    """`sample`, and those sequences that are likeliest to overflow a range.
-
-    They are the longest, the one that strays furthest, and the two whose inputs add up the most.
-    """
-    chosen = sample(sequences, steps)
-    if len(chosen) == len(sequences):
-        return list(sequences)
-    channels = Channels.of(sequences)
-    distances = ((flat(xs) - channels.mean) / np.maximum(channels.span, 1e-30) for xs in sequences)
-    traits = [
-        (len(d), np.abs(d).max(), d.sum(axis=0).max(), -d.sum(axis=0).min()) for d in distances
-    ]
-    chosen += [sequences[index] for index in np.argmax(traits, axis=0)]
-    return list({id(xs): xs for xs in chosen}.values())
-
-
-def flat(xs: np.ndarray) -> np.ndarray:
-    """`[time, ...]` as `[time, channels]`."""
-    return xs.reshape(len(xs), -1)
-
-
-@dataclass(frozen=True)
-class Channels:
-    """How each input channel behaves in some sequences; each array is float32 `[channels]`.
-
-    Attributes:
-        span: the largest distance from the mean.
-        change, drift: the root mean square and the mean of the difference between steps.
-    """
-
-    mean: np.ndarray
-    span: np.ndarray
-    change: np.ndarray
-    drift: np.ndarray
-
-    @classmethod
-    def of(cls, sequences: Sequence[np.ndarray]) -> "Channels":
-        total, squares, rise = np.zeros((3, sequences[0][0].size))
-        low, high = np.full_like(total, np.inf), np.full_like(total, -np.inf)
-        for whole in map(flat, sequences):
-            rise += whole[-1] - whole[0].astype(float)
-            for start in range(0, len(whole), _BLOCK_STEPS):
-                # Channels first, since NumPy is slow to reduce a few columns.
-                xs = whole[start : start + _BLOCK_STEPS + 1].T.astype(float, order="C")
-                total += xs[:, :_BLOCK_STEPS].sum(axis=1)
-                squares += np.square(xs[:, 1:] - xs[:, :-1]).sum(axis=1)
-                low, high = np.minimum(low, xs.min(axis=1)), np.maximum(high, xs.max(axis=1))
-        steps = sum(map(len, sequences))
-        mean, pairs = (total / steps).astype(np.float32), max(steps - len(sequences), 1)
-        rest = np.maximum(high - mean, mean - low), np.sqrt(squares / pairs), rise / pairs
-        return cls(mean, *(values.astype(np.float32) for values in rest))
+def sample_indices(lengths: Sequence[int], steps: int) -> np.ndarray:
+    """Of sequences from all over a list, until they have `steps` steps or none is left."""
+    order = np.random.default_rng(0).permutation(len(lengths))
+    return order[: np.searchsorted(np.take(lengths, order).cumsum(), steps) + 1]

@@ -2,8 +2,8 @@
 
 A memory of 10,000 steps has gates near 0.0001, which is three counts of an int16, and changes that
 round to nothing. So its update is rewritten as `s + change`, and each gate of the change is split:
-a coarse part, which is exactly zero while the gate is nearly shut, and a fine part on a scale of its
-own. The fine changes collect in a second state, and pass to `s` in whole counts.
+a coarse part, which is exactly zero while the gate is nearly shut, and a fine part on a scale of
+its own. The fine changes collect in a second state, and pass to `s` in whole counts.
 """
 
 import math

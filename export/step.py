@@ -123,7 +123,11 @@ class _Stepper:
         states = [tf.reshape(next(self.states), start.shape) for start in starts]
         states = [s + start if start.any() else s for s, start in zip(states, starts, strict=True)]
         kwargs = {"training": False} if layer.cell._call_has_training_arg else {}
-        y, after = layer.cell(tf.squeeze(x, 1), tree.pack_sequence_as(structure, states), **kwargs)
+        before = tree.pack_sequence_as(structure, states)
+        # Keras's cells draw dropout masks even for inference. Neither seed nor mask must stay.
+        with keras.StatelessScope():
+            y, after = layer.cell(tf.squeeze(x, 1), before, **kwargs)
+        layer._maybe_reset_dropout_masks(layer.cell)
         for state, start in zip(tree.flatten(after), starts, strict=True):
             state = tf.cast(state, tf.float32)
             self.next_states.append(tf.reshape(state - start if start.any() else state, [1, -1]))

@@ -18,7 +18,7 @@ from export.results import Check
 
 FLOAT_TOLERANCE = 0.002
 INT8_TOLERANCE = 0.1
-_STRETCHES = 16
+_STRETCHES = 64
 _VALUES_AT_ONCE = 2**20
 
 

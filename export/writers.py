@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +22,12 @@ from export.remedies import Attempt, Search
 from export.results import Check, TargetResult
 from export.runtimes import TfliteMicro
 from export.samples import trial_sound
-from export.sequences import sample
+from export.sequences import sample_indices
 from export.stream import Stream
 from export.verification import FLOAT_TOLERANCE, INT8_TOLERANCE, Runner, outputs_of
 
-# The runtime that a file is meant for runs every sequence. The other runs about this many steps.
+# The runtime that a file is meant for runs every sequence. The other runs some, until it has
+# run this many steps.
 _SECOND_RUNTIME_STEPS = 10_000
 _NO_TFLM = "not run in TFLite Micro, whose Python package is not installed"
 _WHOLE = "takes a whole sequence, in LiteRT only"
@@ -40,6 +41,7 @@ class Built:
 
     result: TargetResult
     contents: Mapping[str, str | bytes]
+    integer: IntegerGraph | None = None
 
 
 def build_float(job: Job) -> Built:
@@ -64,17 +66,22 @@ def build_float(job: Job) -> Built:
 def build_mobile(job: Job) -> Built:
     def twin(chosen: list[bytes]) -> bytes:
         """The sequences are features, so they go through a file without the front end."""
+        return packed(tuple(chosen))
+
+    @lru_cache(maxsize=2)
+    def packed(chosen: tuple[bytes, ...]) -> bytes:
         return pack(mobile_model(job.float_file, chosen), job.metadata, job.usual_length)
 
     def verify(chosen: list[bytes]) -> TargetResult:
         return verified(TargetResult("mobile"), job, {"LiteRT": Stream(twin(chosen))})
 
     # Most models show on a few short pieces which matrices must stay float.
-    pieces = [xs[:500] if job.source.layout.length is None else xs for xs in job.calibration]
-    pieces = sample(pieces, 2000)
+    most = job.source.layout.length or 500
+    lengths = [min(len(xs), most) for xs in job.calibration]
+    pieces = [job.calibration[index][:most] for index in sample_indices(lengths, 2000)]
     chosen = _harmless_matrices(job, pieces, twin)
-    if (result := verify(chosen)).failure and chosen:
-        chosen = choose_matrices(job.float_file, lambda some: _harm(verify(some)))
+    if (result := verify(chosen)).strain > 1 and chosen:
+        chosen = choose_matrices(job.float_file, lambda some: verify(some).strain)
         result = verify(chosen)
     content, metadata, mel = twin(chosen), job.metadata, job.metadata.audio
     result = _explained(result, job, {"LiteRT": Stream(content)})
@@ -141,7 +148,7 @@ def build_c(job: Job) -> Built:
     built: dict[int, tuple[Mapping[str, str | bytes], Runners]] = {}
     best = _remedied(job, verify)
     files, runners = built[id(best.integer.graph)]
-    return Built(_explained(best.result, job, runners, best.integer), files)
+    return Built(_explained(best.result, job, runners, best.integer), files, best.integer)
 
 
 def verified(
@@ -172,12 +179,6 @@ def _explained(
         return result
     origin = diagnosis.origin(job, result, runners, integer)
     return replace(result, failure=f"{result.failure}; {origin}")
-
-
-def _harm(result: TargetResult) -> float:
-    """At most 1 if a result passes with room to spare."""
-    (check,) = result.checks
-    return 2 * max(check.deviation / check.tolerance, bool(result.failure))
 
 
 def _harmless_matrices(

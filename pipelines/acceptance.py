@@ -3,10 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import keras
 import numpy as np
 
-from pipelines.data.examples import Example
+from export.job import affordable_steps
+from export.sequences import sample_indices
+from pipelines.data.examples import Example, Splits
 from pipelines.tasks.base import Predictions, Task
 
 # A target may lose this share of what Keras gains over the baseline...
@@ -33,17 +37,17 @@ class Acceptance:
     def __call__(self, outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str:
         task = self.task
         predictions = [self._predictions(outputs), self._predictions(expected), self.naive]
-        got, keras, naive = map(task.metrics, predictions)
-        if abs(got.get("alarm_rate", 0) - keras.get("alarm_rate", 0)) > _ALARM_POINTS:
+        got, exact, naive = map(task.metrics, predictions)
+        if abs(got.get("alarm_rate", 0) - exact.get("alarm_rate", 0)) > _ALARM_POINTS:
             steps = len(self.naive.predicted)
-            if abs(got["alarm_rate"] - keras["alarm_rate"]) * steps > 1.5:  # One may be a near tie.
+            if abs(got["alarm_rate"] - exact["alarm_rate"]) * steps > 1.5:  # One may be a near tie.
                 return (
                     f"it raises an alarm on {got['alarm_rate']:.1%} of the validation steps, and "
-                    f"Keras on {keras['alarm_rate']:.1%}"
+                    f"Keras on {exact['alarm_rate']:.1%}"
                 )
-        name = task.leading_metric(keras)
+        name = task.leading_metric(exact)
         sign = -1 if name.startswith(task.higher_is_better) else 1
-        figures = [metrics.get(name, 0.0) for metrics in (got, keras, naive)]
+        figures = [metrics.get(name, 0.0) for metrics in (got, exact, naive)]
         kept = _keeps_gain(*(sign * figure for figure in figures))
         if kept or task.differ_in_ties_only(*predictions[:2]):
             return ""
@@ -56,21 +60,32 @@ class Acceptance:
         return Predictions.join(map(self.task.judge, self.examples, map(np.atleast_2d, outputs)))
 
 
-def checked_examples(task: Task, examples: Sequence[Example], steps: int) -> list[Example]:
-    """All of them, unless they are a language model's, which is checked on the first `steps`.
-
-    Its outputs are too many to hold, and its text is one stream however it is divided.
-    """
-    if not (task.predicts_input and task.encoding.vocabulary):
-        return list(examples)
-    kept, left = [], min(steps, _MOST_VALUES // len(task.encoding.vocabulary))
-    for example in examples:
-        if left > 0:
-            kept.append(dataclasses.replace(example, x=example.x[:left]))
-            left -= len(example.x)
-    return kept
+def export_data(model: keras.Model, task: Task, splits: Splits) -> dict[str, Any]:
+    """`export.convert`'s calibration, check and judge."""
+    steps = affordable_steps(model)
+    train = _shortened_texts(task, splits.train, 8 * steps)
+    examples = _checked_examples(task, splits.validation, steps)
+    acceptance = Acceptance(task, examples, task.predict(task.baseline(splits.train), examples))
+    calibration = [task.inputs(example.x) for example in train]
+    return {"calibration": calibration, "check": acceptance.inputs, "judge": acceptance}
 
 
-def _keeps_gain(got: float, keras: float, naive: float) -> bool:
+def _checked_examples(task: Task, examples: Sequence[Example], steps: int) -> list[Example]:
+    """All of them, or whole ones of about `steps` steps if there are more."""
+    if task.predicts_input and task.encoding.vocabulary:
+        steps = min(steps, _MOST_VALUES // len(task.encoding.vocabulary))
+    examples = _shortened_texts(task, examples, steps)
+    chosen = sample_indices([len(example.x) for example in examples], steps)
+    return [examples[index] for index in sorted(chosen)]
+
+
+def _shortened_texts(task: Task, examples: Sequence[Example], steps: int) -> Sequence[Example]:
+    """A language model's text has no length that means anything, so its start stands for it."""
+    if task.predicts_input and task.encoding.vocabulary:
+        return [dataclasses.replace(example, x=example.x[:steps]) for example in examples]
+    return examples
+
+
+def _keeps_gain(got: float, exact: float, naive: float) -> bool:
     """For figures of which less is better."""
-    return got - keras <= max(_SHARE_OF_GAIN * (naive - keras), _SHARE_OF_FIGURE * abs(keras))
+    return got - exact <= max(_SHARE_OF_GAIN * (naive - exact), _SHARE_OF_FIGURE * abs(exact))

@@ -1,24 +1,19 @@
 """What comes of a trained model: its device files, its test scores, and the verdict on both."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import export
 from export import c
-from export.job import affordable_steps
-from pipelines.acceptance import Acceptance, checked_examples
+from pipelines.acceptance import export_data
 from pipelines.config import TARGETS
-from pipelines.data.examples import Example
 from pipelines.devices import open_runner
 from pipelines.job import Job
 from pipelines.metadata import metadata_of
 from pipelines.run_folder import RunFolder
 from pipelines.scoring import Score, metric_cells, score, table
-from pipelines.tasks.base import Task
 from pipelines.training.fit import Trained
 
 
@@ -84,35 +79,19 @@ def deploy(job: Job, trained: Trained, folder: RunFolder) -> Outcome:
     return Outcome(job, trained, baseline, scores, exported, emulation, failure)
 
 
-def excerpt(task: Task, examples: Sequence[Example], steps: int) -> list[np.ndarray]:
-    """The inputs of examples picked at random, about `steps` in all, from at least eight."""
-    longest = steps // min(len(examples), 8)
-    picked, total = [], 0
-    for index in np.random.default_rng(0).permutation(len(examples)):
-        picked.append(task.inputs(examples[index].x)[:longest])
-        total += len(picked[-1])
-        if total >= steps:
-            break
-    return picked
-
-
 def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Export, str]:
     task, asked, nothing = trained.task, job.config.run.targets, export.Export(folder.export, {})
     if asked == ():
         return nothing, ""
-    examples = checked_examples(task, job.splits.validation, affordable_steps(trained.model))
-    acceptance = Acceptance(task, examples, task.predict(task.baseline(job.splits.train), examples))
     try:
         exported = export.convert(
             trained.model,
-            [task.inputs(example.x) for example in job.splits.train],
-            folder.export,
-            asked or TARGETS,
+            out_dir=folder.export,
+            targets=asked or TARGETS,
             metadata=metadata_of(task),
             name=job.config.run.name,
-            check=acceptance.inputs,
-            judge=acceptance,
             skip_unsupported=asked is None,
+            **export_data(trained.model, task, job.splits),
         )
     except export.VerificationError as error:
         return error.export, str(error)

@@ -9,8 +9,9 @@ import numpy as np
 
 import export
 from export.runtimes import LiteRT
+from export.sequences import sample_indices
 from export.verification import INT8_TOLERANCE, Yardstick
-from pipelines.outcome import Outcome, excerpt
+from pipelines.outcome import Outcome
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Section, Table
 from pipelines.training.fit import Trained
@@ -110,7 +111,9 @@ def _stream(outcome: Outcome) -> np.ndarray:
     layers = outcome.trained.model.layers
     work = sum(one.count_params() for one in layers if not isinstance(one, keras.layers.Embedding))
     steps = _BLOCKS * int(np.clip(_WORK / work / _BLOCKS, *_BLOCK_STEPS))
-    x = np.concatenate(excerpt(outcome.trained.task, outcome.job.splits.test, steps))
+    test = outcome.job.splits.test
+    pieces = [outcome.trained.task.inputs(one.x)[: steps // min(len(test), 8)] for one in test]
+    x = np.concatenate([pieces[i] for i in sample_indices(list(map(len, pieces)), steps)])
     return np.resize(x, (steps, *x.shape[1:]))
 
 

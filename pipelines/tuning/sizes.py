@@ -1,14 +1,15 @@
 """What a model's C takes of a chip's flash and RAM, before it is trained and after."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import keras
 import numpy as np
 
-from export import Metadata, c
+from export import ExportError, Metadata, c
 from export.job import Job as ExportJob
 from export.source import Source
+from export.writers import build_c
+from pipelines.acceptance import export_data
 from pipelines.job import Job
 from pipelines.model import build_model
 from pipelines.tuning.results import Settings
@@ -18,8 +19,17 @@ _DRIFT_PER_LAYER = 64
 
 
 def trained_size(model: keras.Model, job: Job) -> c.Footprint:
-    """The very figures that the export of `pipelines.train` arrives at."""
-    return _footprint(model, job, [job.task.inputs(example.x) for example in job.splits.train])
+    """The very figures that the export of `pipelines.train` arrives at, remedies included.
+
+    Raises:
+        ExportError: if the C does not pass verification.
+    """
+    data, metadata = export_data(model, job.task, job.splits), _metadata(job)
+    checks = {"to_check": data["check"], "judge": data["judge"]}
+    built = build_c(ExportJob(Source(model), data["calibration"], metadata, **checks))
+    if built.result.failure or built.integer is None:
+        raise ExportError(built.result.failure)
+    return c.footprint(built.integer, metadata)
 
 
 def expected_size(job: Job, settings: Settings) -> c.Footprint:
@@ -32,11 +42,10 @@ def expected_size(job: Job, settings: Settings) -> c.Footprint:
     # Outputs may grow unalike in training, and then each takes a scale of its own.
     *_, kernel, _ = model.trainable_weights
     kernel.assign(kernel * np.geomspace(0.01, 1, kernel.shape[-1], dtype="float32"))
-    size = _footprint(model, job, [example.x[:64] for example in job.splits.train[:16]])
+    pieces = [example.x[:64] for example in job.splits.train[:16]]
+    size = c.footprint(ExportJob(Source(model), pieces, _metadata(job)).integer, _metadata(job))
     return dataclasses.replace(size, code=size.code + _DRIFT_PER_LAYER * job.config.model.layers)
 
 
-def _footprint(model: keras.Model, job: Job, sequences: Sequence[np.ndarray]) -> c.Footprint:
-    metadata = Metadata(audio=job.splits.encoding.audio)
-    export = ExportJob(Source(model), sequences, metadata)
-    return c.footprint(export.integer, metadata)
+def _metadata(job: Job) -> Metadata:
+    return Metadata(audio=job.splits.encoding.audio)

@@ -46,7 +46,6 @@ def test_one_recording_calibrates_and_a_failure_prints_the_table(
 ):
     np.save(saved / "one.npy", np.load(saved / "x.npy").reshape(-1, 6).astype(">f8"))
     monkeypatch.setattr(writers, "INT8_TOLERANCE", 1e-9)
-    monkeypatch.setattr(writers, "_resolution", lambda job: 0.0)
     with pytest.raises(export.VerificationError):
         main(["export", *flags(saved, tmp_path, "one.npy"), "--targets=float,micro"])
     table = capsys.readouterr().out

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from export.calibration import calibrate
+from export.calibration import Calibration
+from export.channels import Channels
 from export.flatbuffer import pack
 from export.folding import fold
 from export.metadata import Metadata
@@ -50,10 +51,12 @@ def test_folding_keeps_the_meaning(ops, seed):
     offset, scale = random.normal(size=4), random.uniform(0.5, 2, 4)
     folded = fold(graph, offset, scale)
     before = evaluate(graph, [x * scale + offset, state])
-    after = evaluate(folded.graph, [x, state])
-    y = after[folded.graph.outputs[0]] * folded.output_scale + folded.output_offset
+    after = evaluate(folded.recurrence, [x, state])
+    y = folded.outputs([x, state])
     np.testing.assert_allclose(y, before[graph.outputs[0]], rtol=1e-3, atol=1e-3)
-    np.testing.assert_allclose(after[folded.graph.outputs[1]], before[graph.outputs[1]], atol=1e-3)
+    np.testing.assert_allclose(
+        after[folded.recurrence.outputs[0]], before[graph.outputs[1]], atol=1e-3
+    )
 
 
 @settings(max_examples=12)
@@ -61,7 +64,7 @@ def test_folding_keeps_the_meaning(ops, seed):
 def test_any_graph_runs_in_integers(runtimes, ops, seed):
     graph = random_graph(ops, seed)
     xs = np.random.default_rng(seed).uniform(-1, 1, (300, 4)).astype(np.float32)
-    integer = calibrate(graph, [xs])
+    integer = Calibration.of(graph, [xs], Channels.of([xs])).integer()
     expected, state = [], np.zeros((1, 4), np.float32)
     for x in xs[:40]:
         values = evaluate(graph, [x[None], state])

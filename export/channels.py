@@ -1,0 +1,82 @@
+"""One pass over the calibration data: how each channel behaves, and which sequences are hard."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from export.sequences import sample_indices
+
+_BLOCK_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Each array of a channel's figures is float32 `[channels]`.
+
+    Attributes:
+        span: the largest distance from the mean.
+        change, drift: the root mean square and the mean of the difference between steps.
+        furthest: for each channel, the sequence in which it strays furthest.
+        hardest: the sequences likeliest to overflow a range: the longest, and the two whose inputs
+            add up the most in each direction.
+    """
+
+    mean: np.ndarray
+    span: np.ndarray
+    change: np.ndarray
+    drift: np.ndarray
+    furthest: np.ndarray
+    hardest: np.ndarray
+
+    @classmethod
+    def of(cls, sequences: Sequence[np.ndarray]) -> "Channels":
+        lengths, width = np.array([len(xs) for xs in sequences]), sequences[0][0].size
+        sums = np.zeros((len(sequences), width))
+        low, high = np.full_like(sums, np.inf), np.full_like(sums, -np.inf)
+        squares, rise, pairs = np.zeros(width), np.zeros(width), 1e-9
+        for owners, starts, xs in _blocks(sequences, width):
+            np.add.at(sums, owners, np.add.reduceat(xs, starts, axis=1).T)
+            np.minimum.at(low, owners, np.minimum.reduceat(xs, starts, axis=1).T)
+            np.maximum.at(high, owners, np.maximum.reduceat(xs, starts, axis=1).T)
+            steps = np.diff(xs)
+            steps[:, starts[1:] - 1] = 0
+            squares += np.einsum("ij,ij->i", steps, steps)
+            rise += steps.sum(axis=1)
+            pairs += xs.shape[1] - len(starts)
+
+        mean = (sums.sum(axis=0) / lengths.sum()).astype(np.float32)
+        distances = np.maximum(high - mean, mean - low)
+        span = distances.max(axis=0)
+        surplus = (sums - lengths[:, None] * mean.astype(float)) / np.where(span > 0, span, 1)
+        hardest = [lengths.argmax(), surplus.max(axis=1).argmax(), surplus.min(axis=1).argmin()]
+        span, change, drift = np.array([span, np.sqrt(squares / pairs), rise / pairs], np.float32)
+        return cls(mean, span, change, drift, distances.argmax(axis=0), np.array(hardest))
+
+    def sample(
+        self, sequences: Sequence[np.ndarray], steps: int, spikes: int | None = None
+    ) -> list[np.ndarray]:
+        """Whole sequences, in their order: random ones of about `steps` steps, the hardest, and
+        the furthest of each channel, or of only the first `spikes` of those."""
+        random = sample_indices([len(xs) for xs in sequences], steps)
+        chosen = np.unique([*random, *self.hardest, *np.unique(self.furthest)[:spikes]])
+        return [sequences[index] for index in chosen]
+
+
+def _blocks(
+    sequences: Sequence[np.ndarray], width: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Short sequences joined and long ones cut: whose each piece is, where it starts, and the
+    values as `[channels, steps]`, since NumPy is slow to reduce a few columns."""
+    size = max(_BLOCK_VALUES // width, 256)
+    pieces = [
+        (index, xs[start : start + size])
+        for index, xs in enumerate(sequences)
+        for start in range(0, len(xs), size)
+    ]
+    lengths = np.array([len(xs) for _, xs in pieces])
+    starts = lengths.cumsum() - lengths
+    for group in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(starts // size)) + 1):
+        owners, parts = zip(*(pieces[index] for index in group), strict=True)
+        xs = np.concatenate(parts).reshape(-1, width).T.astype(float, order="C")
+        yield np.array(owners), starts[group] - starts[group[0]], xs

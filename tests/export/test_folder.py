@@ -1,0 +1,69 @@
+"""An export is whole or absent, and nothing of another model lies beside it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from keras import layers
+
+import export
+from tests.export.models import noise, sequential
+
+DATA = noise(6, 10, 6)
+
+
+def contents(folder):
+    paths = sorted(folder.rglob("*"))
+    return {str(p.relative_to(folder)): p.read_bytes() if p.is_file() else None for p in paths}
+
+
+@pytest.fixture
+def model():
+    return sequential(layers.GRU(4), layers.Dense(2))
+
+
+def test_a_refusal_of_the_last_target_writes_nothing(tmp_path):
+    model = sequential(layers.Embedding(70_000, 2), layers.GRU(2), features=None)
+    data = np.random.default_rng(0).integers(70_000, size=(8, 5))
+    with pytest.raises(export.ExportError, match=r"70,000 tokens.*work: float, mobile, micro\."):
+        export.convert(model, data, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+    result = export.convert(model, data, tmp_path, skip_unsupported=True)
+    assert result.targets["micro"].verified and result.targets["c"].verdict == "skipped"
+
+
+def test_another_name_takes_the_place_of_the_first(model, tmp_path):
+    export.convert(model, DATA, tmp_path / "fresh", name="second")
+    export.convert(model, DATA, tmp_path / "used", name="first_one")
+    mine = {"c/main.c": b"1", "c/my_self_test.c": b"2", "android/MyStream.java": b"3", "a": b"4"}
+    for name, content in mine.items():
+        (tmp_path / "used" / name).write_bytes(content)
+    export.convert(model, DATA, tmp_path / "used", name="second")
+    assert contents(tmp_path / "used") == contents(tmp_path / "fresh") | mine
+
+
+def test_other_targets_stay_only_if_they_hold_this_model(model, tmp_path, require):
+    require("cc")
+    export.convert(model, DATA, tmp_path)
+    whole = contents(tmp_path)
+    export.convert(model, DATA, tmp_path, ["mobile"])
+    assert contents(tmp_path) == whole
+    model.layers[-1].kernel.assign(-model.layers[-1].kernel)
+    result = export.convert(model, DATA, tmp_path, ["float"])
+    assert list(contents(tmp_path)) == ["float.tflite"]
+    assert "micro.tflite, of an earlier export, was removed" in result.table()
+
+
+@pytest.mark.parametrize("fails_at", [3, 25, 40])
+def test_an_interrupted_export_leaves_the_earlier_one(model, fails_at, tmp_path, monkeypatch):
+    def rename(path, target, rename=Path.rename, calls=iter(range(1000))):  # noqa: B008
+        if next(calls) == fails_at:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    export.convert(model, DATA, tmp_path, name="first")
+    before = contents(tmp_path)
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(KeyboardInterrupt):
+        export.convert(model, DATA, tmp_path, name="second")
+    assert contents(tmp_path) == before
