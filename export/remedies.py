@@ -49,7 +49,7 @@ class Attempt:
         mine, theirs = self.result, other.result
         if not mine.checks or mine.verified != theirs.verified:
             return mine.verified
-        return mine.strain <= max(1, _WORTHWHILE * theirs.strain)
+        return mine.strain <= 1 or mine.nearness < _WORTHWHILE * theirs.nearness
 
     @property
     def notes(self) -> tuple[str, ...]:

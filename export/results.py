@@ -64,9 +64,13 @@ class TargetResult:
 
     @property
     def strain(self) -> float:
-        """At most 1 if it passes with half of each tolerance to spare. Above 2 if it fails."""
-        worst = max((2 * check.deviation / check.tolerance for check in self.checks), default=0.0)
-        return worst + 2 * bool(self.failure)
+        """At most 1 if it passes with half of each tolerance to spare."""
+        return max(self.nearness * 2, 2.0 * bool(self.failure))
+
+    @property
+    def nearness(self) -> float:
+        """The largest share of a tolerance that it uses."""
+        return max((check.deviation / check.tolerance for check in self.checks), default=0.0)
 
     @property
     def largest_error(self) -> float | None:

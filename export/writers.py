@@ -73,7 +73,9 @@ def build_mobile(job: Job) -> Built:
         return pack(mobile_model(job.float_file, chosen), job.metadata, job.usual_length)
 
     def verify(chosen: list[bytes]) -> TargetResult:
-        return verified(TargetResult("mobile"), job, {"LiteRT": Stream(twin(chosen))})
+        return verified(
+            TargetResult("mobile"), job, {"LiteRT": Stream(twin(chosen))}, INT8_TOLERANCE
+        )
 
     # Most models show on a few short pieces which matrices must stay float.
     most = job.source.layout.length or 500
@@ -117,7 +119,7 @@ def build_micro(job: Job) -> Built:
             return replace(result, failure=str(error), notes=())
         if TfliteMicro.installed():
             result = replace(result, ram=TfliteMicro(content).arena_bytes, notes=())
-        return verified(result, job, opened)
+        return verified(result, job, opened, INT8_TOLERANCE)
 
     contents: dict[int, bytes] = {}
     best = _remedied(job, verify)
@@ -143,7 +145,7 @@ def build_c(job: Job) -> Built:
             sources = write_files(Path(scratch), {n: v for n, v in files.items() if n[:2] == "c/"})
             runners: Runners = {"a host build": c.HostStream(sources[0].parent, job.name)}
         built[id(integer.graph)] = files, runners
-        return verified(result, job, runners)
+        return verified(result, job, runners, INT8_TOLERANCE)
 
     built: dict[int, tuple[Mapping[str, str | bytes], Runners]] = {}
     best = _remedied(job, verify)
@@ -151,9 +153,7 @@ def build_c(job: Job) -> Built:
     return Built(_explained(best.result, job, runners, best.integer), files, best.integer)
 
 
-def verified(
-    result: TargetResult, job: Job, runners: Runners, tolerance: float = INT8_TOLERANCE
-) -> TargetResult:
+def verified(result: TargetResult, job: Job, runners: Runners, tolerance: float) -> TargetResult:
     """`result` with a check for each runner, and the outputs of the first."""
     checks, outputs = [], []
     sequences, expected = job.check, job.expected
