@@ -12,7 +12,7 @@ from export.job import Job
 from export.results import Check, TargetResult
 from export.step import Step
 from export.stream import Stream
-from export.verification import Runner
+from export.verification import FLOAT_TOLERANCE, INT8_TOLERANCE, Runner
 
 # Rounding explains an error if the worst tensor alone causes this share of it.
 _EXPLAINED = 0.2
@@ -51,9 +51,11 @@ def origin(
     if not isinstance(job.step, Step) or not np.isfinite(check.largest_error):
         step = check.steps.start if check.steps else 0
         return f"{where} it begins in y, at step {step:,} or later"
-    errors, first_state = _beside(job.step, runner, job.check[check.sequence], check)
-    errors = errors / job.yardstick.unit(check.tolerance)[check.output]
-    step = int(np.argmax(errors >= min(check.tolerance, errors.max())))
+    tolerance = FLOAT_TOLERANCE if result.name == "float" else INT8_TOLERANCE
+    xs = job.check[check.sequence]
+    errors, first_state = _beside(job.step, runner, xs, check.output, tolerance)
+    errors = errors / job.yardstick.unit(tolerance)[check.output]
+    step = int(np.argmax(errors >= min(tolerance, errors.max())))
     where = f"{where} output {check.output} departs at step {step:,}, and the error begins in"
     if integer is not None:
         suspect = blame(job, integer, result)[0]
@@ -70,24 +72,24 @@ def _worst(checks: Sequence[Check]) -> Check:
 
 
 def _beside(
-    step: Step, runner: Runner, xs: np.ndarray, check: Check
+    step: Step, runner: Runner, xs: np.ndarray, output: int, tolerance: float
 ) -> tuple[np.ndarray, tuple[int, int] | None]:
     """The output's error at each step, and the first step and index at which a state is wrong."""
     start = [tf.zeros([1, 1]), *(tf.zeros(spec.shape) for spec in step.specs[1:])]
 
     def advance(before: list[tf.Tensor], x: tf.Tensor) -> list[tf.Tensor]:
         y, *states = step.function(x, *before[1:])
-        return [y[:, check.output, None], *states]
+        return [y[:, output, None], *states]
 
     scan = tf.function(lambda steps: tf.scan(advance, steps, start), autograph=False)
     wanted, *states = (values.numpy()[:, 0] for values in scan(xs.reshape(len(xs), 1, -1)))
     runner.reset()
     if not isinstance(runner, Stream):
-        return np.abs(runner.run(xs)[:, check.output] - wanted[:, 0]), None
-    ys, held = zip(*((runner.step(x)[check.output], runner.real_state) for x in xs), strict=True)
+        return np.abs(runner.run(xs)[:, output] - wanted[:, 0]), None
+    ys, held = zip(*((runner.step(x)[output], runner.real_state) for x in xs), strict=True)
     firsts = []
     for index, (exact, got) in enumerate(zip(states, zip(*held, strict=True), strict=False)):
         errors = np.abs(np.concatenate(got) - exact).max(axis=1)
-        if (wrong := errors > check.tolerance * np.sqrt(np.mean(exact**2))).any():
+        if (wrong := errors > tolerance / 2 * exact.std()).any():
             firsts.append((int(wrong.argmax()), index))
     return np.abs(np.array(ys) - wanted[:, 0]), min(firsts, default=None)
