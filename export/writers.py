@@ -140,7 +140,9 @@ def build_c(job: Job) -> Built:
         result = TargetResult("c", (), flash, ram)
         if c.host_compiler() is None:
             built[id(integer.graph)] = files, {}
-            return replace(result, notes=("not run, since this machine has no C compiler",))
+            return replace(
+                result, notes=("not run, since no C compiler here builds for this machine",)
+            )
         with tempfile.TemporaryDirectory() as scratch:
             sources = write_files(Path(scratch), {n: v for n, v in files.items() if n[:2] == "c/"})
             runners: Runners = {"a host build": c.HostStream(sources[0].parent, job.name)}

@@ -113,7 +113,7 @@ def test_one_long_sequence_among_short_ones_counts():
 
 
 def test_a_late_saturation_fails_and_names_the_state(tmp_path, monkeypatch):
-    """The sum reaches 4 only in the last tenth of the sequences, and the file stops it there."""
+    """The sum reaches 4 only in the last 50 of 2,400 steps, and the file stops it there."""
 
     def broken(integer, write=writers.micro_model):
         state, after = integer.graph.inputs[1], integer.graph.outputs[1]
@@ -121,9 +121,8 @@ def test_a_late_saturation_fails_and_names_the_state(tmp_path, monkeypatch):
 
     recurrent = layers.SimpleRNN(1, activation=None, return_sequences=True, name="total")
     model = sequential(recurrent, features=1)
-    recurrent.set_weights([np.full((1, 1), 0.002), np.ones((1, 1)), np.zeros(1)])
-    data = 0.1 * noise(3, 2400, 1) + 0.75
-    data[:, 2200:] *= 4
+    recurrent.set_weights([np.full((1, 1), 0.0115), np.ones((1, 1)), np.zeros(1)])
+    data = 0.1 * noise(3, 2400, 1) + (np.arange(2400) >= 2000)[:, None]
     monkeypatch.setattr(writers, "micro_model", broken)
     with pytest.raises(export.VerificationError) as raised:
         export.convert(model, data, tmp_path, ["micro"])
