@@ -6,7 +6,7 @@ a step computes from its weights alone, with any op, becomes one weight of a nod
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -35,15 +35,21 @@ def lower(
     )
 
 
+def dependents(inputs: Sequence[tf.Tensor]) -> set[Hashable]:
+    """The `ref()` of each of `inputs`, and of every tensor that is computed from one."""
+    found = {tensor.ref() for tensor in inputs}
+    for op in inputs[0].graph.get_operations():
+        if any(tensor.ref() in found for tensor in op.inputs):
+            found.update(tensor.ref() for tensor in op.outputs)
+    return found
+
+
 class _Lowering:
     def __init__(self, inputs: Sequence[tf.Tensor], differentiable: bool) -> None:
         self.differentiable = differentiable
         self.nodes = {tensor.ref(): Node("input", _size(tensor)) for tensor in inputs}
-        self.dynamic = set(self.nodes)
+        self.dynamic = dependents(inputs)
         self.positions = {op: index for index, op in enumerate(inputs[0].graph.get_operations())}
-        for op in self.positions:
-            if any(tensor.ref() in self.dynamic for tensor in op.inputs):
-                self.dynamic.update(tensor.ref() for tensor in op.outputs)
 
     def is_dynamic(self, tensor: tf.Tensor) -> bool:
         return tensor.ref() in self.dynamic

@@ -6,12 +6,33 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common.stateless_scope import get_stateless_scope
+from tensorflow.python.eager import record
 
 from kgate.graph.lowering import UnsupportedOp, lower
 from kgate.graph.nodes import StepGraph
 from kgate.graph.passes import fuse_linears, rewrite
+from kgate.graph.rows import one_row
+from kgate.graph.signature import Signature, sign
 
 Step = Callable[..., Sequence[tf.Tensor]]
+
+
+@dataclass(frozen=True)
+class BatchStep:
+    """A step over a batch, for training.
+
+    Attributes:
+        function: `(x, *states) -> (y, *next_states)`.
+        specs: of x and the states, with the batch size that a loop would show `function`.
+        masks: tensors with a row for each sequence, which `function` finds by itself.
+        variables: those that are trained.
+    """
+
+    function: Step
+    specs: Sequence[tf.TensorSpec]
+    masks: Sequence[tf.Tensor]
+    variables: Sequence[keras.Variable]
 
 
 @dataclass(frozen=True)
@@ -25,26 +46,45 @@ class Trace:
     parameters: Callable[..., list[tf.Tensor]]
 
 
-def trace(step: Step, specs: Sequence[tf.TensorSpec], variables: Sequence[keras.Variable]) -> Trace:
-    """Traces `step(x, *states) -> (y, *next_states)` for training `variables`."""
+def signature_of(step: BatchStep) -> Signature:
+    """What a step computes just now, at a small part of the cost of `trace`.
+
+    Raises:
+        UnsupportedOp: if the step does more than compute its outputs.
+    """
+    graph = tf.__internal__.FuncGraph("step")
+    with record.stop_recording(), graph.as_default():
+        inputs = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in step.specs]
+        values = [tf.compat.v1.placeholder(v.dtype, v.shape) for v in step.variables]
+        *_, signature = _run(step, inputs, values)
+    # TensorFlow copies a small eager tensor into the graph, which cuts it off from its gradient.
+    masks = set(map(id, step.masks))
+    copied = [t for t, inner in graph.captures if inner.op.type == "Const" and id(t) not in masks]
+    if record.should_record_backprop(copied):
+        raise UnsupportedOp("a constant", "that a tape watches")
+    return signature
+
+
+def trace(step: BatchStep, signature: Signature) -> Trace:
+    """The graph of one sequence, with the inputs x, the states and then the masks.
+
+    Raises:
+        UnsupportedOp: if no step graph computes the same, or the step has another `signature` now.
+    """
 
     def build(*values: tf.Tensor) -> StepGraph:
-        with keras.StatelessScope(
-            zip(variables, values, strict=True), collect_losses=True
-        ) as scope:
-            before = dict(scope.state_mapping)
-            graph = fuse_linears(_lower_step(step, specs, differentiable=True))
-        # These would happen once a batch instead of once a step.
-        if any(before.get(key) is not value for key, value in scope.state_mapping.items()):
-            raise UnsupportedOp("AssignVariableOp", "(a variable or a seed changes each step)")
-        if scope.losses:
-            raise UnsupportedOp("add_loss")
-        for op in tf.compat.v1.get_default_graph().get_operations():
-            if op.op_def.is_stateful and op.type != "ReadVariableOp":
-                raise UnsupportedOp(op.type)
-        return graph
+        inputs, outputs, again = _run(step, [_input(s.shape, s.dtype) for s in step.specs], values)
+        if again != signature:
+            raise UnsupportedOp("Python", "that computes something else each time it runs")
+        rows = [_input([1, *tensor.shape[1:]], tensor.dtype) for tensor in inputs]
+        y, *after = one_row(inputs, outputs, rows)
+        if y.shape.rank != 2:
+            raise UnsupportedOp("an output", "other than one vector")
+        if [state.shape for state in after] != [row.shape for row in rows[1 : len(step.specs)]]:
+            raise UnsupportedOp("states", "that change their shape")
+        return fuse_linears(lower(rows, [y, *after], differentiable=True))
 
-    return _trace(build, [tf.TensorSpec(v.shape, v.dtype) for v in variables])
+    return _trace(build, [tf.TensorSpec(v.shape, v.dtype) for v in step.variables])
 
 
 def freeze(step: Step, specs: Sequence[tf.TensorSpec]) -> StepGraph:
@@ -53,21 +93,51 @@ def freeze(step: Step, specs: Sequence[tf.TensorSpec]) -> StepGraph:
     Raises:
         UnsupportedOp: if the step needs an op that step graphs lack.
     """
-    traced = _trace(lambda: _lower_step(step, specs, differentiable=False), [])
+
+    def build() -> StepGraph:
+        # A batch of one makes every shape static, so no shape arithmetic is traced.
+        inputs = [_input([1, *spec.shape[1:]], spec.dtype) for spec in specs]
+        return lower(inputs, _outputs(step, inputs), differentiable=False)
+
+    traced = _trace(build, [])
     pairs = zip(traced.graph.parameters, traced.parameters(), strict=True)
     arrays = {id(parameter): np.array(value) for parameter, value in pairs}
     return rewrite(traced.graph, lambda node, _: node.map_weights(lambda p: arrays[id(p)]))
 
 
-def _lower_step(step: Step, specs: Sequence[tf.TensorSpec], *, differentiable: bool) -> StepGraph:
-    # A batch of one makes every shape static, so no shape arithmetic is traced.
-    shapes = [[1, *spec.shape[1:]] for spec in specs]
-    inputs = [
-        tf.compat.v1.placeholder_with_default(tf.zeros(shape, spec.dtype), shape)
-        for shape, spec in zip(shapes, specs, strict=True)
-    ]
-    outputs = [tf.convert_to_tensor(output) for output in tf.nest.flatten(step(*inputs))]
-    return lower(inputs, outputs, differentiable=differentiable)
+def _run(
+    step: BatchStep, inputs: list[tf.Tensor], values: Sequence[tf.Tensor]
+) -> tuple[list[tf.Tensor], list[tf.Tensor], Signature]:
+    """Adds a step to the graph that is being traced. Gives its inputs with the masks, its outputs
+    and its signature."""
+    graph = inputs[0].graph
+    masks = [graph.capture(mask) for mask in step.masks]
+    scope = keras.StatelessScope(zip(step.variables, values, strict=True), collect_losses=True)
+    if outer := get_stateless_scope():
+        scope.state_mapping = outer.state_mapping | scope.state_mapping
+    before, start = dict(scope.state_mapping), len(graph.get_operations())
+    with scope:
+        outputs = _outputs(step.function, inputs)
+    ops = graph.get_operations()[start:]
+    # These would happen once a batch instead of once a step.
+    if any(before.get(key) is not value for key, value in scope.state_mapping.items()):
+        raise UnsupportedOp("AssignVariableOp", "(a variable or a seed changes each step)")
+    if scope.losses:
+        raise UnsupportedOp("add_loss")
+    for op in ops:
+        if op._is_stateful and op.type != "ReadVariableOp":
+            raise UnsupportedOp(op.type)
+    return [*inputs, *masks], outputs, sign([*inputs, *masks, *values], ops, outputs)
+
+
+def _input(shape: Sequence[int | None], dtype: tf.DType) -> tf.Tensor:
+    """A tensor of unknown value that needs no feeding."""
+    return tf.compat.v1.placeholder_with_default(tf.zeros([n or 0 for n in shape], dtype), shape)
+
+
+def _outputs(step: Step, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    graph = inputs[0].graph
+    return [graph.capture(tf.convert_to_tensor(y)) for y in tf.nest.flatten(step(*inputs))]
 
 
 def _trace(build: Callable[..., StepGraph], specs: Sequence[tf.TensorSpec]) -> Trace:

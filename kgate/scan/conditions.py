@@ -29,11 +29,26 @@ def obstacle(cell: Any, sequences: Tensor, states: list[Tensor], mask: Tensor | 
         return "the states are not [batch, size]"
     if mask is not None and len(mask.shape) != 2:
         return "the mask is not [batch, time]"
+    return _obstacle_in_tensorflow() or _obstacle_in_cell(cell, sequences)
+
+
+def has_gpu() -> bool:
+    """Whether Keras runs on TensorFlow, and that has a GPU."""
+    if keras.backend.backend() != "tensorflow":
+        return False
+    import tensorflow as tf
+
+    return bool(tf.config.list_logical_devices("GPU"))
+
+
+def _obstacle_in_cell(cell: keras.layers.Layer, sequences: Tensor) -> str | None:
+    parts = cell._flatten_layers()
     dtypes = {keras.backend.standardize_dtype(sequences.dtype)}
-    dtypes |= {part.dtype_policy.name for part in cell._flatten_layers()}
+    dtypes |= {part.dtype_policy.name for part in parts}
     if dtypes != {"float32"}:
         return f"the dtype is {min(dtypes - {'float32'})}"
-    return _obstacle_in_tensorflow()
+    unbuilt = [part.name for part in parts if not part.built]
+    return f"the cell's layer {unbuilt[0]} is not built yet" if unbuilt else None
 
 
 def _obstacle_in_tensorflow() -> str | None:
@@ -49,7 +64,7 @@ def _obstacle_in_tensorflow() -> str | None:
         return "jit_compile is on"
     if requested.get() == "compiled":
         return None
-    if tf.config.list_logical_devices("GPU"):
+    if has_gpu():
         return GPU
     if tf.executing_eagerly() or record.could_possibly_record():
         return None

@@ -1,9 +1,12 @@
-"""The compiled scan in place of a layer's loop."""
+"""The compiled scan in place of a layer's loop.
+
+Whenever Keras's loop would run the cell's Python, at each eager call and each trace, so does this,
+on symbolic tensors of the same shapes. Kernels are used again only if that left the very same ops
+and constants, so it does not matter what the Python reads.
+"""
 
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FunctionType
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -11,22 +14,38 @@ import tensorflow as tf
 from keras import tree
 
 from kgate.cells.base import Tensor, call_cell
-from kgate.graph import UnsupportedOp, trace
-from kgate.graph.tracing import Trace
+from kgate.graph import UnsupportedOp
+from kgate.graph.signature import Signature
+from kgate.graph.tracing import BatchStep, Trace, signature_of, trace
+from kgate.scan.attributes import unchanged
 from kgate.scan.batch import Options
 from kgate.scan.bridge import scan
 from kgate.scan.program import Program, compile_graph
 
 _MASKS = ("_dropout_mask", "_recurrent_dropout_mask")
-_SETTING = (int, float, str, FunctionType)
-
-# For each cell and way of calling it: its kernels, or why it has none.
-_compiled: weakref.WeakKeyDictionary[Any, dict[str, tuple[Trace, Program] | str]]
-_compiled = weakref.WeakKeyDictionary()
+_MOST_KEPT = 64
+_OPAQUE = "an eager call, and the cell has a custom gradient or a function of its own"
 
 
 class Unsupported(Exception):
     """The compiled scan cannot run this cell; the message says why."""
+
+
+@dataclass
+class _EagerCalls:
+    """What the eager calls of one cell have found.
+
+    Attributes:
+        compiled: for each signature the kernels, or why there are none.
+        refusal: set for good once a signature is incomplete. Such a cell would need compiling at
+            every call, and TensorFlow never frees a trace that holds a custom gradient.
+    """
+
+    compiled: dict[Signature, tuple[Trace, Program] | str] = field(default_factory=dict)
+    refusal: str = ""
+
+
+_eager_calls: weakref.WeakKeyDictionary[Any, _EagerCalls] = weakref.WeakKeyDictionary()
 
 
 def compiled_loop(
@@ -35,70 +54,66 @@ def compiled_loop(
     """What `layer.inner_loop` returns: the last output, all outputs and the last states."""
     cell = layer.cell
     parts = cell._flatten_layers()
-    masks = [[getattr(part, name, None) for name in _MASKS] for part in parts]
-    dropout_masks = [m for m in tree.flatten(masks) if m is not None]
-    # Tracing reads the cell's Python attributes, so a change to one calls for another trace.
-    settings = [
-        {k: v for k, v in vars(part).items() if k[0] != "_" and isinstance(v, _SETTING)}
-        for part in parts
-    ]
-    sizes = [t.shape[-1] for t in (sequences, *tree.flatten(states), *dropout_masks)]
-    key = repr((bool(training), sizes, settings))
-    known = _compiled.setdefault(cell, {})
-    if key not in known:
-        known[key] = _compile(cell, sizes, states, masks, training)
-    found = known[key]
-    if isinstance(found, str):
-        raise Unsupported(found)
+    found = tree.flatten([getattr(part, name, None) for part in parts for name in _MASKS])
+    masks = [m for m in found if m is not None]
+    # A stateful layer passes variables, which it assigns to before the backward pass.
+    sequences, *first = map(tf.convert_to_tensor, [sequences, *tree.flatten(states)])
 
-    traced, program = found
-    parameters = traced.parameters(*map(tf.convert_to_tensor, cell.weights))
+    def function(x: Tensor, *flat: Tensor) -> list[Tensor]:
+        with unchanged(parts):
+            y, after = call_cell(cell, x, tree.pack_sequence_as(states, flat), training)
+        if tree.is_nested(y):
+            raise UnsupportedOp("an output", "other than one vector")
+        return [y, *tree.flatten(after)]
+
+    shapes = [(sequences.shape[0], sequences.shape[2]), *(state.shape for state in first)]
+    step = BatchStep(function, list(map(tf.TensorSpec, shapes)), masks, cell.weights)
+    compiled = _compile_or_reuse(cell, step)
+    if isinstance(compiled, str):
+        raise Unsupported(compiled)
+
+    traced, program = compiled
+    parameters = traced.parameters(*map(tf.convert_to_tensor, step.variables))
     options = Options(layer.go_backwards, layer.return_sequences, layer.zero_output_for_mask)
-    y, *last = scan(
-        program, options, sequences, mask, tree.flatten(states), dropout_masks, parameters
-    )
+    y, *last = scan(program, options, sequences, mask, first, masks, parameters)
     last_output = y[:, -1] if layer.return_sequences else tf.squeeze(y, 1)
     return last_output, y, tree.pack_sequence_as(states, last)
 
 
-def _compile(
-    cell: keras.layers.Layer, sizes: list[int], states: list[Tensor], masks: list, training: bool
-) -> tuple[Trace, Program] | str:
-    count = len(tree.flatten(states))
-
-    def step(x: Tensor, *others: Tensor) -> list[Tensor]:
-        given = iter(others[count:])
-        stand_ins = tree.map_structure(lambda m: None if m is None else next(given), masks)
-        with _using_masks(cell, stand_ins):
-            y, after = call_cell(cell, x, tree.pack_sequence_as(states, others[:count]), training)
-        if tree.is_nested(y) or y.shape.rank != 2:
-            raise UnsupportedOp("an output", "other than one vector")
-        if [state.shape for state in tree.flatten(after)] != [s.shape for s in others[:count]]:
-            raise UnsupportedOp("states", "that change their shape")
-        return [y, *tree.flatten(after)]
-
+def _compile_or_reuse(cell: keras.layers.Layer, step: BatchStep) -> tuple[Trace, Program] | str:
+    eager = tf.executing_eagerly()
+    calls = _eager_calls.setdefault(cell, _EagerCalls()) if eager else _EagerCalls()
+    if calls.refusal:
+        return calls.refusal
     try:
-        traced = trace(step, [tf.TensorSpec([None, size]) for size in sizes], cell.weights)
+        signature = signature_of(step)
+    except Exception as error:
+        return _reason(error)
+    if eager and not signature.complete:
+        found = _compile(step, signature)
+        calls.refusal = found if isinstance(found, str) else _OPAQUE
+        return calls.refusal
+    compiled = calls.compiled.get(signature)
+    if compiled is None:
+        if len(calls.compiled) >= _MOST_KEPT:
+            calls.compiled.clear()
+        compiled = calls.compiled[signature] = _compile(step, signature)
+    return compiled
+
+
+def _compile(step: BatchStep, signature: Signature) -> tuple[Trace, Program] | str:
+    try:
+        traced = trace(step, signature)
+    except Exception as error:
+        return _reason(error)
+    try:
         return traced, compile_graph(traced.graph)
     except UnsupportedOp as error:
+        return _reason(error)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnsupportedOp):
         return str(error)
-    except (TypeError, ValueError, AttributeError) as error:
-        # Such as an `if` on a tensor. If the cell is simply wrong, Keras's loop raises this again.
-        return f"tracing the cell raised {type(error).__name__}"
-
-
-@contextmanager
-def _using_masks(cell: keras.layers.Layer, masks: list) -> Iterator[None]:
-    """Has the cells read `masks` as their dropout masks."""
-    slots = [(vars(part), name) for part in cell._flatten_layers() for name in _MASKS]
-    before = [
-        (attributes, name, attributes[name]) for attributes, name in slots if name in attributes
-    ]
-    for (attributes, name), mask in zip(slots, (m for pair in masks for m in pair), strict=True):
-        if name in attributes:
-            attributes[name] = mask
-    try:
-        yield
-    finally:
-        for attributes, name, mask in before:
-            attributes[name] = mask
+    # Such as an `if` on a tensor. If the cell is simply wrong, Keras's loop raises this again.
+    return f"tracing the cell raised {type(error).__name__}"
