@@ -8,19 +8,33 @@ from keras import activations, ops
 
 from kgate.cells import GRUCell, LSTMCell
 from kgate.cells.base import Tensor
+from kgate.scan.conditions import has_gpu
 
 Result = tuple[Tensor, Tensor, list[Tensor]]
 
 _BUILT_IN = {LSTMCell: keras.layers.LSTM, GRUCell: keras.layers.GRU}
+_EQUATIONS = ("call", "affine", "input_product", "recurrent_product", "biased")
 
 
-def is_standard(layer: Any) -> bool:
-    """Whether cuDNN computes what this layer's equations do."""
+def _methods(owner: Any) -> dict[str, Any]:
+    """The functions behind the methods that state a cell's equations."""
+    found = {name: getattr(owner, name) for name in _EQUATIONS}
+    return {name: getattr(method, "__func__", method) for name, method in found.items()}
+
+
+_AS_WRITTEN = {kind: _methods(kind) for kind in _BUILT_IN}
+
+
+def can_serve(layer: Any) -> bool:
+    """Whether there is a GPU, and cuDNN computes what this layer's equations do."""
     cell = layer.cell
-    return (
-        type(cell) in _BUILT_IN
-        and cell.activation is activations.tanh
-        and cell.recurrent_activation is activations.sigmoid
+    return bool(
+        layer.use_cudnn
+        and has_gpu()
+        and type(cell) in _BUILT_IN
+        and _methods(cell) == _AS_WRITTEN[type(cell)]
+        and cell.activation in (activations.tanh, ops.tanh)
+        and cell.recurrent_activation in (activations.sigmoid, ops.sigmoid)
         and cell.use_bias
         and getattr(cell, "reset_after", True)
         and not (cell.recurrent_dropout or cell.rank or layer.unroll)
@@ -37,11 +51,7 @@ def cudnn_loop(
     keras_loop: Callable[[], Result],
 ) -> Result:
     """What `layer.inner_loop` returns. cuDNN takes right padding only; other masks must loop."""
-    cell = layer.cell
-    twin = _BUILT_IN[type(cell)](
-        cell.units, return_sequences=layer.return_sequences, go_backwards=layer.go_backwards
-    )
-    twin.cell = cell
+    twin = _twin(layer)
 
     def fused() -> Result:
         last, outputs, after = twin.inner_loop(sequences, states, mask, training)
@@ -61,3 +71,13 @@ def cudnn_loop(
     holes = ops.logical_and(mask[:, 1:], ops.logical_not(mask[:, :-1]))
     right_padded = ops.logical_and(ops.all(mask[:, 0]), ops.logical_not(ops.any(holes)))
     return ops.cond(right_padded, fused, looped)
+
+
+def _twin(layer: Any) -> keras.layers.RNN:
+    """`layer` as an instance of Keras's own class.
+
+    Its constructor would make a variable for a seed, which `fit` refuses while it traces.
+    """
+    twin = object.__new__(_BUILT_IN[type(layer.cell)])
+    vars(twin).update(vars(layer), use_cudnn="auto")
+    return twin

@@ -1,6 +1,7 @@
 """The recurrent layers: Keras's, with masks passed on and a faster loop."""
 
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import keras
@@ -8,7 +9,7 @@ from keras import ops, tree
 
 from kgate.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from kgate.cells.base import Tensor, register
-from kgate.cudnn import cudnn_loop, is_standard
+from kgate.cudnn import can_serve, cudnn_loop
 from kgate.paths import Path
 from kgate.scan.conditions import GPU, obstacle
 
@@ -27,6 +28,15 @@ class RNN(keras.layers.RNN):
         super().__init__(cell, *args, **kwargs)
         self.supports_masking = True  # Some releases of Keras turn this off, and drop the mask.
         self.last_path: Path | None = None
+
+    @property
+    def supports_jit(self) -> bool:
+        """False where cuDNN can serve, or `compile()` would choose XLA in its place."""
+        return self._supports_jit and not can_serve(self)
+
+    @supports_jit.setter
+    def supports_jit(self, value: bool) -> None:
+        self._supports_jit = value
 
     def compute_mask(self, sequences: Tensor, mask: Tensor | None) -> Any:
         mask = tree.flatten(mask)[0]
@@ -51,7 +61,7 @@ class RNN(keras.layers.RNN):
             except Unsupported as error:
                 reason = str(error)
         keras_loop = partial(super().inner_loop, sequences, initial_state, mask, training)
-        if reason == GPU and self.use_cudnn and is_standard(self):
+        if reason == GPU and can_serve(self):
             self.last_path = Path("cudnn", reason)
             return cudnn_loop(self, sequences, initial_state, mask, training, keras_loop)
         self.last_path = Path("keras", reason)
@@ -59,6 +69,11 @@ class RNN(keras.layers.RNN):
 
     def _maybe_config_dropout_masks(self, *_: Any) -> None:
         """Left to `inner_loop`: Keras draws masks even for inference, which keeps seeds in it."""
+
+
+def _of_cell(name: str) -> Any:
+    """A read-only attribute of a layer that shows that of its cell."""
+    return property(attrgetter(f"cell.{name}"), doc=f"The cell's `{name}`.")
 
 
 class _NamedRNN(RNN):
@@ -71,24 +86,27 @@ class _NamedRNN(RNN):
     )
     _SHARED = ("dtype", "trainable")
 
+    units = _of_cell("units")
+    activation = _of_cell("activation")
+    use_bias = _of_cell("use_bias")
+    kernel_initializer = _of_cell("kernel_initializer")
+    recurrent_initializer = _of_cell("recurrent_initializer")
+    bias_initializer = _of_cell("bias_initializer")
+    kernel_regularizer = _of_cell("kernel_regularizer")
+    recurrent_regularizer = _of_cell("recurrent_regularizer")
+    bias_regularizer = _of_cell("bias_regularizer")
+    kernel_constraint = _of_cell("kernel_constraint")
+    recurrent_constraint = _of_cell("recurrent_constraint")
+    bias_constraint = _of_cell("bias_constraint")
+    dropout = _of_cell("dropout")
+    recurrent_dropout = _of_cell("recurrent_dropout")
+
     def __init__(self, units: int, *args: Any, use_cudnn: Any = "auto", **kwargs: Any) -> None:
         own = {name: kwargs.pop(name) for name in self._OWN if name in kwargs}
         own |= {name: kwargs[name] for name in self._SHARED if name in kwargs}
         super().__init__(self.cell_class(units, *args, name="cell", **kwargs), **own)
         self.input_spec = keras.InputSpec(ndim=3)
         self.use_cudnn = use_cudnn
-
-    @property
-    def units(self) -> int:
-        return self.cell.units
-
-    @property
-    def dropout(self) -> float:
-        return self.cell.dropout
-
-    @property
-    def recurrent_dropout(self) -> float:
-        return self.cell.recurrent_dropout
 
     def get_config(self) -> dict[str, Any]:
         config = {**self.cell.get_config(), **super().get_config(), "use_cudnn": self.use_cudnn}
@@ -105,6 +123,8 @@ class LSTM(_NamedRNN):
     """`RNN(LSTMCell(...))`, with the arguments and weights of `keras.layers.LSTM`."""
 
     cell_class = LSTMCell
+    recurrent_activation = _of_cell("recurrent_activation")
+    unit_forget_bias = _of_cell("unit_forget_bias")
 
 
 @register
@@ -112,6 +132,8 @@ class GRU(_NamedRNN):
     """`RNN(GRUCell(...))`, with the arguments and weights of `keras.layers.GRU`."""
 
     cell_class = GRUCell
+    recurrent_activation = _of_cell("recurrent_activation")
+    reset_after = _of_cell("reset_after")
 
 
 @register

@@ -56,6 +56,20 @@ def test_a_stateful_layer_goes_on_where_it_stopped():
     assert_close([pieces], [layer(x)])
 
 
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "SimpleRNN"])
+def test_a_layer_has_the_attributes_of_the_built_in_one(name):
+    options = {"activation": "relu", "use_bias": False, "dropout": 0.1, "recurrent_dropout": 0.2}
+    for size, weight in enumerate(("kernel", "recurrent", "bias"), start=1):
+        options[f"{weight}_initializer"] = keras.initializers.Constant(size)
+        options[f"{weight}_regularizer"] = keras.regularizers.L2(size)
+        options[f"{weight}_constraint"] = keras.constraints.MaxNorm(size)
+    theirs, ours = (getattr(home, name)(3, name="a", **options) for home in (keras.layers, kgate))
+    public = {attribute for attribute in dir(theirs) if attribute[0] != "_"}
+    assert not public - set(dir(ours))
+    for attribute in public & set(theirs.get_config()) | set(options):
+        assert getattr(ours, attribute) == getattr(theirs, attribute), attribute
+
+
 def test_temporal_dropout_drops_whole_steps_only_in_training():
     layer, x = kgate.TemporalDropout(0.25, seed=0), np.ones((8, 50, 3), np.float32)
     y = layer(x, training=True).numpy()

@@ -1,5 +1,7 @@
 """Where the compiled scan cannot serve, a layer says so and gives the same results."""
 
+from functools import wraps
+
 import keras
 import numpy as np
 import pytest
@@ -121,3 +123,54 @@ def test_other_layers_take_the_keras_loop_on_a_gpu(gpu, options):
     layer = kgate.GRU(3, **options)
     layer(X)
     assert str(layer.last_path) == "keras: there is a GPU" and not gpu
+    assert layer.supports_jit
+
+
+@pytest.mark.parametrize("method", ["call", "recurrent_product"])
+@pytest.mark.parametrize("on_class", [False, True])
+def test_a_cell_with_a_swapped_method_is_not_left_to_cudnn(gpu, monkeypatch, method, on_class):
+    layer = kgate.GRU(3)
+    owner = kgate.GRUCell if on_class else layer.cell
+    original = getattr(owner, method)
+    monkeypatch.setattr(owner, method, wraps(original)(lambda *a, **k: original(*a, **k)))
+    layer(X)
+    assert not gpu
+
+
+@pytest.fixture
+def cudnn_op(monkeypatch):
+    """A GPU as `compile()` sees it, and a stand-in for no more than the cuDNN op, so that all of
+    Keras's code before it runs. Gives the kinds of cell that reached the op."""
+    calls = []
+
+    def op(input, input_h, params, rnn_mode, **_):
+        calls.append(rnn_mode)
+        h = input_h + tf.reduce_mean(params)
+        return h + input[..., :1], h, h, None, None
+
+    device = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda *_: [device])
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda *_: [device])
+    monkeypatch.setattr(tf.raw_ops, "CudnnRNNV3", op)
+    return calls
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (lambda: kgate.LSTM(3, dropout=0.1), "lstm"),
+        (lambda: kgate.GRU(3, dtype="mixed_float16"), "gru"),
+        (lambda: kgate.RNN(kgate.GRUCell(3)), "gru"),
+        (lambda: kgate.Bidirectional(kgate.LSTM(3), "sum"), "lstm"),
+        (lambda: kgate.LSTM(3, use_cudnn=False), None),
+    ],
+)
+def test_a_default_compile_reaches_cudnn_and_otherwise_xla(cudnn_op, make, kind, masked):
+    model = keras.Sequential([keras.Input((6, 3)), *[keras.layers.Masking()] * masked, make()])
+    model.compile("sgd", "mse")
+    assert model.jit_compile == (kind is None)
+    if kind:
+        before = model.get_weights()[0]
+        model.fit(X, X[:, 0], verbose=0)
+        assert set(cudnn_op) == {kind} and np.any(model.get_weights()[0] != before)
