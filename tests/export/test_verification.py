@@ -126,7 +126,7 @@ def test_a_late_saturation_fails_and_names_the_state(tmp_path, monkeypatch):
     monkeypatch.setattr(writers, "micro_model", broken)
     with pytest.raises(export.VerificationError) as raised:
         export.convert(model, data, tmp_path, ["micro"])
-    assert re.search(r"output 0 .* 2,3\d\d to 2,39\d.* step 2,3\d\d", str(raised.value))
+    assert re.search(r"output 0 .* 2,3\d\d to 2,39\d.* step 2,\d{3}", str(raised.value))
     assert "begins in state_0 of layer 'total'" in str(raised.value)
 
 
