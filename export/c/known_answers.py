@@ -17,12 +17,16 @@ _FEATURE_TOLERANCE = 0.005
 
 @dataclass(frozen=True)
 class KnownSteps:
-    """int16 `xs[steps, inputs]` and `ys[steps, outputs]`, and their first step as floats."""
+    """int16 `xs[steps, inputs]` and `ys[steps, outputs]`, and their first step as floats.
+
+    `raw_tolerance` allows for the float arithmetic of a model with a level.
+    """
 
     xs: np.ndarray
     ys: np.ndarray
     raw_x: np.ndarray
     raw_y: np.ndarray
+    raw_tolerance: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,11 @@ def known_steps(model: Model) -> KnownSteps:
         # From the floats, since beside a large offset they cannot hold every step of an int16.
         doubled = np.trunc((raw - conversions.x_offset) * conversions.x_gain)
         xs = to_int16(np.sign(doubled) * ((np.abs(doubled) + 1) // 2))
-    ys = program.run(xs)
-    return KnownSteps(xs, ys, raw[0], (ys[0] + conversions.y_offset) * conversions.y_gain)
+    length = model.window or steps
+    ys = np.concatenate([program.run(xs[t : t + length]) for t in range(0, steps, length)])
+    change = (ys[0] + conversions.y_offset) * conversions.y_gain
+    raw_y = change + model.level.of_step(raw[0]) if model.level else change
+    return KnownSteps(xs, ys, raw[0], raw_y, 1e-6 * np.abs(change) + np.spacing(np.abs(raw_y)))
 
 
 def known_audio(model: Model, mel: LogMel) -> KnownAudio:

@@ -11,6 +11,7 @@ from export.c.program import Program
 from export.c.text import check_name, render
 from export.errors import ExportError
 from export.integer import IntegerGraph
+from export.level import Level
 from export.metadata import Metadata
 
 _MAX_TOKENS = 65536
@@ -39,12 +40,17 @@ class Conversions:
 
 @dataclass(frozen=True)
 class Model:
-    """`texts` holds those of the feature names, labels and vocabulary that the model has."""
+    """`texts` holds those of the feature names, labels and vocabulary that the model has.
+
+    `window` is the number of steps after which it starts afresh, or 0 if it never does.
+    """
 
     name: str
     program: Program
     memory: Memory
     conversions: Conversions
+    level: Level | None
+    window: int
     token_count: int
     front_end: FrontEnd | None
     texts: dict[str, tuple[str, ...]]
@@ -85,6 +91,8 @@ def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
         program,
         allocate(program),
         Conversions(*(values.astype(np.float32) for values in conversions)),
+        Level.of(integer.output_base, integer.output_base_gain, integer.input_offset),
+        metadata.window,
         integer.token_count,
         front_end(metadata.audio, integer.input_offset, x_scale) if metadata.audio else None,
         {kind: values for kind, values in texts.items() if values},

@@ -19,6 +19,8 @@ _CALL_BYTES = 22
 _LOOP_BYTES = 40
 _PRODUCT_BYTES = 28
 _CONVERSION_BYTES = 380
+_WINDOW_BYTES = 72
+_LEVEL_BYTES = 260
 _FRONT_END_BYTES = 2100
 _STACK_BYTES = 176
 _TERM_STACK_BYTES = 32
@@ -62,6 +64,11 @@ def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footpr
     code += _CALL_BYTES * sum(places[old] != places[new] for old, new in program.states.items())
     ram = 2 * (model.memory.size + program.x.size + program.y.size)
     ram += _STACK_BYTES + _TERM_STACK_BYTES * terms
+    if model.window:
+        code, ram = code + _WINDOW_BYTES, ram + 4
+    if model.level:
+        code += _LEVEL_BYTES + model.level.table_bytes
+        ram += 4 * len(model.level.channels)
     if model.front_end is None:
         return Footprint(weights, code + _conversion_bytes(model), ram)
     mel = model.front_end.mel

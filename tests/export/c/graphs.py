@@ -1,9 +1,11 @@
 """Step graphs written by hand or drawn at random, and their integer forms."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from export.integer import IntegerGraph, Moments
-from kgate.graph import Node, StepGraph, evaluate
+from kgate.graph import Node, StepGraph, evaluate, rewrite
 
 SIZES = [1, 2, 3, 5, 8, 13, 16, 21, 34]
 
@@ -132,3 +134,35 @@ def integer(graph, steps=40, **units):
         ranges[state] = max(ranges[state], ranges[following])
     ranges[graph.inputs[0]] = 1.0
     return with_ranges(graph, ranges, **units)
+
+
+def with_second_matrices(graph):
+    """Each linear reads each input twice: by weights that int8 holds, then by what they lack."""
+
+    def rule(node, _):
+        if node.op != "linear":
+            return node
+        units = [np.abs(w).max() / 127 for w in node.weights]
+        first = [np.rint(w / unit) * unit for w, unit in zip(node.weights, units, strict=True)]
+        second = [w - coarse for w, coarse in zip(node.weights, first, strict=True)]
+        return replace(node, inputs=2 * node.inputs, weights=(*first, *second))
+
+    return rewrite(graph, rule)
+
+
+def with_level(integer, level):
+    """Of five outputs on three inputs near `level`: the first is plain, the others follow one."""
+    return replace(
+        integer,
+        input_offset=np.float32([level, 3, -level]),
+        input_scale=np.float32([64, 1, 64]),
+        output_base=np.array([0, 2, 0, 0, 2]),
+        output_base_gain=np.float32([0, 1, 1, 0.3, -1.7]),
+    )
+
+
+def level_steps(level):
+    """Raw inputs for `with_level`: changes of a few units, and then every kind of bad reading."""
+    xs = np.random.default_rng(0).normal(0, [9, 0.3, 9], (40, 3)) + np.array([level, 3, -level])
+    xs[30:36, 0] = xs[33:39, 2] = np.nan, np.inf, -np.inf, 3e38, -2e15, 1e-40
+    return xs.astype(np.float32)

@@ -35,11 +35,23 @@ void {{ name }}_quantize(const float *x, int16_t *x_q)
 {% endif %}
 }
 
+{% if level %}
+{% include "kernels/level.c" %}
+
+void {{ name }}_dequantize(const int16_t *y_q, const float *x, float *y)
+{
+    float levels[LEVELS];
+    read_levels(x, levels);
+    for (size_t i = 0; i < {{ NAME }}_OUTPUTS; i++)
+        y[i] = with_level(((float)y_q[i] + Y_OFFSET(i)) * Y_GAIN(i), levels, i);
+}
+{% else %}
 void {{ name }}_dequantize(const int16_t *y_q, float *y)
 {
     for (size_t i = 0; i < {{ NAME }}_OUTPUTS; i++)
         y[i] = ((float)y_q[i] + Y_OFFSET(i)) * Y_GAIN(i);
 }
+{% endif %}
 
 void {{ name }}_step({{ name }}_state *state, const float *x, float *y)
 {
@@ -48,5 +60,5 @@ void {{ name }}_step({{ name }}_state *state, const float *x, float *y)
     int16_t *const y_q = state->memory + {{ at[program.y] }};
     {{ name }}_quantize(x, x_q);
     {{ name }}_step_q(state, x_q, y_q);
-    {{ name }}_dequantize(y_q, y);
+    {{ name }}_dequantize(y_q, {{ "x, " if level }}y);
 }
