@@ -1,5 +1,6 @@
 """micro.tflite: the integer graph, written op by op within the rules of Arm's CMSIS-NN kernels."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,16 +22,21 @@ _VERSIONS = {
     "FULLY_CONNECTED": 7,
     "GATHER": 2,
     "LOGISTIC": 3,
-    "MAXIMUM": 4,
-    "MINIMUM": 4,
     "MUL": 4,
     "QUANTIZE": 2,
-    "RELU": 3,
     "RESHAPE": 1,
     "SLICE": 4,
     "SOFTMAX": 3,
     "SUB": 5,
     "TANH": 3,
+}
+_FUSED = schema.ActivationFunctionType
+# What an ADD, SUB, MUL or FULLY_CONNECTED can hold its result within, at no cost.
+FUSED_BOUNDS = {
+    _FUSED.NONE: (-math.inf, math.inf),
+    _FUSED.RELU: (0.0, math.inf),
+    _FUSED.RELU6: (0.0, 6.0),
+    _FUSED.RELU_N1_TO_1: (-1.0, 1.0),
 }
 
 
@@ -45,6 +51,7 @@ _NO_TENSOR = _Tensor(-1, 0, 0.0)
 _SIDE_BY_SIDE = schema.ConcatenationOptionsT(axis=1)
 _FEW_INPUTS = 4
 _FINER = 64
+_FAINTEST = 2.0**-24
 
 
 def micro_model(integer: IntegerGraph) -> schema.ModelT:
@@ -108,9 +115,15 @@ class _Writer:
                 rest = np.rint((node.weights[i] / scale - weights) * _FINER).clip(-127, 127)
                 bias = bias - self.integer.moments[source].mean @ rest * scale / _FINER
                 x, weights = self._with_faint_copy(x), np.vstack([weights, rest.astype(np.int8)])
-            if x.scale * scale < partial * 2**-24:  # Too faint to count; the bias would overflow.
-                weights, scale = np.zeros_like(weights), partial * 2**-24 / x.scale
-            terms.append([x, self._constant(weights.T, scale), _NO_TENSOR])
+            # A fainter term does not count, and a bias in its units would overflow.
+            if weights.any() and x.scale * scale >= partial * _FAINTEST:
+                terms.append([x, self._constant(weights.T, scale), _NO_TENSOR])
+        if not terms:
+            zeros = np.zeros((node.size, inputs[0].size), np.int8)
+            scale = partial * _FAINTEST / inputs[0].scale
+            terms.append([inputs[0], self._constant(zeros, scale), _NO_TENSOR])
+        if len(terms) == 1:
+            partial = self.scales[node]
         unit = terms[0][0].scale * terms[0][1].scale
         terms[0][2] = self._constant(np.rint(bias / unit).astype(np.int64), unit)
         options = schema.FullyConnectedOptionsT()
@@ -122,13 +135,25 @@ class _Writer:
         return total
 
     def clip(self, node: Node, x: _Tensor) -> _Tensor:
-        (low, high), scale = node.bounds, self.scales[node]
-        x = self._op("RELU" if low == 0 else "QUANTIZE", [x], node.size, scale)
-        for name, bound in (("MAXIMUM", low or -math.inf), ("MINIMUM", high)):
-            if math.isfinite(bound):
-                limit = self._constant(to_int16(np.full((1, node.size), bound / scale)), scale)
-                x = self._op(name, [x, limit], node.size, scale)
-        return x
+        # TFLite Micro got int16 RELU, MAXIMUM and MINIMUM years after the other ops here, and
+        # board packages lag behind. Fused activations and saturation do their work.
+        (low, high), scale, source = node.bounds, self.scales[node], x
+        reach = 32768 * min(scale, x.scale)
+        low, high = -math.inf if low <= -reach else low, math.inf if high >= reach else high
+        exact = [code for code, bounds in FUSED_BOUNDS.items() if bounds == (low, high)]
+        activation = exact[0] if exact else _FUSED.RELU if low == 0 else _FUSED.NONE
+        if activation != _FUSED.NONE:
+            x = self._activated(node, x, activation)
+        if not exact and 0 < high < math.inf and low in (0, -high):
+            x = self._op("QUANTIZE", [x], x.size, high / 32768)
+        elif not exact:
+            x = self._rescaled(x, scale)
+            x = self._bounded(x, low, above=True) if math.isfinite(low) and low else x
+            x = self._bounded(x, high, above=False) if math.isfinite(high) else x
+        # Even a clip that does nothing makes a copy, since an output needs a tensor of its own.
+        if x is source and activation == _FUSED.NONE:
+            return self._op("QUANTIZE", [x], x.size, scale)
+        return self._rescaled(x, scale)
 
     def slice(self, node: Node, x: _Tensor) -> _Tensor:
         # STRIDED_SLICE would do too, for 10 KB more flash.
@@ -139,7 +164,7 @@ class _Writer:
     def concatenate(self, node: Node, *parts: _Tensor) -> _Tensor:
         # CONCATENATION copies bytes, and neither checks nor converts scales.
         scale = self.scales[node]
-        same = [p if p.scale == scale else self._op("QUANTIZE", [p], p.size, scale) for p in parts]
+        same = [self._rescaled(part, scale) for part in parts]
         return self._op("CONCATENATION", same, node.size, scale, _SIDE_BY_SIDE)
 
     def lookup(self, node: Node, token: _Tensor) -> _Tensor:
@@ -155,6 +180,32 @@ class _Writer:
     def elementwise(self, name: str, options: Any, node: Node, *inputs: _Tensor) -> _Tensor:
         return self._op(name, list(inputs), node.size, self.scales[node], options)
 
+    def _rescaled(self, x: _Tensor, scale: float) -> _Tensor:
+        return x if x.scale == scale else self._op("QUANTIZE", [x], x.size, scale)
+
+    def _activated(self, clip: Node, x: _Tensor, activation: int) -> _Tensor:
+        """Fuses the activation into the op that wrote `x`, if only `clip` needs the result."""
+        (source,) = clip.inputs
+        private = len(self.integer.graph.readers[source]) == 1
+        if private and source not in self.integer.graph.outputs:
+            for operator in (op for op in self.graph.operators if op.outputs == [x.index]):
+                if getattr(operator.builtinOptions, "fusedActivationFunction", None) == _FUSED.NONE:
+                    operator.builtinOptions = _fused(operator.builtinOptions, activation)
+                    return x
+        # Of the ops that take an activation, MUL is the cheapest.
+        ones = self._constant(np.ones((1, x.size), np.int16), 1.0)
+        return self._op("MUL", [x, ones], x.size, self.scales[clip], _fused(_MUL, activation))
+
+    def _bounded(self, x: _Tensor, bound: float, *, above: bool) -> _Tensor:
+        """`x` held above or below `bound`: by a relu of their difference, and without rounding."""
+        limit = self._constant(to_int16(np.full((1, x.size), bound / x.scale)), x.scale)
+        # Of the two differences, this is the one whose positive part always fits 16 bits.
+        a, b = (x, limit) if bound >= 0 else (limit, x)
+        excess = self._op("SUB", [a, b], x.size, x.scale, _fused(_SUB, _FUSED.RELU))
+        if above:  # max(a, b) = b + relu(a - b)
+            return self._op("ADD", [b, excess], x.size, x.scale, _ADD)
+        return self._op("SUB", [a, excess], x.size, x.scale, _SUB)  # min(a, b) = a - relu(a - b)
+
     def _with_faint_copy(self, x: _Tensor) -> _Tensor:
         """`x` beside `x / _FINER`, whose weights hold what rounding the first ones left over.
 
@@ -162,7 +213,7 @@ class _Writer:
         """
         if self._doubled is None:
             factor = self._constant(np.ones((1, x.size), np.int16), 1 / _FINER)
-            parts = [x, self._op("MUL", [x, factor], x.size, x.scale, schema.MulOptionsT())]
+            parts = [x, self._op("MUL", [x, factor], x.size, x.scale, _MUL)]
             self._doubled = self._op("CONCATENATION", parts, 2 * x.size, x.scale, _SIDE_BY_SIDE)
         return self._doubled
 
@@ -187,20 +238,28 @@ class _Writer:
         return _Tensor(index, values.shape[-1], scale or 1.0)
 
 
+def _fused(options: Any, activation: int) -> Any:
+    options = copy.copy(options)
+    options.fusedActivationFunction = activation
+    return options
+
+
 def _elementwise(name: str, options: Any = None) -> Callable[..., _Tensor]:
     return lambda writer, node, *inputs: writer.elementwise(name, options, node, *inputs)
 
 
 # LiteRT's shortcut for power-of-two scales allows only some of them, so it is turned off.
 _ADD = schema.AddOptionsT(potScaleInt16=False)
+_SUB = schema.SubOptionsT(potScaleInt16=False)
+_MUL = schema.MulOptionsT()
 
 _RULES: dict[str, Callable[..., _Tensor]] = {
     "input": _Writer.input,
     "constant": _Writer.constant,
     "linear": _Writer.linear,
     "add": _elementwise("ADD", _ADD),
-    "subtract": _elementwise("SUB", schema.SubOptionsT(potScaleInt16=False)),
-    "multiply": _elementwise("MUL", schema.MulOptionsT()),
+    "subtract": _elementwise("SUB", _SUB),
+    "multiply": _elementwise("MUL", _MUL),
     "sigmoid": _elementwise("LOGISTIC"),
     "tanh": _elementwise("TANH"),
     "softmax": _elementwise("SOFTMAX", schema.SoftmaxOptionsT(beta=1.0)),

@@ -1,5 +1,7 @@
 """micro.tflite itself, since TFLite Micro's Python package hides what Arm's kernels refuse."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -9,6 +11,9 @@ from keras import layers
 import export
 import kgate
 from export.flatbuffer import op_name, unpack
+from kgate.graph import Node, StepGraph
+from tests.export.c import graphs
+from tests.export.faults import micro_file, micro_ready
 from tests.export.models import TraceCell, noise, sequential
 
 TYPES = schema.TensorType
@@ -86,3 +91,54 @@ def test_states_line_up_for_a_byte_copy(exported, target):
     model = unpack(path.read_bytes())
     names = {op_name(model, operator) for operator in model.subgraphs[0].operators}
     assert not names & {"WHILE", "CUSTOM", "VAR_HANDLE"}
+
+
+def streamed(graph, runtime, steps=40):
+    """The file's ops, its outputs, and those of the float graph."""
+    content, xs = micro_file(micro_ready(graph)), graphs.sample_inputs(graph, steps)
+    assert_follows_cmsis_rules(content)
+    model = unpack(content)
+    names = [op_name(model, operator) for operator in model.subgraphs[0].operators]
+    expected = graphs.run_float(graph, xs)[graph.outputs[0]]
+    return names, export.Stream(content, runtime).run(xs), expected
+
+
+ENDS = [-np.inf, -40, -3, -1, -0.3, 0, 0.3, 1, 3, 6, 40, np.inf]
+
+
+@pytest.mark.parametrize("source", ["input", "add", "subtract", "multiply", "linear", "shared"])
+def test_any_clip_is_exact_without_the_newer_ops(source, runtimes):
+    x, seven = Node("input", 256), graphs.constant(7, 256)
+    wide = graphs.apply("multiply", x, seven)
+    value = {
+        "input": x,
+        "add": graphs.apply("add", wide, x),
+        "subtract": graphs.apply("subtract", wide, x),
+        "linear": Node("linear", 256, (x,), (7 * np.eye(256, dtype=np.float32),)),
+    }.get(source, wide)
+    for bounds in combinations(ENDS, 2):
+        y = graphs.apply("clip", value, bounds=bounds)
+        y = Node("concatenate", 512, (y, value)) if source == "shared" else y
+        for runtime in runtimes:
+            names, got, expected = streamed(StepGraph((x,), (y,)), runtime, steps=2)
+            assert not {"RELU", "RELU6", "MAXIMUM", "MINIMUM"} & set(names)
+            size = max(8, np.abs(expected).max())
+            np.testing.assert_allclose(got, expected, atol=size * 2**-12, err_msg=str(bounds))
+
+
+def test_a_relu_after_a_product_costs_no_op():
+    x = Node("input", 8)
+    product = graphs.linear(np.random.default_rng(0), 40, x)
+    relu = graphs.apply("clip", product, bounds=(0, np.inf))
+    names, got, _ = streamed(StepGraph((x,), (relu,)), "litert")
+    assert set(names) <= {"FULLY_CONNECTED", "QUANTIZE"} and got.min() == 0
+
+
+@pytest.mark.parametrize("inputs", [2, 9])
+def test_a_second_matrix_on_the_same_input_adds_precision(inputs, runtimes):
+    graph = graphs.gru(inputs, 16)
+    errors = []
+    for variant in (graph, graphs.with_second_matrices(graph)):
+        _, got, expected = streamed(variant, runtimes[-1])
+        errors.append(np.std(got - expected))
+    assert errors[1] < errors[0] / 4

@@ -9,23 +9,32 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from keras import layers
 
 import export
-from export.bundles import _arena
-from export.c.text import c_float, render
+import kgate
+from export.bundles import tflm_bundle
+from export.bundles.tflm import _arena
+from export.c.text import render
+from export.files import write_files
 from export.flatbuffer import pack, unpack
 from export.runtimes import TfliteMicro
+from tests.export.c import graphs
+from tests.export.doubles.programs import DOUBLES, TflmProgram, literal
+from tests.export.faults import micro_file, micro_ready
+from tests.export.models import noise, sequential
 
-DOUBLES = Path(__file__).parent / "doubles"
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(export.__file__).parents[1])}
 
 
-def literal(xs, nan, infinity):
-    if xs.ndim:
-        return "{" + ", ".join(literal(x, nan, infinity) for x in xs) + "}"
-    if xs.dtype.kind == "i":
-        return str(xs)
-    return nan if np.isnan(xs) else infinity if np.isinf(xs) else c_float(xs)
+@pytest.fixture(scope="module")
+def windowed(tmp_path_factory):
+    """A model of five steps, a longer sequence, and its export."""
+    model, data = sequential(kgate.LSTM(8), layers.Dense(2), shape=(5, 3)), noise(64, 5, 3)
+    folder, metadata = tmp_path_factory.mktemp("windowed"), export.Metadata(labels=("a", "b"))
+    result = export.convert(model, data, folder, ["mobile", "micro"], metadata=metadata)
+    assert export.Stream(folder / "micro.tflite").metadata.window == 5
+    return model, data.reshape(1, -1, 3), result
 
 
 def inputs(exported):
@@ -66,7 +75,7 @@ def with_swapped_states(path):
     return pack(model, export.Stream(path).metadata)
 
 
-@pytest.mark.parametrize("name", ["classifier", "word_model", "listener", "tagger"])
+@pytest.mark.parametrize("name", ["classifier", "word_model", "listener", "tagger", "windowed"])
 def test_android_class(name, request, require, tmp_path):
     require("javac", "java")
     exported = request.getfixturevalue(name)
@@ -83,48 +92,36 @@ def test_android_class(name, request, require, tmp_path):
         assert next(runs)[0] is False
 
 
-def run_cpp(exported, folder, runtime, texts):
-    """Builds the copy of the bundle in `folder`."""
-    headers = folder / "tensorflow/lite/micro"
-    headers.mkdir(parents=True, exist_ok=True)
-    shutil.copy(DOUBLES / "micro_interpreter.h", headers)
-    (headers / "micro_mutable_op_resolver.h").touch()
-    name, xs = next(folder.glob("*_tflm.h")).name.removesuffix("_tflm.h"), inputs(exported)
-    values = {"xs": xs, "literal": literal(xs, "NAN", "INFINITY")}
-    driver = render("driver.cc.j2", DOUBLES, name=name, texts=texts, **values)
-    includes = "".join(f'#include "{path.name}"\n' for path in folder.glob("*.cc"))
-    (folder / "all.cpp").write_text(includes + driver)
-    options = ["-std=c++17", "-trigraphs", "-Wall", "-Wextra", "-Werror", "-I."]
-    subprocess.run(["g++", *options, "all.cpp", "-o", "driver"], cwd=folder, check=True)
-    serve, pipe = [sys.executable, DOUBLES / "serve.py", runtime], subprocess.PIPE
-    with subprocess.Popen(serve, stdin=pipe, stdout=pipe, env=ENVIRONMENT) as server:
-        pipes = {"stdin": server.stdout, "stdout": server.stdin, "stderr": pipe}
-        return subprocess.run([folder / "driver"], **pipes, check=True).stderr.decode().splitlines()
+@pytest.mark.parametrize("name", ["classifier", "word_model", "windowed"])
+def test_tflm_class(name, request, require, runtimes, tmp_path):
+    require("g++")
+    exported = request.getfixturevalue(name)
+    texts = "vocabulary" if name == "word_model" else "labels"
+    folder = shutil.copytree(exported[2].out_dir / "tflm", tmp_path / "tflm")
+    stream = export.Stream(exported[2].out_dir / "micro.tflite", runtimes[-1])
+    printed = TflmProgram(folder, inputs(exported), texts.title()).run(runtimes[-1])
+    assert (printed.ready, printed.failed, printed.stepped) == (True, 0, True)
+    assert printed.texts == getattr(stream.metadata, texts)
+    np.testing.assert_allclose(printed.ys, stream.run(inputs(exported)), atol=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("name", "texts"), [("classifier", "labels"), ("word_model", "vocabulary")]
+    ("file", "right", "wrong"),
+    [
+        ("model_tflm.cc", "interpreter_.output(2)", "interpreter_.output(1)"),
+        ("model_tflm.cc", "interpreter_.input(2)", "interpreter_.input(1)"),
+        ("model_tflm.cc", "/ kInputUnit[i]", "/ kInputUnit[0]"),
+        ("model_tflm.cc", "* y_q", "* -y_q"),
+        ("model_tflm.cc", "resolver_.AddTanh();", ""),
+        ("model_tflm.h", "MicroMutableOpResolver<", "MicroMutableOpResolver<-1 + "),
+    ],
 )
-def test_tflm_class(name, texts, request, require, runtimes, tmp_path):
-    require("g++")
-    exported = request.getfixturevalue(name)
-    folder = shutil.copytree(exported[2].out_dir / "tflm", tmp_path / "tflm")
-    stream = export.Stream(exported[2].out_dir / "micro.tflite", runtimes[-1])
-    failed, text, *ys = run_cpp(exported, folder, runtimes[-1], texts.title())
-    assert failed == "0"
-    decoded = tuple(bytes.fromhex(word).decode() for word in text.split())
-    assert decoded == getattr(stream.metadata, texts)
-    np.testing.assert_allclose(np.loadtxt(ys), stream.run(inputs(exported)), atol=1e-3)
-
-
-def test_tflm_self_test_notices_a_lost_state(classifier, require, tmp_path):
+def test_tflm_init_refuses_damaged_code(classifier, require, tmp_path, file, right, wrong):
     require("g++")
     folder = shutil.copytree(classifier[2].out_dir / "tflm", tmp_path / "tflm")
-    source = folder / "model_tflm.cc"
-    source.write_text(
-        source.read_text().replace("interpreter_.output(2)", "interpreter_.output(1)")
-    )
-    assert run_cpp(classifier, folder, "litert", "Labels")[0] == "2"
+    (folder / file).write_text((folder / file).read_text().replace(right, wrong))
+    printed = TflmProgram(folder, inputs(classifier)).run()
+    assert printed.failed and not printed.ready and not printed.stepped
 
 
 @pytest.mark.skipif(not TfliteMicro.installed(), reason="no TFLite Micro package for this machine")
@@ -137,3 +134,15 @@ def test_arena_is_large_enough(classifier, word_model):
         size = arena.bytes + 8 * arena.pointers
         runtime.Interpreter.from_bytes(content, arena_size=size)  # Raises if too small.
         assert 1.05 < size / result.targets["micro"].ram < 2
+
+
+@pytest.mark.parametrize("flags", [[], ["-O2", "-ffast-math"]])
+@pytest.mark.parametrize("level", [1e5, 1e7])
+def test_tflm_class_adds_the_level_as_stream_does(level, flags, require, tmp_path):
+    require("g++")
+    integer = graphs.with_level(micro_ready(graphs.gru(3, 8, outputs=5)), level)
+    content, xs = micro_file(integer, window=7), graphs.level_steps(level)
+    write_files(tmp_path, tflm_bundle(content, "meter"))
+    printed = TflmProgram(tmp_path / "tflm", xs, flags=flags).run()
+    assert printed.ready
+    np.testing.assert_array_equal(printed.ys, export.Stream(content).run(xs))

@@ -58,6 +58,7 @@ public final class Interpreter implements AutoCloseable {
       throw new UncheckedIOException(error);
     }
     send(model);
+    receive(); // The names of its ops, all of which LiteRT has built in.
     inputs = Arrays.stream(receiveInts()).mapToObj(Tensor::new).toArray(Tensor[]::new);
     outputs = Arrays.stream(receiveInts()).mapToObj(Tensor::new).toArray(Tensor[]::new);
     inputs[0].shape = receiveInts();

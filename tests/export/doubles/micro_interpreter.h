@@ -1,15 +1,17 @@
 // Stands in for TFLite Micro's API, with serve.py running the model at the other end of standard
-// input and output. Like the real arena, it spoils the inputs during a step.
+// input and output. Like the real one, it loads a model only if the resolver has each of its ops,
+// and spoils the inputs during a step.
 #pragma once
 
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <sstream>
 #include <vector>
 
-extern const size_t model_bytes;
+#include "micro_mutable_op_resolver.h"
 
-enum TfLiteStatus { kTfLiteOk };
+extern const size_t model_bytes;
 
 struct TfLiteTensor {
   union { char* raw; int16_t* i16; int32_t* i32; } data;
@@ -18,26 +20,17 @@ struct TfLiteTensor {
 namespace tflite {
 
 inline const void* GetModel(const void* bytes) { return bytes; }
-inline int Register_ADD_INT16() { return 0; }
-inline int Register_FULLY_CONNECTED_INT16() { return 0; }
-inline int Register_SOFTMAX_INT16() { return 0; }
-
-template <unsigned>
-struct MicroMutableOpResolver {
-#define OP(name) void Add##name(int = 0) {}
-  OP(Add) OP(FullyConnected) OP(Gather) OP(Logistic) OP(Mul) OP(Quantize) OP(Reshape) OP(Softmax)
-  OP(Concatenation) OP(Sub) OP(Tanh)
-};
 
 class MicroInterpreter {
   using Bytes = std::vector<char>;
 
  public:
-  template <class Resolver>
-  MicroInterpreter(const void* model, const Resolver&, uint8_t*, size_t) : model_(model) {}
+  MicroInterpreter(const void* model, const MicroOpResolver& resolver, uint8_t*, size_t)
+      : model_(model), resolver_(resolver) {}
 
   TfLiteStatus AllocateTensors() {
     send(model_, model_bytes);
+    const Bytes names = receive();
     for (auto* tensors : {&inputs_, &outputs_}) {
       Bytes sizes = receive();
       for (size_t i = 0; i < sizes.size(); i += 4) {
@@ -45,6 +38,10 @@ class MicroInterpreter {
       }
     }
     shape_ = receive();
+    std::istringstream ops(std::string(names.begin(), names.end()));
+    for (std::string op; ops >> op;) {
+      if (!resolver_.ops.count(op)) return kTfLiteError;
+    }
     return kTfLiteOk;
   }
 
@@ -82,6 +79,7 @@ class MicroInterpreter {
   }
 
   const void* model_;
+  const MicroOpResolver& resolver_;
   std::vector<Bytes> inputs_, outputs_;
   Bytes shape_;
   TfLiteTensor tensor_;

@@ -1,39 +1,49 @@
-"""Runs a .tflite file for the Java and C++ doubles, over standard input and output.
+"""Runs a .tflite file for the Java and C++ doubles, over a pair of pipes.
 
 A message is a little-endian int32 count and that many bytes. The first request is the file. It is
-answered with the sizes of the inputs, those of the outputs, and the shape of input 0. Each later
-request is a shape for input 0 and the inputs, and is answered with the outputs.
+answered with the names of its ops, the sizes of the inputs, those of the outputs, and the shape of
+input 0. Each later request is a shape for input 0 and the inputs, and is answered with the outputs.
 """
 
 import sys
+from contextlib import suppress
 
 import numpy as np
 
+from export.flatbuffer import op_name, unpack
 from export.runtimes import LiteRT, TfliteMicro
 
 
-def receive():
-    header = sys.stdin.buffer.read(4)
-    if not header:
-        sys.exit()
-    return sys.stdin.buffer.read(int.from_bytes(header, "little"))
+def serve(requests, replies, runtime, instead=None):
+    """Until the requests end. The file `instead` runs in place of the one that is sent."""
+
+    def receive():
+        header = requests.read(4)
+        if not header:
+            raise EOFError
+        return requests.read(int.from_bytes(header, "little"))
+
+    def send(data):
+        replies.write(len(data).to_bytes(4, "little") + data)
+        replies.flush()
+
+    with suppress(EOFError):
+        model = unpack(content := receive())
+        send(" ".join(op_name(model, op) for op in model.subgraphs[0].operators).encode())
+        litert = LiteRT(instead or content)
+        litert.allocate()
+        invoke = TfliteMicro(instead or content) if runtime == "tflm" else litert
+        for tensors in (litert.inputs, litert.outputs):
+            sizes = [t["shape"].prod() * np.dtype(t["dtype"]).itemsize for t in tensors]
+            send(np.int32(sizes).tobytes())
+        send(litert.inputs[0]["shape"].tobytes())
+        while True:
+            shapes = [np.frombuffer(receive(), np.int32), *(t["shape"] for t in litert.inputs[1:])]
+            litert.allocate(shapes[0])
+            inputs = [np.frombuffer(receive(), t["dtype"]) for t in litert.inputs]
+            for output in invoke(*map(np.reshape, inputs, shapes)):
+                send(output.tobytes())
 
 
-def send(array):
-    sys.stdout.buffer.write(array.nbytes.to_bytes(4, "little") + array.tobytes())
-    sys.stdout.buffer.flush()
-
-
-content = receive()
-litert = LiteRT(content)
-litert.allocate()
-invoke = TfliteMicro(content) if sys.argv[1] == "tflm" else litert
-for tensors in (litert.inputs, litert.outputs):
-    send(np.int32([t["shape"].prod() * np.dtype(t["dtype"]).itemsize for t in tensors]))
-send(litert.inputs[0]["shape"])
-while True:
-    shapes = [np.frombuffer(receive(), np.int32), *(t["shape"] for t in litert.inputs[1:])]
-    litert.allocate(shapes[0])
-    inputs = [np.frombuffer(receive(), t["dtype"]) for t in litert.inputs]
-    for output in invoke(*map(np.reshape, inputs, shapes)):
-        send(output)
+if __name__ == "__main__":
+    serve(sys.stdin.buffer, sys.stdout.buffer, sys.argv[1])

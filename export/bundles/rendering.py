@@ -1,0 +1,28 @@
+"""Fills a bundle's templates, all of which know the file's interface."""
+
+from pathlib import Path
+
+from export.c.text import render
+from export.metadata import Metadata
+
+_TEMPLATES = Path(__file__).parents[1] / "templates"
+
+
+def rendered(
+    folder: str, templates: dict[str, str], metadata: Metadata, **values: object
+) -> dict[str, str]:
+    """Each file from its template, by the file's path below the export's folder."""
+    values |= {
+        "metadata": metadata,
+        "inputs": len(metadata.input_fill or metadata.input_offset),
+        "window": metadata.window if metadata.streaming else 0,
+        "texts": {
+            "Features": metadata.features,
+            "Labels": metadata.labels,
+            "Vocabulary": metadata.vocabulary,
+        },
+    }
+    return {
+        f"{folder}/{file}": render(f"{folder}/{template}.j2", _TEMPLATES, **values)
+        for file, template in templates.items()
+    }

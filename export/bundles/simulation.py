@@ -1,0 +1,128 @@
+"""micro.tflite's ops in NumPy, many steps side by side, with faults or with random rounding.
+
+Values are in counts of their tensor's scale, as float64. A step's *inputs* are `x` and the states
+end to end, and its *outputs* are `y` and the next states.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from export.flatbuffer import op_name
+from export.micro import FUSED_BOUNDS
+
+_TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+# By how many counts, besides rounding, a kernel may miss the exact value. These interpolate in
+# tables, and FULLY_CONNECTED may cut its multiplier to 15 bits.
+_ERRORS = {"LOGISTIC": 1.5, "TANH": 3.0, "SOFTMAX": 2.0}
+_PRODUCT_ERROR = 2.0**-15
+# Unrounded values pass their limits by a trace, so that a search can tell how far off they are.
+_TRACE = 2.0**-24
+_MOST_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class _Op:
+    name: str
+    inputs: list[int]
+    output: int
+    size: int
+    bounds: tuple[float, float]
+
+
+class Simulation:
+    """Attributes: `names` of the ops in order, and the `input_sizes` and `output_sizes`."""
+
+    def __init__(self, model: schema.ModelT) -> None:
+        graph = model.subgraphs[0]
+        sizes = [int(np.prod(tensor.shape)) for tensor in graph.tensors]
+        self._inputs, self._outputs = list(graph.inputs), list(graph.outputs)
+        self.input_sizes = [sizes[index] for index in graph.inputs]
+        self.output_sizes = [sizes[index] for index in graph.outputs]
+        self._scales = [
+            float(t.quantization.scale[0]) if t.quantization else 1.0 for t in graph.tensors
+        ]
+        self._constants = {
+            index: np.frombuffer(data, _TYPES[tensor.type]).reshape(tensor.shape) * scale
+            for index, (tensor, scale) in enumerate(zip(graph.tensors, self._scales, strict=True))
+            if (data := model.buffers[tensor.buffer].data) is not None
+        }
+        self._ops = []
+        for op in graph.operators:
+            bounds = FUSED_BOUNDS[getattr(op.builtinOptions, "fusedActivationFunction", 0)]
+            output, inputs = op.outputs[0], [index for index in op.inputs if index >= 0]
+            low, high = np.clip(np.divide(bounds, self._scales[output]), -32768, 32767)
+            self._ops.append(_Op(op_name(model, op), inputs, output, sizes[output], (low, high)))
+        self.names = [op.name for op in self._ops]
+        self._most_rows = max(1, _MOST_VALUES // sum(op.size for op in self._ops))
+
+    def exact(self, inputs: np.ndarray, zeroed: np.ndarray) -> np.ndarray:
+        """`[rows, inputs]` to `[rows, outputs]`. The ops `zeroed[rows, ops]` return zeros."""
+        return self._run(inputs, zeroed, _limited)
+
+    def rounded(self, inputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The same with no fault, but each op errs at random as far as a correct kernel may."""
+
+        def finish(op: _Op, counts: np.ndarray) -> np.ndarray:
+            relative = _PRODUCT_ERROR * (op.name == "FULLY_CONNECTED")
+            error = 0.5 + _ERRORS.get(op.name, 0) + relative * np.abs(counts)
+            return np.rint(counts + error * random.uniform(-1, 1, counts.shape)).clip(*op.bounds)
+
+        return self._run(inputs, np.zeros((len(inputs), len(self._ops)), bool), finish)
+
+    def _run(
+        self,
+        inputs: np.ndarray,
+        zeroed: np.ndarray,
+        finish: Callable[[_Op, np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        results, scales = [], self._scales
+        for start in range(0, len(inputs), self._most_rows):
+            rows = slice(start, start + self._most_rows)
+            parts = np.split(inputs[rows], np.cumsum(self.input_sizes[:-1]), axis=1)
+            real = self._constants | {
+                index: part * scales[index] for index, part in zip(self._inputs, parts, strict=True)
+            }
+            for op, faulty in zip(self._ops, zeroed[rows].T, strict=True):
+                value = _VALUES[op.name](*(real[index] for index in op.inputs))
+                counts = np.broadcast_to(value / scales[op.output], (len(faulty), op.size))
+                real[op.output] = finish(op, counts) * scales[op.output]
+                real[op.output][faulty] = 0
+            results.append(np.hstack([real[index] / scales[index] for index in self._outputs]))
+        return np.vstack(results)
+
+
+def _limited(op: _Op, counts: np.ndarray) -> np.ndarray:
+    held = counts.clip(*op.bounds)
+    if op.bounds[0] == 0:  # What counts of a relu is how near it is to firing.
+        return held + _TRACE / (1 + np.abs(counts))
+    return held + _TRACE * (counts - held)
+
+
+def _softmax(x: np.ndarray) -> np.ndarray:
+    powers = np.exp(x - x.max(axis=1, keepdims=True))
+    # The kernels' table ends at one count, which adds up over thousands of classes.
+    return powers / np.maximum(powers, 2.0**-15).sum(axis=1, keepdims=True)
+
+
+def _side_by_side(*parts: np.ndarray) -> np.ndarray:
+    rows = max(map(len, parts))
+    return np.hstack([np.broadcast_to(part, (rows, part.shape[1])) for part in parts])
+
+
+_VALUES: dict[str, Callable[..., np.ndarray]] = {
+    "ADD": np.add,
+    "CONCATENATION": _side_by_side,
+    "FULLY_CONNECTED": lambda x, weights, bias=0: x @ weights.T + bias,
+    "GATHER": lambda table, token: table[token[:, 0].astype(int)],
+    "LOGISTIC": lambda x: 1 / (1 + np.exp(np.minimum(-x, 700))),
+    "MUL": np.multiply,
+    "QUANTIZE": lambda x: x,
+    "RESHAPE": lambda x, shape: x,
+    "SLICE": lambda x, corner, shape: x[:, int(corner[1]) : int(corner[1] + shape[1])],
+    "SOFTMAX": _softmax,
+    "SUB": np.subtract,
+    "TANH": np.tanh,
+}

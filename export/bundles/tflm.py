@@ -1,0 +1,111 @@
+"""The tflm/ folder: micro.tflite as an array, the C++ class that runs it, and its self-test."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from export.bundles.rendering import rendered
+from export.bundles.trials import choose_trials
+from export.flatbuffer import op_name, unpack
+from export.integer import to_int16
+from export.level import Level
+from export.stream import Stream
+
+_CONVERTED_OUTPUTS = 16
+# With CMSIS-NN these kernels have an int16-only form, which leaves their other code out of flash.
+_INT16_KERNELS = ("ADD", "FULLY_CONNECTED", "SOFTMAX")
+
+
+@dataclass(frozen=True)
+class KnownConversions:
+    """A made-up raw `x` and its int16, and the raw `y` of the first outputs if each is `y_q`."""
+
+    x: np.ndarray
+    x_q: np.ndarray
+    y_q: int
+    y: np.ndarray
+    y_tolerance: np.ndarray
+
+
+@dataclass(frozen=True)
+class Arena:
+    """TFLite Micro's arena needs at most `bytes + pointers * sizeof(void*)`."""
+
+    bytes: int
+    pointers: int
+
+
+def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
+    """The files that run micro.tflite's `content`, by their path below the export's folder."""
+    model, stream = unpack(content), Stream(content)
+    graph, metadata = model.subgraphs[0], stream.metadata
+    outputs, *states = (int(np.prod(graph.tensors[index].shape)) for index in graph.outputs)
+    level = Level.of(metadata.output_base, metadata.output_base_gain, metadata.input_offset)
+    files = {
+        f"{name}_tflm.h": "stream.h",
+        f"{name}_tflm.cc": "stream.cc",
+        f"{name}_tflm_data.cc": "data.cc",
+        f"{name}_tflm_self_test.cc": "self_test.cc",
+        "README.md": "README.md",
+    }
+    return rendered(
+        "tflm",
+        files,
+        metadata,
+        name=name,
+        content=content,
+        size=len(content),
+        outputs=outputs,
+        states=list(zip(accumulate(states, initial=0), states, strict=False)),
+        state_size=sum(states),
+        ops=sorted({_registration(op_name(model, op)) for op in graph.operators}),
+        arena=_arena(model),
+        level=level,
+        trials=choose_trials(content, metadata.token_count),
+        known=_known_conversions(stream, outputs, level),
+        scaling={
+            "InputOffset": metadata.input_offset,
+            "InputUnit": stream.input_unit,
+            "OutputOffset": metadata.output_offset,
+            "OutputUnit": stream.output_unit,
+        },
+    )
+
+
+def _known_conversions(stream: Stream, outputs: int, level: Level | None) -> KnownConversions:
+    x_offset = np.array(stream.metadata.input_offset, np.float32)
+    x = x_offset + stream.input_unit * np.resize([5000, -7000], len(x_offset)).astype(np.float32)
+    y_q = 12345
+    terms = [y_q * stream.output_unit, np.array(stream.metadata.output_offset, np.float32)]
+    terms += [level.of_step(x)] if level else []
+    first = np.array([np.broadcast_to(term, outputs)[:_CONVERTED_OUTPUTS] for term in terms])
+    # A compiler may fuse the product with the sum, or add in another order.
+    tolerance = 2 * np.spacing(np.abs(first).sum(axis=0))
+    x_q = to_int16((x - x_offset) / stream.input_unit)
+    return KnownConversions(x, x_q, y_q, first.sum(axis=0), tolerance)
+
+
+def _registration(op: str) -> str:
+    kernel = f"tflite::Register_{op}_INT16()" if op in _INT16_KERNELS else ""
+    return f"Add{op.title().replace('_', '')}({kernel})"
+
+
+def _arena(model: schema.ModelT) -> Arena:
+    """From the file alone, since TFLite Micro's Python package exists for few machines."""
+    graph = model.subgraphs[0]
+    operators, tensors = graph.operators, graph.tensors
+    born = dict.fromkeys(graph.inputs, 0) | {op.outputs[0]: t for t, op in enumerate(operators)}
+    last = {i: t for t, op in enumerate(operators) for i in op.inputs}
+    last |= dict.fromkeys(graph.outputs, len(operators))
+    live = np.zeros(len(operators) + 1, int)
+    for index, start in born.items():
+        live[start : last.get(index, start) + 1] += 2 * np.prod(tensors[index].shape) + 16
+    # The memory planner's scratch space shares the place of the activations.
+    head = max(int(live.max()) * 5 // 4, 56 * len(tensors))
+    tables = 2100 * sum(op_name(model, op) == "SOFTMAX" for op in operators)
+    return Arena(
+        bytes=head + tables + 72 * len(operators) + 512,
+        pointers=10 * len(operators) + 4 * len(tensors) + 32 * len(graph.inputs) + 64,
+    )

@@ -1,0 +1,178 @@
+"""The trials of the TFLite Micro self-test, chosen so that an op that returns zeros fails one.
+
+A trial is one step from made-up inputs *and states*, after which some values of `y` and of the
+next states must lie within bounds. No rounding builds up over steps, no gate or softmax can hide
+what comes before it, and a slow memory need not be filled first.
+
+Each fault is simulated: one op zeroed, or every op of one type. A *witness* of a fault is a value
+that it moves more than twice as far as correct kernels can, so that a bound fits halfway. Random
+trials give most faults a witness. For each of the rest, a search finds inputs that show it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from export.bundles.simulation import Simulation
+from export.flatbuffer import unpack
+from export.integer import to_int16
+from export.runtimes import LiteRT
+
+# The size of `x` and of the states in the random trials, as shares of their ranges.
+_RANDOM_SIZES = ((1 / 4, 1 / 4), (1 / 32, 1 / 32), (1, 1), (1 / 4, 1 / 64), (1 / 64, 1))
+_ALWAYS_KEPT = 2
+# Of each tensor, a trial checks this many values besides the witnesses, to notice other faults.
+_SPOT_CHECKS = 8
+_ROUNDINGS = 16
+# The search for a witness ends at the ample margin. Above 1 a fault fails however it rounds. Below
+# that the bounds stay as wide as the noise, and below the least margin the fault is within them.
+_AMPLE = 3.0
+_LEAST = 0.5
+_SEARCH_ROUNDS = 16
+_SEARCH_WIDTH = 48
+
+
+@dataclass(frozen=True)
+class Trial:
+    """From `inputs`, each output at one of `places` must lie from its `low` to its `high`.
+
+    Inputs are `x` and the states end to end, and outputs `y` and the next states, all in counts.
+    """
+
+    inputs: np.ndarray
+    places: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """LiteRT's `outputs` for `inputs`, and how far correct kernels may lie from each."""
+
+    inputs: np.ndarray
+    outputs: np.ndarray
+    noise: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Witness:
+    """A fault moves the output at `place` by `2 * margin` times its noise."""
+
+    step: _Step
+    place: int
+    margin: float
+
+
+def choose_trials(content: bytes, token_count: int) -> list[Trial]:
+    """For micro.tflite's `content`. The same file always gets the same trials."""
+    search = _Search(content, token_count)
+    steps = [search.examine(inputs) for inputs in search.random_inputs(np.array(_RANDOM_SIZES))]
+    for fault in range(len(search.faults)):
+        for inputs in search.revealing(fault):
+            steps.append(search.examine(inputs))
+    witnesses = [witness for witness in search.witnesses.values() if witness.margin > _LEAST]
+    kept = {*steps[:_ALWAYS_KEPT], *(witness.step for witness in witnesses)}
+    sizes = search.simulation.output_sizes
+    return [_trial(step, witnesses, sizes) for step in steps if step in kept]
+
+
+def _trial(step: _Step, witnesses: list[_Witness], sizes: list[int]) -> Trial:
+    tolerance = 4 * step.noise + 16
+    tensors = np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1]))
+    places = {p for t in tensors for p in t[np.linspace(0, len(t) - 1, _SPOT_CHECKS, dtype=int)]}
+    for witness in (witness for witness in witnesses if witness.step is step):
+        place = witness.place
+        places.add(place)
+        tolerance[place] = min(tolerance[place], max(witness.margin, 1) * step.noise[place])
+    chosen = np.array(sorted(places))
+    expected, allowed = step.outputs[chosen], np.floor(tolerance[chosen])
+    return Trial(step.inputs, chosen, to_int16(expected - allowed), to_int16(expected + allowed))
+
+
+class _Search:
+    """Keeps the best witness so far of each of the `faults`, `[faults, ops]`."""
+
+    def __init__(self, content: bytes, token_count: int) -> None:
+        self.simulation = Simulation(unpack(content))
+        names = np.array(self.simulation.names)
+        self.faults = np.vstack(
+            [np.eye(len(names), dtype=bool), np.unique(names)[:, None] == names]
+        )
+        self.witnesses: dict[int, _Witness] = {}
+        self._token_count = token_count
+        self._random = np.random.default_rng(0)
+        self._litert = LiteRT(content)
+        self._litert.allocate()
+
+    def random_inputs(self, shares: np.ndarray) -> np.ndarray:
+        """`[rows, inputs]`, given the sizes `[rows, 2]` of `x` and the states."""
+        x, *states = self.simulation.input_sizes
+        sizes = 32767 * np.repeat(shares, [x, sum(states)], axis=1)
+        return self._valid(sizes * self._random.uniform(-1, 1, sizes.shape))
+
+    def examine(self, inputs: np.ndarray) -> _Step:
+        """Runs one step, and keeps it as the witness of the faults that it shows best."""
+        simulation = self.simulation
+        faults = [fault for fault in range(len(self.faults)) if self._margin(fault) < _AMPLE]
+        zeroed = np.vstack([np.zeros_like(self.faults[0]), self.faults[faults]])
+        exact, *faulty = simulation.exact(np.tile(inputs, (len(zeroed), 1)), zeroed)
+        rounded = simulation.rounded(np.tile(inputs, (_ROUNDINGS, 1)), self._random)
+        outputs = self._run(inputs)
+        noise = np.abs(outputs - exact) + 1.5 * np.abs(rounded - exact).max(axis=0)
+        step = _Step(inputs, outputs, np.maximum(noise, 1))
+        for fault, wrong in zip(faults, faulty, strict=True):
+            margins = np.abs(wrong - exact) / (2 * step.noise)
+            if margins.max() > self._margin(fault):
+                self.witnesses[fault] = _Witness(step, int(margins.argmax()), margins.max())
+        return step
+
+    def revealing(self, fault: int) -> Iterator[np.ndarray]:
+        """Inputs at which the fault moves an output ever further, until it has an ample witness.
+
+        Each round samples around the best inputs so far, then along the slope of those samples.
+        """
+        if self._margin(fault) >= _AMPLE:
+            return
+        random, width = self._random, _SEARCH_WIDTH
+        cloud = self.random_inputs(2 ** random.uniform(-6, 2, (width, 2)))
+        effects = self._effects(cloud, fault)
+        best, effect, shown = cloud[effects.argmax()], effects.max(), 1.0
+        for _ in range(_SEARCH_ROUNDS):
+            if effect > 1.25 * shown:
+                shown = effect
+                yield best
+            if self._margin(fault) >= _AMPLE or not effect:
+                return
+            moves = random.normal(size=cloud.shape)
+            cloud = self._valid(best + 2 ** random.uniform(8, 13) * moves)
+            effects = self._effects(cloud, fault)
+            slope = (effects.argsort().argsort() - (width - 1) / 2) @ moves
+            line = self._valid(
+                best + np.geomspace(64, 65536, 16)[:, None] * slope / np.abs(slope).mean()
+            )
+            effects = np.hstack([effect, effects, self._effects(line, fault)])
+            best, effect = np.vstack([best, cloud, line])[effects.argmax()], effects.max()
+        yield best
+
+    def _margin(self, fault: int) -> float:
+        return self.witnesses[fault].margin if fault in self.witnesses else 0.0
+
+    def _effects(self, inputs: np.ndarray, fault: int) -> np.ndarray:
+        """How far the fault moves any output, for each row of `inputs`."""
+        zeroed = np.repeat([np.zeros_like(self.faults[0]), self.faults[fault]], len(inputs), axis=0)
+        right, wrong = np.split(self.simulation.exact(np.vstack([inputs, inputs]), zeroed), 2)
+        return np.abs(wrong - right).max(axis=1)
+
+    def _valid(self, inputs: np.ndarray) -> np.ndarray:
+        """Whole numbers within 16 bits. Token ids have no order to follow, so they are drawn."""
+        counts = to_int16(inputs).astype(np.int64)
+        if self._token_count:
+            counts[:, 0] = self._random.integers(self._token_count, size=len(counts))
+        return counts
+
+    def _run(self, inputs: np.ndarray) -> np.ndarray:
+        parts = np.split(inputs, np.cumsum(self.simulation.input_sizes[:-1]))
+        pairs = zip(parts, self._litert.inputs, strict=True)
+        tensors = [part.astype(t["dtype"]).reshape(t["shape"]) for part, t in pairs]
+        return np.concatenate(self._litert(*tensors), axis=None).astype(np.int64)
