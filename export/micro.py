@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.flatbuffer import new_operator, new_tensor
-from export.integer import IntegerGraph, to_int16
+from export.integer import IntegerGraph, table_in_int8, to_int16
 from export.joining import join_inputs
 from export.metadata import Metadata, shortest
 from kgate.graph import Node
@@ -169,8 +169,8 @@ class _Writer:
 
     def lookup(self, node: Node, token: _Tensor) -> _Tensor:
         # GATHER takes no int16, so the row is widened afterwards.
-        unit = float(np.abs(node.weights[0]).max() or 1) / 127
-        table = self._constant(np.rint(node.weights[0] / unit).astype(np.int8), unit)
+        rows, unit = table_in_int8(node.weights[0])
+        table = self._constant(rows, unit)
         row = self._variable(node.size, unit, np.int8, rank=3)
         self._write("GATHER", [table, token], row, schema.GatherOptionsT())
         flat = self._variable(node.size, unit, np.int8)

@@ -104,7 +104,9 @@ class _Builder:
         (argument,) = gate.inputs
         q = self._node("sigmoid", (self._scaled(argument, 0.5),), 1)
         square = self._node("multiply", (q, q), 1)
-        bend = self._sum([square, self._node("multiply", (square, q), 1)], 1)
+        # Not as a sum with q^3, which is so few counts that no self-test could tell it from 0.
+        growth = self._sum([q, self._constant(np.ones(gate.size))], 2)
+        bend = self._node("multiply", (square, growth), 1)
         fine = self._node("multiply", (q, self._sum([q, bend, bend], 1)), _FINE)
         over = self._node("add", (gate, self._constant(np.full(gate.size, -_FINE))), 1)
         return self._clip(fine, -math.inf, _FINE, _FINE), self._clip(over, 0, math.inf, 1)

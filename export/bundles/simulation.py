@@ -14,9 +14,9 @@ from export.flatbuffer import op_name
 from export.micro import FUSED_BOUNDS
 
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
-# By how many counts, besides rounding, a kernel may miss the exact value. These interpolate in
-# tables, and FULLY_CONNECTED may cut its multiplier to 15 bits.
-_ERRORS = {"LOGISTIC": 1.5, "TANH": 3.0, "SOFTMAX": 2.0}
+# By how many counts the kernels that interpolate in a table may miss the exact value, before
+# rounding. The others may round either way, and FULLY_CONNECTED may cut its multiplier to 15 bits.
+_TABLE_ERRORS = {"LOGISTIC": 2.0, "TANH": 3.5, "SOFTMAX": 2.5}
 _PRODUCT_ERROR = 2.0**-15
 # Unrounded values pass their limits by a trace, so that a search can tell how far off they are.
 _TRACE = 2.0**-24
@@ -30,6 +30,7 @@ class _Op:
     output: int
     size: int
     bounds: tuple[float, float]
+    error: float
 
 
 class Simulation:
@@ -54,23 +55,34 @@ class Simulation:
             bounds = FUSED_BOUNDS[getattr(op.builtinOptions, "fusedActivationFunction", 0)]
             output, inputs = op.outputs[0], [index for index in op.inputs if index >= 0]
             low, high = np.clip(np.divide(bounds, self._scales[output]), -32768, 32767)
-            self._ops.append(_Op(op_name(model, op), inputs, output, sizes[output], (low, high)))
+            error = self._error(name := op_name(model, op), inputs[0], output)
+            self._ops.append(_Op(name, inputs, output, sizes[output], (low, high), error))
         self.names = [op.name for op in self._ops]
         self._most_rows = max(1, _MOST_VALUES // sum(op.size for op in self._ops))
 
-    def exact(self, inputs: np.ndarray, zeroed: np.ndarray) -> np.ndarray:
-        """`[rows, inputs]` to `[rows, outputs]`. The ops `zeroed[rows, ops]` return zeros."""
-        return self._run(inputs, zeroed, _limited)
+    def smooth(self, inputs: np.ndarray, zeroed: np.ndarray) -> np.ndarray:
+        """`[rows, inputs]` to `[rows, outputs]`. The ops `zeroed[rows, ops]` return zeros.
 
-    def rounded(self, inputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """The same with no fault, but each op errs at random as far as a correct kernel may."""
+        Nothing is rounded, so that the least change of an input shows.
+        """
+        return self._run(inputs, zeroed, _softly_limited)
+
+    def noisy(
+        self, inputs: np.ndarray, zeroed: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """The same, but each op errs at random as far as a correct kernel may."""
 
         def finish(op: _Op, counts: np.ndarray) -> np.ndarray:
-            relative = _PRODUCT_ERROR * (op.name == "FULLY_CONNECTED")
-            error = 0.5 + _ERRORS.get(op.name, 0) + relative * np.abs(counts)
+            error = op.error + _PRODUCT_ERROR * (op.name == "FULLY_CONNECTED") * np.abs(counts)
             return np.rint(counts + error * random.uniform(-1, 1, counts.shape)).clip(*op.bounds)
 
-        return self._run(inputs, np.zeros((len(inputs), len(self._ops)), bool), finish)
+        return self._run(inputs, zeroed, finish)
+
+    def _error(self, name: str, source: int, output: int) -> float:
+        # Dropping many bits, kernels differ only at a tie. A slow state keeps the bits dropped.
+        if name == "QUANTIZE" and 16 * self._scales[source] <= self._scales[output]:
+            return 1 / 8
+        return _TABLE_ERRORS.get(name, 0.5)
 
     def _run(
         self,
@@ -78,7 +90,7 @@ class Simulation:
         zeroed: np.ndarray,
         finish: Callable[[_Op, np.ndarray], np.ndarray],
     ) -> np.ndarray:
-        results, scales = [], self._scales
+        results, scales = [np.empty((0, sum(self.output_sizes)))], self._scales
         for start in range(0, len(inputs), self._most_rows):
             rows = slice(start, start + self._most_rows)
             parts = np.split(inputs[rows], np.cumsum(self.input_sizes[:-1]), axis=1)
@@ -94,7 +106,7 @@ class Simulation:
         return np.vstack(results)
 
 
-def _limited(op: _Op, counts: np.ndarray) -> np.ndarray:
+def _softly_limited(op: _Op, counts: np.ndarray) -> np.ndarray:
     held = counts.clip(*op.bounds)
     if op.bounds[0] == 0:  # What counts of a relu is how near it is to firing.
         return held + _TRACE / (1 + np.abs(counts))

@@ -5,8 +5,8 @@ next states must lie within bounds. No rounding builds up over steps, no gate or
 what comes before it, and a slow memory need not be filled first.
 
 Each fault is simulated: one op zeroed, or every op of one type. A *witness* of a fault is a value
-that it moves more than twice as far as correct kernels can, so that a bound fits halfway. Random
-trials give most faults a witness. For each of the rest, a search finds inputs that show it.
+that it moves further than correct kernels can, so that a bound fits between. Random trials give
+most faults a witness. For each of the rest, a search finds inputs that show it.
 """
 
 from collections.abc import Iterator
@@ -24,11 +24,13 @@ _RANDOM_SIZES = ((1 / 4, 1 / 4), (1 / 32, 1 / 32), (1, 1), (1 / 4, 1 / 64), (1 /
 _ALWAYS_KEPT = 2
 # Of each tensor, a trial checks this many values besides the witnesses, to notice other faults.
 _SPOT_CHECKS = 8
-_ROUNDINGS = 16
-# The search for a witness ends at the ample margin. Above 1 a fault fails however it rounds. Below
-# that the bounds stay as wide as the noise, and below the least margin the fault is within them.
-_AMPLE = 3.0
-_LEAST = 0.5
+# How often a step is simulated with random rounding: as it should be, and with each fault.
+_ROUNDINGS = 32
+_FAULTY_ROUNDINGS = 6
+# The search for a witness ends at this margin. Any above 1 will do if there is no better.
+_AMPLE = 4.0
+# A smaller effect than this, in counts, is not worth examining.
+_VISIBLE = 2.0**-8
 _SEARCH_ROUNDS = 16
 _SEARCH_WIDTH = 48
 
@@ -57,7 +59,7 @@ class _Step:
 
 @dataclass(frozen=True)
 class _Witness:
-    """A fault moves the output at `place` by `2 * margin` times its noise."""
+    """A fault moves the output at `place` by at least `margin` times its noise."""
 
     step: _Step
     place: int
@@ -71,7 +73,7 @@ def choose_trials(content: bytes, token_count: int) -> list[Trial]:
     for fault in range(len(search.faults)):
         for inputs in search.revealing(fault):
             steps.append(search.examine(inputs))
-    witnesses = [witness for witness in search.witnesses.values() if witness.margin > _LEAST]
+    witnesses = [witness for witness in search.witnesses.values() if witness.margin > 1]
     kept = {*steps[:_ALWAYS_KEPT], *(witness.step for witness in witnesses)}
     sizes = search.simulation.output_sizes
     return [_trial(step, witnesses, sizes) for step in steps if step in kept]
@@ -84,7 +86,7 @@ def _trial(step: _Step, witnesses: list[_Witness], sizes: list[int]) -> Trial:
     for witness in (witness for witness in witnesses if witness.step is step):
         place = witness.place
         places.add(place)
-        tolerance[place] = min(tolerance[place], max(witness.margin, 1) * step.noise[place])
+        tolerance[place] = min(tolerance[place], max(witness.margin / 2, 1) * step.noise[place])
     chosen = np.array(sorted(places))
     expected, allowed = step.outputs[chosen], np.floor(tolerance[chosen])
     return Trial(step.inputs, chosen, to_int16(expected - allowed), to_int16(expected + allowed))
@@ -100,6 +102,7 @@ class _Search:
             [np.eye(len(names), dtype=bool), np.unique(names)[:, None] == names]
         )
         self.witnesses: dict[int, _Witness] = {}
+        self._no_fault = np.zeros((1, len(names)), bool)
         self._token_count = token_count
         self._random = np.random.default_rng(0)
         self._litert = LiteRT(content)
@@ -113,16 +116,13 @@ class _Search:
 
     def examine(self, inputs: np.ndarray) -> _Step:
         """Runs one step, and keeps it as the witness of the faults that it shows best."""
-        simulation = self.simulation
-        faults = [fault for fault in range(len(self.faults)) if self._margin(fault) < _AMPLE]
-        zeroed = np.vstack([np.zeros_like(self.faults[0]), self.faults[faults]])
-        exact, *faulty = simulation.exact(np.tile(inputs, (len(zeroed), 1)), zeroed)
-        rounded = simulation.rounded(np.tile(inputs, (_ROUNDINGS, 1)), self._random)
         outputs = self._run(inputs)
-        noise = np.abs(outputs - exact) + 1.5 * np.abs(rounded - exact).max(axis=0)
-        step = _Step(inputs, outputs, np.maximum(noise, 1))
-        for fault, wrong in zip(faults, faulty, strict=True):
-            margins = np.abs(wrong - exact) / (2 * step.noise)
+        right = self._deviations(inputs, outputs, self._no_fault, _ROUNDINGS)
+        step = _Step(inputs, outputs, np.maximum(1.5 * right.max(axis=(0, 1)), 1))
+        faults = [fault for fault in range(len(self.faults)) if self._margin(fault) < _AMPLE]
+        wrong = self._deviations(inputs, outputs, self.faults[faults], _FAULTY_ROUNDINGS)
+        for fault, effects in zip(faults, wrong.min(axis=1), strict=True):
+            margins = effects / step.noise
             if margins.max() > self._margin(fault):
                 self.witnesses[fault] = _Witness(step, int(margins.argmax()), margins.max())
         return step
@@ -137,7 +137,7 @@ class _Search:
         random, width = self._random, _SEARCH_WIDTH
         cloud = self.random_inputs(2 ** random.uniform(-6, 2, (width, 2)))
         effects = self._effects(cloud, fault)
-        best, effect, shown = cloud[effects.argmax()], effects.max(), 1.0
+        best, effect, shown = cloud[effects.argmax()], effects.max(), _VISIBLE
         for _ in range(_SEARCH_ROUNDS):
             if effect > 1.25 * shown:
                 shown = effect
@@ -158,10 +158,18 @@ class _Search:
     def _margin(self, fault: int) -> float:
         return self.witnesses[fault].margin if fault in self.witnesses else 0.0
 
+    def _deviations(
+        self, inputs: np.ndarray, outputs: np.ndarray, faults: np.ndarray, roundings: int
+    ) -> np.ndarray:
+        """How far from `outputs` the step lands, `[faults, roundings, outputs]`."""
+        zeroed = np.repeat(faults, roundings, axis=0)
+        noisy = self.simulation.noisy(np.tile(inputs, (len(zeroed), 1)), zeroed, self._random)
+        return np.abs(noisy - outputs).reshape(len(faults), roundings, len(outputs))
+
     def _effects(self, inputs: np.ndarray, fault: int) -> np.ndarray:
         """How far the fault moves any output, for each row of `inputs`."""
-        zeroed = np.repeat([np.zeros_like(self.faults[0]), self.faults[fault]], len(inputs), axis=0)
-        right, wrong = np.split(self.simulation.exact(np.vstack([inputs, inputs]), zeroed), 2)
+        zeroed = np.vstack([self._no_fault, self.faults[fault]]).repeat(len(inputs), axis=0)
+        right, wrong = np.split(self.simulation.smooth(np.vstack([inputs, inputs]), zeroed), 2)
         return np.abs(wrong - right).max(axis=1)
 
     def _valid(self, inputs: np.ndarray) -> np.ndarray:
