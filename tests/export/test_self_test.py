@@ -26,11 +26,11 @@ def with_head(recurrent, head, gain=1, bias=0, *rest):
     return model
 
 
-def slow(recurrent, signs):
-    """Every unit remembers for thousands of steps. `signs` are those of the first gates' biases."""
+def slow(recurrent, signs, shortest=2000):
+    """Units remember for up to 5,000 steps. `signs` are those of the first gates' biases."""
     model = sequential(recurrent, layers.Dense(3), features=2)
     *matrices, bias = recurrent.get_weights()
-    spans = np.log(np.linspace(2000, 5000, 16))
+    spans = np.log(np.linspace(shortest, 5000, 16))
     bias.reshape(-1)[: 16 * len(signs)] = np.outer(signs, spans).ravel()
     recurrent.set_weights([*matrices, bias])
     return model
@@ -44,7 +44,7 @@ MODELS = {
     "tokens": lambda: sequential(
         layers.Embedding(40, 8), kgate.LSTM(8), layers.Dense(40, "softmax"), features=None
     ),
-    "slow lstm": lambda: slow(kgate.LSTM(16), [-1, 1]),
+    "chrono lstm": lambda: slow(kgate.LSTM(16), [-1, 1], shortest=2),
     "slow gru": lambda: slow(kgate.GRU(16), [1]),
     "short window": lambda: sequential(
         kgate.GRU(8, return_sequences=True), kgate.LSTM(8), layers.Dense(1), shape=(2, 3)
@@ -99,6 +99,19 @@ def stepper(content, runtime="litert"):
 def passes(step, trials):
     outputs = [step(trial.inputs)[trial.places] for trial in trials]
     return all(((t.low <= y) & (y <= t.high)).all() for t, y in zip(trials, outputs, strict=True))
+
+
+def test_in_a_memory_that_never_fills_only_a_harmless_fault_passes(runtimes, tmp_path):
+    """Its state is so small that some recurrent products are worth less than a count of tanh."""
+    data = noise(32, 20, 2)
+    export.convert(slow(kgate.LSTM(16), [-1, 1]), data, tmp_path, ["micro"])
+    content = (tmp_path / "micro.tflite").read_bytes()
+    trials, right = choose_trials(content, 0), export.Stream(content).run(data.reshape(-1, 2))
+    assert all(passes(stepper(content, runtime), trials) for runtime in runtimes)
+    for fault, positions in zeroing_faults(content).items():
+        if passes(stepper(faulty := with_zeroed_ops(content, positions)), trials):
+            error = export.Stream(faulty).run(data.reshape(-1, 2)) - right
+            assert (np.sqrt(np.mean(error**2, axis=0)) < 0.02 * right.std(axis=0)).all(), fault
 
 
 @pytest.mark.parametrize("graph", [graphs.gru(40, 32), graphs.lstm(9, 64)])
