@@ -8,8 +8,8 @@ import tempfile
 import numpy as np
 
 import export
-from export.console import import_tensorflow
-from export.verification import outputs_of
+from export.plumbing.console import import_tensorflow
+from export.verification.checks import outputs_of
 from pipelines.data.sources.synthetic import adding
 
 STEPS, UNITS, BATCHES = 200, 32, 2500

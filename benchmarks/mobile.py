@@ -16,7 +16,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import export
-from export.console import captured_stderr, import_tensorflow
+from export.plumbing.console import captured_stderr, import_tensorflow
 
 INPUTS, UNITS, OUTPUTS = 40, 64, 12
 

@@ -11,8 +11,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from export.console import import_tensorflow, one_line_errors
-from pipelines.config import FlagError
+from export.plumbing.console import import_tensorflow, one_line_errors
+from pipelines.settings.config import FlagError
 from pipelines.train import read_config
 
 
@@ -42,10 +42,10 @@ def with_built_in_layers(model: Any, config: Any) -> Any:
 def main(arguments: Sequence[str]) -> None:
     config = read_config(arguments)
     import_tensorflow()
-    from pipelines.job import load_splits, prepare
-    from pipelines.model import build_model
-    from pipelines.scoring import metric_cells, score, table
+    from pipelines.inference.scoring import metric_cells, score, table
     from pipelines.training.fit import fit
+    from pipelines.training.job import load_splits, prepare
+    from pipelines.training.model import build_model
 
     job = prepare(config, load_splits(config))
     warm_up = prepare(config.replace(epochs=1), job.splits)

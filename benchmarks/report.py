@@ -11,10 +11,10 @@ from unittest import mock
 
 from pipelines import train
 from pipelines.report import write_report
-from pipelines.run_folder import RunFolder
+from pipelines.run.folder import RunFolder
 
 if TYPE_CHECKING:
-    from pipelines.outcome import Outcome
+    from pipelines.run.outcome import Outcome
 
 
 def timed_report(outcome: "Outcome", folder: RunFolder) -> None:

@@ -6,11 +6,11 @@ Names load on first use, so that `export.Stream` needs neither TensorFlow nor Ke
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from export.errors import ExportError, UserError, VerificationError
+from export.plumbing.errors import ExportError, UserError, VerificationError
 
 if TYPE_CHECKING:
     from export.conversion import convert
-    from export.loading import load_model
+    from export.importers.keras_file import load_model
     from export.metadata import Metadata
     from export.results import Export
     from export.stream import Stream
@@ -31,7 +31,7 @@ _MODULES = {
     "Metadata": "metadata",
     "Stream": "stream",
     "convert": "conversion",
-    "load_model": "loading",
+    "load_model": "importers.keras_file",
 }
 
 

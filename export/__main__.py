@@ -9,8 +9,8 @@ from pathlib import Path
 
 from absl import flags
 
-from export.console import one_line_errors
-from export.errors import UserError, VerificationError
+from export.plumbing.console import one_line_errors
+from export.plumbing.errors import UserError, VerificationError
 from export.targets import ALL_TARGETS, checked_targets
 
 
@@ -54,8 +54,8 @@ def main(argv: list[str]) -> None:
 
     from export import c
     from export.c.text import check_name
-    from export.loading import load_array, load_model
-    from export.run_metadata import find_metadata
+    from export.importers.keras_file import load_array, load_model
+    from export.importers.run_metadata import find_metadata
 
     check_name(options.name)
     if options.emulate:

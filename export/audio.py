@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 
 _LOWEST_HZ = 20.0
 # Long recordings go through in pieces, which keeps the spectra in cache and the memory flat.

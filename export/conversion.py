@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from export.c.text import check_name
-from export.errors import ExportError, VerificationError
-from export.files import replace_files
-from export.job import Job, Judge, no_objection
-from export.leftovers import leftovers
 from export.metadata import Metadata
+from export.plumbing.errors import ExportError, VerificationError
+from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
 from export.sequences import checked_sequences, without_padding
-from export.source import Source
 from export.step import NotStreamable
 from export.targets import ALL_TARGETS, TARGETS, checked_targets
+from export.targets.leftovers import leftovers
+from export.targets.stages import Judge, Stages, no_objection
+from export.verification.reference import Reference
 
 
 def convert(
@@ -56,27 +56,27 @@ def convert(
         VerificationError: if no remedy makes a file match Keras. It carries the whole result.
     """
     check_name(name)
-    wanted, source = checked_targets(targets), Source(model)
-    sequences = _real_steps(calibration, source, "calibration")
-    to_check = None if check is None else _real_steps(check, source, "check")
-    job = Job(source, sequences, metadata or Metadata(), name, to_check, judge)
-    _check_metadata(job)
+    wanted, reference = checked_targets(targets), Reference(model)
+    sequences = _real_steps(calibration, reference, "calibration")
+    to_check = None if check is None else _real_steps(check, reference, "check")
+    stages = Stages(reference, sequences, metadata or Metadata(), name, to_check, judge)
+    _check_metadata(stages)
 
-    backwards = isinstance(job.step, NotStreamable) and job.step.backwards
+    backwards = isinstance(stages.step, NotStreamable) and stages.step.backwards
     may_skip = skip_unsupported or (backwards and targets is ALL_TARGETS)
-    built, refusals = {}, _refusals(job, wanted)
+    built, refusals = {}, _refusals(stages, wanted)
     for target in wanted:
         if target not in refusals and (may_skip or not refusals):
             try:
-                built[target] = TARGETS[target].build(job)
+                built[target] = TARGETS[target].build(stages)
             except ExportError as error:
                 refusals[target] = str(error).rstrip(".")
     if refusals and not (may_skip and built):
-        raise ExportError(_refusal_message(job, refusals))
+        raise ExportError(_refusal_message(stages, refusals))
 
     folder = Path(out_dir)
     contents = {path: one for target in built.values() for path, one in target.contents.items()}
-    earlier = leftovers(folder, job, built.keys())
+    earlier = leftovers(folder, stages, built.keys())
     replace_files(folder, contents, earlier.obsolete)
     results = {
         target: replace(
@@ -86,7 +86,7 @@ def convert(
         else TargetResult(target, skipped=refusals[target])
         for target in wanted
     }
-    export = Export(folder, results, job.expected, (*_notes(job), *earlier.notes))
+    export = Export(folder, results, stages.expected, (*_notes(stages), *earlier.notes))
     if failures := [f"{name}: {r.failure}" for name, r in results.items() if r.failure]:
         raise VerificationError(
             f"Verification failed. {'. '.join(failures)}. More bits and other ranges did not mend "
@@ -97,15 +97,20 @@ def convert(
     return export
 
 
-def _real_steps(sequences: Iterable[ArrayLike], source: Source, role: str) -> list[np.ndarray]:
-    checked, padding = checked_sequences(sequences, source.layout, role), source.layout.padding
+def _real_steps(
+    sequences: Iterable[ArrayLike], reference: Reference, role: str
+) -> list[np.ndarray]:
+    checked, padding = (
+        checked_sequences(sequences, reference.layout, role),
+        reference.layout.padding,
+    )
     return checked if padding is None else without_padding(checked, padding)
 
 
-def _check_metadata(job: Job) -> None:
+def _check_metadata(stages: Stages) -> None:
     """Also runs Keras, so that a model which fails on the data does so before any file exists."""
-    given, inputs = job.given, job.calibration[0][0].size
-    outputs = np.atleast_1d(job.expected[0]).shape[-1]
+    given, inputs = stages.given, stages.calibration[0][0].size
+    outputs = np.atleast_1d(stages.expected[0]).shape[-1]
     if given.audio and given.audio.bands != inputs:
         raise ExportError(f"The front end has {given.audio.bands} bands for {inputs} inputs.")
     if len(given.features) not in (0, inputs):
@@ -114,27 +119,27 @@ def _check_metadata(job: Job) -> None:
         raise ExportError(f"There are {len(given.labels)} labels for {outputs} outputs.")
 
 
-def _refusals(job: Job, targets: Iterable[str]) -> dict[str, str]:
+def _refusals(stages: Stages, targets: Iterable[str]) -> dict[str, str]:
     refusals = {}
     for target in targets:
         try:
-            TARGETS[target].prepare(job)
+            TARGETS[target].prepare(stages)
         except ExportError as error:
             refusals[target] = str(error)
     return refusals
 
 
-def _refusal_message(job: Job, refusals: dict[str, str]) -> str:
+def _refusal_message(stages: Stages, refusals: dict[str, str]) -> str:
     others = [target for target in TARGETS if target not in refusals]
-    able = [target for target in others if not _refusals(job, [target])]
+    able = [target for target in others if not _refusals(stages, [target])]
     advice = f"These targets work: {', '.join(able)}" if able else "No target can take it"
-    whole = " (over a whole sequence)" if able and not job.metadata.streaming else ""
+    whole = " (over a whole sequence)" if able and not stages.metadata.streaming else ""
     reasons = "; ".join(dict.fromkeys(refusals.values()))
     return f"Cannot export to {', '.join(refusals)}: {reasons}. {advice}{whole}."
 
 
-def _notes(job: Job) -> Iterator[str]:
-    padding, metadata = job.source.layout.padding, job.metadata
+def _notes(stages: Stages) -> Iterator[str]:
+    padding, metadata = stages.reference.layout.padding, stages.metadata
     masked = padding is not None and np.isfinite(padding) and not metadata.token_count
     if masked and metadata.streaming:
         yield f"A stream has no padding: a step of all {padding:g}s counts, though Keras masks it."

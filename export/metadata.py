@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from export.audio import LogMel
-from export.errors import UserError
+from export.plumbing.errors import UserError
 
 FORMAT = 2
 METADATA_NAME = "kgate"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from export.errors import ExportError
+from export.plumbing.errors import ExportError
 
 
 @dataclass(frozen=True)

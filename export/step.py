@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, tree
 
-from export.errors import ExportError
+from export.plumbing.errors import ExportError
 
 # Longer than the windows and crops that layers commonly take.
 _TRIAL_STEPS = 1031

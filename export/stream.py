@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from export.errors import UserError, first_line
-from export.flatbuffer import IDENTIFIER, stored_metadata
-from export.integer import to_int16
 from export.metadata import Metadata
-from export.runtimes import LiteRT, TfliteMicro
+from export.plumbing.errors import UserError, first_line
+from export.quantize.integer import to_int16
 from export.sequences import token_ids
+from export.tflite.flatbuffer import IDENTIFIER, stored_metadata
+from export.tflite.runtimes import LiteRT, TfliteMicro
 
 RUNTIMES = ("litert", "tflm")
 # Enough to saturate any gate, yet far enough below float32's limit that no sum overflows.

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from export.console import one_line_errors
-from export.run_files import write_json
-from pipelines.config import TARGETS, FlagError, flag
-from pipelines.inference import InferenceOptions, open_run
+from export.plumbing.console import one_line_errors
+from export.plumbing.run_files import write_json
+from pipelines.inference.options import InferenceOptions, open_run
+from pipelines.settings.config import TARGETS, FlagError, flag
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class EvaluateOptions(InferenceOptions):
 def main(arguments: Sequence[str]) -> None:
     options, folder, task = open_run(arguments, __doc__, EvaluateOptions)
     from pipelines.data.loading import load_encoded
-    from pipelines.devices import open_runner
-    from pipelines.scoring import metric_cells, score, table
+    from pipelines.inference.devices import open_runner
+    from pipelines.inference.scoring import metric_cells, score, table
 
     runners = {target: open_runner(folder, task, target) for target in options.targets}
     dataset = load_encoded(options.data, task.encoding)

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from export.console import one_line_errors
-from pipelines.config import NOT_NEGATIVE, POSITIVE, TARGETS, FlagError, flag
+from export.plumbing.console import one_line_errors
 from pipelines.data.options import Need
 from pipelines.data.textfile import is_live
-from pipelines.inference import InferenceOptions, open_run
+from pipelines.inference.options import InferenceOptions, open_run
+from pipelines.settings.config import NOT_NEGATIVE, POSITIVE, TARGETS, FlagError, flag
 
 if TYPE_CHECKING:
-    from pipelines.runner import Runner
+    from pipelines.inference.runner import Runner
     from pipelines.tasks.base import Task
 
 # Steps of a file that go through the model at once. A live stream goes step by step.
@@ -51,15 +51,15 @@ def main(arguments: Sequence[str]) -> None:
         raise FlagError(
             f"--sample needs a language_model; this run's task is {task.encoding.need}."
         )
-    from pipelines.devices import open_runner
+    from pipelines.inference.devices import open_runner
 
     write = write_text if options.sample else write_predictions
     write(task, open_runner(folder, task, options.target), options)
 
 
 def write_predictions(task: "Task", runner: "Runner", options: PredictOptions) -> None:
-    from pipelines.answers import answers, header
     from pipelines.data.streaming import stream
+    from pipelines.inference.answers import answers, header
 
     live = is_live(Path(options.data))
     every_step = options.every_step

@@ -9,20 +9,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from export.console import import_tensorflow, one_line_errors
-from export.errors import UserError
-from export.files import write_file
-from export.run_files import write_json
-from pipelines.config import Config, FlagError
-from pipelines.flags import training_flags
+from export.plumbing.console import import_tensorflow, one_line_errors
+from export.plumbing.errors import UserError
+from export.plumbing.files import write_file
+from export.plumbing.run_files import write_json
 from pipelines.report import write_report
-from pipelines.run_folder import RunFolder, claim, require_named_data
+from pipelines.run.folder import RunFolder, claim, require_named_data
+from pipelines.settings.config import Config, FlagError
+from pipelines.settings.flags import training_flags
 
 if TYPE_CHECKING:
-    from pipelines.job import Job
-    from pipelines.outcome import Outcome
+    from pipelines.run.outcome import Outcome
     from pipelines.training.cluster import Cluster
     from pipelines.training.fit import Trained
+    from pipelines.training.job import Job
 
 _NOT_REPEATED = ("run_dir", "resume")
 _MAY_CHANGE = (*_NOT_REPEATED, "epochs", "patience", "targets", "name", "emulate", "replicas")
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> None:
         from export import c
 
         c.require_emulator()
-    from pipelines.job import load_splits, prepare
+    from pipelines.training.job import load_splits, prepare
 
     cluster = _connect(config)
     if cluster and not cluster.is_chief:
@@ -92,7 +92,7 @@ def run(
 
     `given` holds the flags to save, as they were before the data filled in the rest.
     """
-    from pipelines.outcome import deploy
+    from pipelines.run.outcome import deploy
 
     trained = _train(job, folder, cluster, flagfile(given or job.config))
     folder.discard_exports_unless_from(trained.best.epoch)
@@ -114,16 +114,16 @@ def _connect(config: Config) -> "Cluster | None":
 
 
 def _follow(job: "Job", cluster: "Cluster") -> None:
-    from pipelines.model import build_model
     from pipelines.training.fit import follow
+    from pipelines.training.model import build_model
 
     follow(build_model(job), job, cluster)
 
 
 def _train(job: "Job", folder: RunFolder, cluster: "Cluster | None", flags: str) -> "Trained":
-    from pipelines.model import build_model
     from pipelines.training.checkpoints import Checkpoint, Checkpoints
     from pipelines.training.fit import DivergedError, fit
+    from pipelines.training.model import build_model
     from pipelines.training.model_file import ModelFile
     from pipelines.training.progress import Progress
 

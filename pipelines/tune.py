@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from export.console import import_tensorflow, one_line_errors
-from pipelines.flags import training_flags
-from pipelines.run_folder import require_named_data
+from export.plumbing.console import import_tensorflow, one_line_errors
+from pipelines.run.folder import require_named_data
+from pipelines.settings.flags import training_flags
 from pipelines.train import flagfile
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder
 from pipelines.tuning.options import Request, TuneOptions
@@ -24,8 +24,8 @@ def main(arguments: Sequence[str]) -> None:
     given = read_flags(arguments)
     request = checked(given)
     import_tensorflow()
-    from pipelines.job import load_splits
     from pipelines.training.cluster import connect
+    from pipelines.training.job import load_splits
     from pipelines.tuning.search import Search
 
     cluster = connect(request.config.run.replicas)

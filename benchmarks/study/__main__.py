@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.study.experiment import PROBLEMS, VARIANTS, Experiment
-from export.files import write_file
+from export.plumbing.files import write_file
 
 LENGTHS = (10, 20, 50, 100, 200, 500, 1000)
 SEEDS = (0, 1, 2)

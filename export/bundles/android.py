@@ -7,8 +7,8 @@ import numpy as np
 
 from export.bundles.rendering import rendered
 from export.metadata import Metadata
-from export.runtimes import LiteRT
 from export.stream import LARGEST_INPUT, Stream
+from export.tflite.runtimes import LiteRT
 
 _KNOWN_STEPS = 8
 _KNOWN_OUTPUTS = 16

@@ -5,7 +5,7 @@ from pathlib import Path
 from export.c.text import render
 from export.metadata import Metadata
 
-_TEMPLATES = Path(__file__).parents[1] / "templates"
+_TEMPLATES = Path(__file__).parent / "templates"
 
 
 def rendered(

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from export.flatbuffer import op_name
-from export.micro import FUSED_BOUNDS
+from export.tflite.flatbuffer import op_name
+from export.tflite.micro import FUSED_BOUNDS
 
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 # By how many counts the kernels that interpolate in a table may miss the exact value, before

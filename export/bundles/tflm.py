@@ -8,10 +8,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from export.bundles.rendering import rendered
 from export.bundles.trials import choose_trials
-from export.flatbuffer import op_name, unpack
-from export.integer import to_int16
-from export.level import Level
+from export.quantize.integer import to_int16
+from export.quantize.level import Level
 from export.stream import Stream
+from export.tflite.flatbuffer import op_name, unpack
 
 _CONVERTED_OUTPUTS = 16
 # With CMSIS-NN these kernels have an int16-only form, which leaves their other code out of flash.

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.bundles.simulation import Simulation
-from export.flatbuffer import unpack
-from export.integer import to_int16
-from export.runtimes import LiteRT
+from export.quantize.integer import to_int16
+from export.tflite.flatbuffer import unpack
+from export.tflite.runtimes import LiteRT
 
 # The size of `x` and of the states in the random trials, as shares of their ranges.
 _RANDOM_SIZES = ((1 / 4, 1 / 4), (1 / 32, 1 / 32), (1, 1), (1 / 4, 1 / 64), (1 / 64, 1))

@@ -6,8 +6,8 @@ import zipfile
 from export.c.known_answers import known_audio, known_steps
 from export.c.model import Model, plan
 from export.c.program import DECAY_POLYNOMIAL, TANH_TABLE
-from export.integer import IntegerGraph
 from export.metadata import Metadata
+from export.quantize.integer import IntegerGraph
 
 
 def contents(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from export.c.text import TEMPLATES, render
 from export.c.tools import run_tool
-from export.errors import UserError
+from export.plumbing.errors import UserError
 
 _TOOLS = ("arm-none-eabi-gcc", "qemu-system-arm")
 _OPTIONS = ("-mthumb", "-O2", "-ffunction-sections", "-fdata-sections")

@@ -13,8 +13,8 @@ import numpy as np
 
 from export.c.text import render
 from export.c.tools import run_tool
-from export.errors import ExportError, UserError
-from export.integer import to_int16
+from export.plumbing.errors import ExportError, UserError
+from export.quantize.integer import to_int16
 
 _PROBE = "#include <stdint.h>\nint32_t probe(void) { for (int32_t i = 42;;) return i; }\n"
 _CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"

@@ -7,7 +7,7 @@ import numpy as np
 
 from export.audio import LogMel
 from export.c.model import Model
-from export.integer import to_int16
+from export.quantize.integer import to_int16
 
 # The tables stay near this many values, so that the self-test fits beside the model.
 _BUDGET = 512

@@ -24,7 +24,7 @@ from export.c import rounding
 from export.c.memory import allocate
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
-from export.integer import UNIT_SCALE, IntegerGraph, RoundedLinear
+from export.quantize.integer import UNIT_SCALE, IntegerGraph, RoundedLinear
 
 if TYPE_CHECKING:
     from kgate.graph import Node

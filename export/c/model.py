@@ -9,10 +9,10 @@ from export.c.lowering import lower
 from export.c.memory import Memory, allocate
 from export.c.program import Program
 from export.c.text import check_name, render
-from export.errors import ExportError
-from export.integer import IntegerGraph
-from export.level import Level
 from export.metadata import Metadata
+from export.plumbing.errors import ExportError
+from export.quantize.integer import IntegerGraph
+from export.quantize.level import Level
 
 _MAX_TOKENS = 65536
 # The kernels that each kind of instruction needs, in the order in which they build on each other.

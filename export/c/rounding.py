@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from export.c.program import Linear, Lookup, Matrix, Product, Softmax, Sum, Vector
-from export.integer import UNIT_SCALE, RoundedLinear
+from export.quantize.integer import UNIT_SCALE, RoundedLinear
 
 # The factors of each term of an element-wise sum, and its coefficients `[size]`.
 Polynomial = Mapping[tuple[Vector, ...], np.ndarray]

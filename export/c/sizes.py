@@ -10,8 +10,8 @@ import numpy as np
 
 from export.c.model import Model, plan
 from export.c.program import Gather, Instruction, Linear, Sum
-from export.integer import IntegerGraph
 from export.metadata import Metadata
+from export.quantize.integer import IntegerGraph
 
 _STEP_BYTES = 180
 _KERNEL_BYTES = {"sum": 90, "linear": 580, "activation": 680, "lookup": 100, "softmax": 400}

@@ -17,7 +17,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 
 TEMPLATES = Path(__file__).parent / "templates"
 

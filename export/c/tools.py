@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from export.errors import ExportError
+from export.plumbing.errors import ExportError
 
 
 def run_tool(*command: str | Path, cwd: Path, timeout: float | None = None) -> str:

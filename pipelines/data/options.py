@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 
 FORMATS = ("table", "wav", "ts", "ucr", "npz", "conll", "lines", "text")
 

@@ -4,12 +4,12 @@ import logging
 import sys
 from typing import TYPE_CHECKING
 
-from export.errors import first_line
-from export.files import write_file
-from pipelines.run_folder import RunFolder
+from export.plumbing.errors import first_line
+from export.plumbing.files import write_file
+from pipelines.run.folder import RunFolder
 
 if TYPE_CHECKING:
-    from pipelines.outcome import Outcome
+    from pipelines.run.outcome import Outcome
 
 
 def write_report(outcome: "Outcome", folder: RunFolder) -> None:

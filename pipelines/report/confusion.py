@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipelines.outcome import Outcome
 from pipelines.report.parts import Matrix, Panel, Table
+from pipelines.run.outcome import Outcome
 
 _MOST_CLASSES = 20
 _MOST_MISTAKES = 8

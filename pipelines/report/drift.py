@@ -8,12 +8,12 @@ import keras
 import numpy as np
 
 import export
-from export.runtimes import LiteRT
 from export.sequences import sample_indices
-from export.verification import INT8_TOLERANCE, Yardstick
-from pipelines.outcome import Outcome
+from export.tflite.runtimes import LiteRT
+from export.verification.checks import INT8_TOLERANCE, OutputScales
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Section, Table
+from pipelines.run.outcome import Outcome
 from pipelines.training.fit import Trained
 
 _TITLE = "Integers against floats"
@@ -75,7 +75,7 @@ def measure(trained: Trained, micro: Path, x: np.ndarray) -> Drift:
     outputs, visited = zip(*((stream.step(step), stream.state) for step in x), strict=True)
 
     expected = np.concatenate(exact)
-    errors = (np.stack(outputs) - expected) / Yardstick.of(expected).unit(INT8_TOLERANCE)
+    errors = (np.stack(outputs) - expected) / OutputScales.of(expected).unit(INT8_TOLERANCE)
     histories = [np.abs(np.concatenate(one), dtype=np.int32) for one in zip(*visited, strict=True)]
     edges = np.cumsum([history.shape[1] for history in histories])[:-1]
     states = map(

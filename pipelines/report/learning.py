@@ -5,9 +5,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from pipelines.outcome import Outcome
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Section, counted
+from pipelines.run.outcome import Outcome
 from pipelines.training.fit import Trained
 
 

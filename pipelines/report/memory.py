@@ -6,9 +6,9 @@ import keras
 import numpy as np
 
 import kgate
-from pipelines.outcome import Outcome
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Section, counted
+from pipelines.run.outcome import Outcome
 
 _MOST_LAYERS = 3
 _MOST_SEQUENCES = 4

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 import jinja2
 
-from export.errors import first_line
-from pipelines.outcome import Outcome
+from export.plumbing.errors import first_line
 from pipelines.report import drift, learning, memory, predictions
 from pipelines.report.charts import house_style
 from pipelines.report.parts import Section
 from pipelines.report.verdict import judge
-from pipelines.run_folder import RunFolder
+from pipelines.run.folder import RunFolder
+from pipelines.run.outcome import Outcome
 
 CHAPTERS: dict[str, Callable[[Outcome], Iterator[Section]]] = {
     "Learning": learning.sections,

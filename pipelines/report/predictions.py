@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pipelines.data.options import Need
-from pipelines.outcome import Outcome
 from pipelines.report import charts, confusion
 from pipelines.report.parts import Panel, Passage, Section
+from pipelines.run.outcome import Outcome
 from pipelines.tasks.anomaly import ABNORMAL
 
 _MOST_OUTPUTS = 3

@@ -5,9 +5,9 @@ from typing import Literal
 
 from export import c
 from export.results import TargetResult
-from pipelines.outcome import Outcome
+from pipelines.inference.scoring import metric_cells
 from pipelines.report.parts import Table
-from pipelines.scoring import metric_cells
+from pipelines.run.outcome import Outcome
 
 Tone = Literal["good", "doubt", "bad", "plain"]
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from pipelines.config import TaskOptions
 from pipelines.data.examples import Encoding, Example, Step
 from pipelines.data.options import DataError
-from pipelines.runner import Runner
+from pipelines.inference.runner import Runner
+from pipelines.settings.config import TaskOptions
 
 Metrics = dict[str, float]
 Reader = Callable[[Step, np.ndarray], tuple[Any, ...]]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pipelines.data.examples import UNLABELLED, Example
-from pipelines.runner import Rule, Runner
+from pipelines.inference.runner import Rule, Runner
 from pipelines.tasks.base import (
     Head,
     Lesson,

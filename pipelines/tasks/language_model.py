@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pipelines.data.examples import Example
-from pipelines.runner import Rule, Runner
+from pipelines.inference.runner import Rule, Runner
 from pipelines.tasks.base import Head, Lesson, Metrics, Predictions, Reader, Task
 
 # Tokens run at a time, since a whole text's outputs would take tokens x vocabulary floats.

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from pipelines.data.examples import Example
-from pipelines.runner import Rule, Runner
+from pipelines.inference.runner import Rule, Runner
 from pipelines.tasks.base import (
     Head,
     Lesson,

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from export.errors import UserError
-from export.files import replacing
+from export.plumbing.errors import UserError
+from export.plumbing.files import replacing
 from pipelines.data.examples import Splits
-from pipelines.run_folder import how_to_resume
+from pipelines.run.folder import how_to_resume
 
 DATA_CHANGED = "The data has changed since this run began; start a new run."
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from export.errors import UserError
-from pipelines.config import FlagError
+from export.plumbing.errors import UserError
+from pipelines.settings.config import FlagError
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.data.options import DataError
-from pipelines.job import Job
+from pipelines.training.job import Job
 from pipelines.training.schedule import Schedule
 
 

@@ -11,13 +11,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from export.errors import UserError
-from pipelines.job import Job
-from pipelines.network import KerasRunner
-from pipelines.run_folder import how_to_resume
+from export.plumbing.errors import UserError
+from pipelines.run.folder import how_to_resume
 from pipelines.tasks.base import Metrics, Task
 from pipelines.training.checkpoints import DATA_CHANGED, Checkpoint, Checkpoints, Epoch, checksum
 from pipelines.training.cluster import Cluster
+from pipelines.training.job import Job
+from pipelines.training.network import KerasRunner
 from pipelines.training.trainer import Trainer
 
 # Long enough to hide the cost of a call of the graph, short enough to answer Ctrl-C.

@@ -9,16 +9,16 @@ import keras
 import numpy as np
 
 import export
-from export.errors import UserError
-from export.files import replacing
-from export.run_files import read_json, write_json
-from export.run_metadata import save_with_metadata
-from pipelines.job import Job
-from pipelines.metadata import metadata_of
-from pipelines.network import KerasRunner
-from pipelines.run_folder import RunFolder, how_to_resume
+from export.importers.run_metadata import save_with_metadata
+from export.plumbing.errors import UserError
+from export.plumbing.files import replacing
+from export.plumbing.run_files import read_json, write_json
+from pipelines.run.folder import RunFolder, how_to_resume
+from pipelines.run.metadata import metadata_of
 from pipelines.tasks.base import Task
 from pipelines.training.checkpoints import DATA_CHANGED, Checkpoint, checksum
+from pipelines.training.job import Job
+from pipelines.training.network import KerasRunner
 
 
 class ModelFile:

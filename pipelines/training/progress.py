@@ -8,8 +8,8 @@ from typing import Self
 import tensorflow as tf
 from tqdm import tqdm
 
-from export.errors import UserError
-from pipelines.run_folder import how_to_resume
+from export.plumbing.errors import UserError
+from pipelines.run.folder import how_to_resume
 from pipelines.training.checkpoints import Epoch
 
 

@@ -11,10 +11,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipelines.job import Job
-from pipelines.network import Network
 from pipelines.training.cluster import Cluster
 from pipelines.training.feed import Batch, Feed
+from pipelines.training.job import Job
+from pipelines.training.network import Network
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 _WARM_UP = 0.02  # The share of the updates over which the learning rate rises.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from export.errors import UserError
-from export.files import write_file
-from export.run_files import read_json, write_json
+from export.plumbing.errors import UserError
+from export.plumbing.files import write_file
+from export.plumbing.run_files import read_json, write_json
 from pipelines.data.examples import Splits
 from pipelines.tuning.options import Request
 

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from pipelines.config import POSITIVE, Config, FlagError, Options, Rule, between, flag
+from pipelines.settings.config import POSITIVE, Config, FlagError, Options, Rule, between, flag
 
 # The flags of `pipelines.train` that a search sets.
 SEARCHED = (

@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from pipelines.data.examples import Splits
-from pipelines.job import prepare
 from pipelines.train import flagfile
 from pipelines.training.cluster import Cluster
+from pipelines.training.job import prepare
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder, fingerprint
 from pipelines.tuning.options import Request
 from pipelines.tuning.presenting import Presenter

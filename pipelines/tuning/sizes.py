@@ -6,12 +6,12 @@ import keras
 import numpy as np
 
 from export import ExportError, Metadata, c
-from export.job import Job as ExportJob
-from export.source import Source
-from export.writers import build_c
-from pipelines.acceptance import export_data
-from pipelines.job import Job
-from pipelines.model import build_model
+from export.targets.stages import Stages
+from export.targets.writers import build_c
+from export.verification.reference import Reference
+from pipelines.run.acceptance import export_data
+from pipelines.training.job import Job
+from pipelines.training.model import build_model
 from pipelines.tuning.results import Settings
 
 # Training moves the scales, and with them a few rounding steps of about 28 bytes in each layer.
@@ -26,7 +26,7 @@ def trained_size(model: keras.Model, job: Job) -> c.Footprint:
     """
     data, metadata = export_data(model, job.task, job.splits), _metadata(job)
     checks = {"to_check": data["check"], "judge": data["judge"]}
-    built = build_c(ExportJob(Source(model), data["calibration"], metadata, **checks))
+    built = build_c(Stages(Reference(model), data["calibration"], metadata, **checks))
     if built.result.failure or built.integer is None:
         raise ExportError(built.result.failure)
     return c.footprint(built.integer, metadata)
@@ -43,7 +43,7 @@ def expected_size(job: Job, settings: Settings) -> c.Footprint:
     *_, kernel, _ = model.trainable_weights
     kernel.assign(kernel * np.geomspace(0.01, 1, kernel.shape[-1], dtype="float32"))
     pieces = [example.x[:64] for example in job.splits.train[:16]]
-    size = c.footprint(ExportJob(Source(model), pieces, _metadata(job)).integer, _metadata(job))
+    size = c.footprint(Stages(Reference(model), pieces, _metadata(job)).integer, _metadata(job))
     return dataclasses.replace(size, code=size.code + _DRIFT_PER_LAYER * job.config.model.layers)
 
 

@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable
 
 from export.c.sizes import Footprint
-from export.errors import UserError
-from pipelines.job import Job
+from export.plumbing.errors import UserError
+from pipelines.training.job import Job
 from pipelines.tuning.options import KB, SEARCHED, TuneOptions
 from pipelines.tuning.results import Point, Settings
 

@@ -26,9 +26,9 @@ from optuna.exceptions import ExperimentalWarning, StorageInternalError, UpdateF
 from optuna.samplers import PartialFixedSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
-from export.errors import UserError, first_line
-from export.run_files import FORMAT
-from pipelines.config import FlagError
+from export.plumbing.errors import UserError, first_line
+from export.plumbing.run_files import FORMAT
+from pipelines.settings.config import FlagError
 from pipelines.tuning.results import Goal, Point, Result, State
 from pipelines.tuning.strategies import Strategy
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import keras
 import optuna
 
-from export.errors import ExportError
-from pipelines.config import Config
+from export.plumbing.errors import ExportError
 from pipelines.data.examples import Splits
-from pipelines.job import prepare
-from pipelines.model import build_model
+from pipelines.settings.config import Config
 from pipelines.training.checkpoints import Epoch
 from pipelines.training.cluster import Cluster
 from pipelines.training.fit import DivergedError, fit
+from pipelines.training.job import prepare
+from pipelines.training.model import build_model
 from pipelines.tuning.results import Goal, Result, State
 from pipelines.tuning.sizes import trained_size
 from pipelines.tuning.space import Space

@@ -6,7 +6,7 @@ import export
 
 @pytest.fixture(scope="session")
 def runtimes():
-    from export.runtimes import TfliteMicro
+    from export.tflite.runtimes import TfliteMicro
 
     return ("litert", "tflm") if TfliteMicro.installed() else ("litert",)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from export.flatbuffer import new_operator, new_tensor, op_name, pack, unpack
-from export.integer import UNIT_RANGE_OPS, UNIT_SCALE
 from export.metadata import Metadata
-from export.micro import micro_metadata, micro_model
+from export.quantize.integer import UNIT_RANGE_OPS, UNIT_SCALE
 from export.stream import Stream
+from export.tflite.flatbuffer import new_operator, new_tensor, op_name, pack, unpack
+from export.tflite.micro import micro_metadata, micro_model
 from kgate.graph import StepGraph
 from tests.export.c import graphs
 

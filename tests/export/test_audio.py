@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from export.audio import LogMel, LogMelStream
-from export.errors import UserError
+from export.plumbing.errors import UserError
 
 RATES = [1000, 8000, 11025, 16000, 22050, 44100, 48000, 96000]
 

@@ -11,9 +11,9 @@ import pytest
 from keras import layers
 
 import export
-from export import writers
 from export.__main__ import main
-from export.loading import load_array
+from export.importers.keras_file import load_array
+from export.targets import writers
 from tests.export.models import TraceCell, sequential
 
 

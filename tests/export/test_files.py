@@ -1,6 +1,6 @@
 import pytest
 
-from export.files import replacing, write_file, write_files
+from export.plumbing.files import replacing, write_file, write_files
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_scraps(tmp_path):

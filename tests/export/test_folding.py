@@ -2,13 +2,13 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from export.calibration import Calibration
-from export.channels import Channels
-from export.flatbuffer import pack
-from export.folding import fold
 from export.metadata import Metadata
-from export.micro import micro_metadata, micro_model
+from export.quantize.calibration import Calibration
+from export.quantize.channels import Channels
+from export.quantize.folding import fold
 from export.stream import Stream
+from export.tflite.flatbuffer import pack
+from export.tflite.micro import micro_metadata, micro_model
 from kgate.graph import Node, StepGraph, evaluate
 
 OPS = ("linear", "add", "subtract", "multiply", "scale", "shift", "tanh", "shuffle", "blend")

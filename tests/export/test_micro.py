@@ -10,7 +10,7 @@ from keras import layers
 
 import export
 import kgate
-from export.flatbuffer import op_name, unpack
+from export.tflite.flatbuffer import op_name, unpack
 from kgate.graph import Node, StepGraph
 from tests.export.c import graphs
 from tests.export.faults import micro_file, micro_ready

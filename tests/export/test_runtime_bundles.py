@@ -16,9 +16,9 @@ import kgate
 from export.bundles import tflm_bundle
 from export.bundles.tflm import _arena
 from export.c.text import render
-from export.files import write_files
-from export.flatbuffer import pack, unpack
-from export.runtimes import TfliteMicro
+from export.plumbing.files import write_files
+from export.tflite.flatbuffer import pack, unpack
+from export.tflite.runtimes import TfliteMicro
 from tests.export.c import graphs
 from tests.export.doubles.programs import DOUBLES, TflmProgram, literal
 from tests.export.faults import micro_file, micro_ready

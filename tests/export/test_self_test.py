@@ -8,10 +8,10 @@ import export
 import kgate
 from export.bundles import tflm_bundle
 from export.bundles.trials import choose_trials
-from export.files import write_files
-from export.flatbuffer import op_name, unpack
-from export.micro import _VERSIONS
-from export.runtimes import LiteRT, TfliteMicro
+from export.plumbing.files import write_files
+from export.tflite.flatbuffer import op_name, unpack
+from export.tflite.micro import _VERSIONS
+from export.tflite.runtimes import LiteRT, TfliteMicro
 from kgate.graph import StepGraph
 from tests.export.c import graphs
 from tests.export.doubles.programs import TflmProgram

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import export
-from export.flatbuffer import pack, unpack
+from export.tflite.flatbuffer import pack, unpack
 from tests.export.models import AWKWARD
 
 TARGETS = ("float", "mobile", "micro")

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from keras import layers
 
 import export
-from export import writers
-from export.integer import IntegerGraph
-from export.verification import INT8_TOLERANCE, Yardstick
+from export.quantize.integer import IntegerGraph
+from export.targets import writers
+from export.verification.checks import INT8_TOLERANCE, OutputScales
 from tests.export.models import noise, sequential
 
 
@@ -79,10 +79,10 @@ def test_one_sequence_is_enough_to_check_on(classifier, tmp_path):
 @given(st.floats(2, 1e4), st.floats(1e-3, 1e3))
 def test_each_output_is_judged_in_its_own_units(centre, small):
     expected = noise(200, 2) * np.float32([50, small]) + np.float32([1e5, centre * small])
-    yardstick, wobble = Yardstick.of(expected), noise(200, 2, seed=1)
+    scales, wobble = OutputScales.of(expected), noise(200, 2, seed=1)
 
     def passes(got):
-        return yardstick.check("", [got], [expected], [200], INT8_TOLERANCE).passed
+        return scales.check("", [got], [expected], [200], INT8_TOLERANCE).passed
 
     assert passes(expected + 0.02 * wobble * [50, small])
     assert not passes(expected + 0.5 * wobble * [0, small])
@@ -93,14 +93,14 @@ def test_each_output_is_judged_in_its_own_units(centre, small):
 def test_one_wrong_output_among_many_is_named():
     expected = noise(50, 400)
     got = expected + 0.5 * noise(50, 400, seed=1) * (np.arange(400) == 321)
-    check = Yardstick.of(expected).check("", [got], [expected], [50], INT8_TOLERANCE)
+    check = OutputScales.of(expected).check("", [got], [expected], [50], INT8_TOLERANCE)
     assert not check.passed and check.output == 321
 
 
 def test_an_error_in_the_last_steps_is_not_averaged_away():
     expected = [noise(3200, 1, seed=seed) for seed in range(2)]
     got = [expected[0], expected[1] + 0.7 * (np.arange(3200) >= 3100)[:, None]]
-    check = Yardstick.of(expected[0]).check("", got, expected, [3200] * 2, INT8_TOLERANCE)
+    check = OutputScales.of(expected[0]).check("", got, expected, [3200] * 2, INT8_TOLERANCE)
     assert np.sqrt(np.mean(np.square(np.subtract(got, expected)))) < INT8_TOLERANCE
     assert not check.passed and check.steps.start >= 3100 and check.sequence == 1
 
@@ -108,7 +108,7 @@ def test_an_error_in_the_last_steps_is_not_averaged_away():
 def test_one_long_sequence_among_short_ones_counts():
     expected = list(noise(300, 1))
     got, lengths = [*expected[:-1], expected[-1] + 1], [10] * 299 + [5000]
-    check = Yardstick.of(np.stack(expected)).check("", got, expected, lengths, INT8_TOLERANCE)
+    check = OutputScales.of(np.stack(expected)).check("", got, expected, lengths, INT8_TOLERANCE)
     assert not check.passed and check.sequence == 299
 
 

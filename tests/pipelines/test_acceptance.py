@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pipelines import train
-from pipelines.acceptance import Acceptance
+from pipelines.run.acceptance import Acceptance
 from tests.pipelines import toys
 
 

@@ -3,10 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-from pipelines.answers import answers
 from pipelines.data.examples import Step
-from pipelines.model import build_model
-from pipelines.network import KerasRunner
+from pipelines.inference.answers import answers
+from pipelines.training.model import build_model
+from pipelines.training.network import KerasRunner
 from tests.pipelines import toys
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipelines.devices import open_runner
-from pipelines.run_folder import RunFolder
+from pipelines.inference.devices import open_runner
+from pipelines.run.folder import RunFolder
 
 EXAMPLES = Path(__file__).parents[2] / "models" / "examples"
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kgate
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from export.targets import TARGETS
-from pipelines import config
-from pipelines.config import Config
+from pipelines.settings import config
+from pipelines.settings.config import Config
 from pipelines.train import flagfile, read_config
 
 ROOT = Path(__file__).parents[2]

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from pipelines.data.examples import Example
 from tests.pipelines import toys
 

@@ -12,13 +12,13 @@ import pytest
 import export
 from export.__main__ import main
 from export.audio import LogMel
-from export.run_metadata import find_metadata
+from export.importers.run_metadata import find_metadata
 from pipelines import train
 from pipelines.data.examples import Column
 from pipelines.data.options import DataOptions
-from pipelines.metadata import metadata_of
-from pipelines.model import build_model
-from pipelines.run_folder import RunFolder
+from pipelines.run.folder import RunFolder
+from pipelines.run.metadata import metadata_of
+from pipelines.training.model import build_model
 from tests.pipelines import toys
 
 DIGITS = Path(__file__).parents[2] / "models" / "examples" / "spoken_digits"

@@ -10,7 +10,7 @@ import export
 import kgate
 from pipelines.data.examples import Example, Splits
 from pipelines.data.options import Need
-from pipelines.model import build_model
+from pipelines.training.model import build_model
 from tests.pipelines import toys
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*of type Functional.*does not support masking")

@@ -2,9 +2,9 @@ import keras
 import numpy as np
 import pytest
 
-from pipelines.config import CELLS
-from pipelines.model import build_model
-from pipelines.network import KerasRunner, Network
+from pipelines.settings.config import CELLS
+from pipelines.training.model import build_model
+from pipelines.training.network import KerasRunner, Network
 from tests.pipelines import toys
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from pipelines import predict, train
 
 ROOT = Path(__file__).parents[2]

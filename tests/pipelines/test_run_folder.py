@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from export.errors import UserError
-from pipelines.config import RunOptions
-from pipelines.run_folder import RunFolder, claim
+from export.plumbing.errors import UserError
+from pipelines.run.folder import RunFolder, claim
+from pipelines.settings.config import RunOptions
 from tests.pipelines import toys
 
 

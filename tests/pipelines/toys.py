@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pipelines.config import Config
 from pipelines.data.examples import Column, Encoding, Example, Splits
 from pipelines.data.options import DataOptions, Need
-from pipelines.job import prepare
-from pipelines.model import build_model
+from pipelines.settings.config import Config
 from pipelines.training.fit import fit
+from pipelines.training.job import prepare
+from pipelines.training.model import build_model
 
 # One channel like air pressure, and one ten thousand times quieter.
 OFFSET, SCALE = np.float32([100_000, 0]), np.float32([50, 0.01])

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from export.console import import_tensorflow
+from export.plumbing.console import import_tensorflow
 from pipelines.data.examples import Column
 from pipelines.data.names import Codebook, listing, tidy
 from pipelines.data.options import DataError, Need

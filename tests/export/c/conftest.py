@@ -1,8 +1,8 @@
 import pytest
 
 from export import c
-from export.files import write_files
 from export.metadata import Metadata
+from export.plumbing.files import write_files
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.integer import IntegerGraph, Moments
+from export.quantize.integer import IntegerGraph, Moments
 from kgate.graph import Node, StepGraph, evaluate, rewrite
 
 SIZES = [1, 2, 3, 5, 8, 13, 16, 21, 34]

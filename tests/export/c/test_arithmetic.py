@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from export import c
 from export.c.lowering import lower
-from export.errors import ExportError
-from export.integer import to_int16
+from export.plumbing.errors import ExportError
+from export.quantize.integer import to_int16
 from kgate.graph import Node, StepGraph, rewrite
 from tests.export.c import graphs
 from tests.export.c.builds import harsh_steps, replay

@@ -10,7 +10,7 @@ from export import c
 from export.audio import LogMel
 from export.c.emulator import run_on
 from export.c.tools import run_tool
-from export.errors import ExportError, UserError
+from export.plumbing.errors import ExportError, UserError
 from tests.export.c import graphs
 from tests.export.c.builds import STRICT, harsh_pcm
 

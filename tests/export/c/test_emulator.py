@@ -7,8 +7,8 @@ from benchmarks import device
 from export import c
 from export.audio import LogMel
 from export.c.tools import run_tool
-from export.errors import ExportError
 from export.metadata import Metadata
+from export.plumbing.errors import ExportError
 from kgate.graph import Node, StepGraph
 from tests.export.c import graphs
 from tests.export.c.builds import harsh_pcm, harsh_steps, replay

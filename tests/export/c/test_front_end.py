@@ -4,7 +4,7 @@ import soundfile
 
 from export import c
 from export.audio import LogMel
-from export.errors import ExportError, UserError
+from export.plumbing.errors import ExportError, UserError
 from tests.export.c import graphs
 from tests.export.c.builds import harsh_pcm, replay
 

@@ -7,7 +7,7 @@ import pytest
 
 import export
 from export import c
-from export.errors import ExportError, UserError
+from export.plumbing.errors import ExportError, UserError
 from tests.export.c import graphs
 
 GRAPH = graphs.gru(3, 9)

@@ -5,8 +5,8 @@ import pytest
 
 from export import c
 from export.c.tools import run_tool
-from export.errors import ExportError
 from export.metadata import Metadata
+from export.plumbing.errors import ExportError
 from kgate.graph import Node, StepGraph
 from tests.export.c import graphs
 from tests.export.c.builds import replay

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from export.flatbuffer import op_name, unpack
-from export.runtimes import LiteRT, TfliteMicro
+from export.tflite.flatbuffer import op_name, unpack
+from export.tflite.runtimes import LiteRT, TfliteMicro
 
 
 def serve(requests, replies, runtime, instead=None):

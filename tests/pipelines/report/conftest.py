@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
-from pipelines.outcome import deploy
 from pipelines.report import page
-from pipelines.run_folder import RunFolder
+from pipelines.run.folder import RunFolder
+from pipelines.run.outcome import deploy
 from tests.pipelines import toys
 
 

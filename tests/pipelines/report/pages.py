@@ -3,7 +3,7 @@
 from html.parser import HTMLParser
 
 from pipelines.report import write_report
-from pipelines.run_folder import RunFolder
+from pipelines.run.folder import RunFolder
 
 
 class Page(HTMLParser):

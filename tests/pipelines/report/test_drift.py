@@ -3,9 +3,9 @@ import dataclasses
 import keras
 import numpy as np
 
-from export.verification import INT8_TOLERANCE
-from pipelines.network import KerasRunner
+from export.verification.checks import INT8_TOLERANCE
 from pipelines.report import drift
+from pipelines.training.network import KerasRunner
 from tests.pipelines import toys
 
 

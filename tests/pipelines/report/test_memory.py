@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pipelines.model import build_model
 from pipelines.report import charts, memory
+from pipelines.training.model import build_model
 from tests.pipelines import toys
 
 

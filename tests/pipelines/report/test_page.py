@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from pipelines import train
+from pipelines.inference.scoring import Score
 from pipelines.report import charts, page, write_report
-from pipelines.run_folder import RunFolder
-from pipelines.scoring import Score
+from pipelines.run.folder import RunFolder
 from tests.pipelines import toys
 from tests.pipelines.report.pages import Page, page_of
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
 
+from pipelines.inference.scoring import score
 from pipelines.report import confusion, predictions
 from pipelines.report.parts import Passage
-from pipelines.scoring import score
 from pipelines.tasks import TASKS
 from tests.pipelines import toys
 

@@ -3,11 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from pipelines.config import TaskOptions
 from pipelines.data.examples import Example, Step
 from pipelines.data.options import DataOptions
-from pipelines.runner import Rule
-from pipelines.scoring import score
+from pipelines.inference.runner import Rule
+from pipelines.inference.scoring import score
+from pipelines.settings.config import TaskOptions
 from pipelines.tasks import TASKS
 from pipelines.tasks.base import Predictions
 from pipelines.tasks.language_model import sample

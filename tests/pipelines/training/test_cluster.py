@@ -6,7 +6,7 @@ import socket
 import numpy as np
 import pytest
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from pipelines.training.checkpoints import Checkpoints
 from pipelines.training.cluster import connect
 from tests.pipelines import processes

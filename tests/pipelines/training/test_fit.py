@@ -4,12 +4,12 @@ import signal
 import numpy as np
 import pytest
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from pipelines.data.examples import Splits
-from pipelines.model import build_model
-from pipelines.scoring import score
+from pipelines.inference.scoring import score
 from pipelines.training.checkpoints import Checkpoints
 from pipelines.training.fit import DivergedError, fit
+from pipelines.training.model import build_model
 from tests.pipelines import toys
 
 FLAGS = {"epochs": 4, "max_length": 10, "recurrent_dropout": 0.2, "noise": 0.1}

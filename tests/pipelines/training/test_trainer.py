@@ -2,10 +2,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipelines.model import build_model
-from pipelines.network import Network
 from pipelines.training.cluster import Cluster
 from pipelines.training.feed import Feed
+from pipelines.training.model import build_model
+from pipelines.training.network import Network
 from pipelines.training.trainer import Trainer
 from tests.pipelines import toys
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from export.c import Footprint
-from export.errors import ExportError, UserError
+from export.plumbing.errors import ExportError, UserError
 from pipelines import train, tune
 from pipelines.tuning import trial
 from tests.pipelines.folders import unchanged

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from pipelines.tuning.options import TuneOptions
 from pipelines.tuning.space import CELLS, Space
 from tests.pipelines import toys

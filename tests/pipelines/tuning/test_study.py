@@ -6,7 +6,7 @@ import time
 import optuna
 import pytest
 
-from export.errors import UserError
+from export.plumbing.errors import UserError
 from pipelines.tuning import study as study_module
 from pipelines.tuning.results import Goal
 from tests.pipelines import processes

@@ -1,0 +1,1 @@
+"""From a step graph and data to an integer graph."""

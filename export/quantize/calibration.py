@@ -1,0 +1,262 @@
+"""Choosing the int16 scale of every value of a step graph from data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from export.plumbing.errors import ExportError
+from export.quantize.affine import Affine
+from export.quantize.channels import Channels
+from export.quantize.folding import Folded, fold
+from export.quantize.integer import UNIT_SCALE, IntegerGraph, Moments
+from export.quantize.outputs import Levels, Reach, own_scales, with_units
+from export.quantize.ranges import Needs, node_ranges
+from export.quantize.rollout import Rows, Visits, endless_streams, in_blocks, visit
+from export.quantize.state_ranges import harmless_ranges, widest_ranges
+from kgate.graph import Node, StepGraph, evaluate
+
+# Of more data than this, only some sequences are run, each of them whole.
+_STEPS = 200_000
+_TRIAL_STEPS = 6000
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The choices that calibration has. The defaults suit most models.
+
+    Attributes:
+        headroom: how far past the largest value seen a node goes before it saturates, at least.
+        state_room: the same for the states; None to search for the widest that does no harm.
+        spikes: whether the inputs' ranges cover their rarest values too.
+        levels: whether to carry the inputs that outputs follow outside the 16 bits even where they
+            seem to fit.
+    """
+
+    headroom: float = 4.0
+    state_room: float | None = None
+    spikes: bool = True
+    levels: bool = False
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """A folded graph, whose x is `(raw - offset) / scale`. Both are empty for a token id."""
+
+    folded: Folded
+    offset: np.ndarray
+    scale: np.ndarray
+
+    def encode(self, raw: np.ndarray) -> np.ndarray:
+        return ((raw - self.offset) / self.scale).clip(-1, 1) if len(self.scale) else raw
+
+    def encoded(self, rows: Rows) -> Rows:
+        return [self.encode(rows[0]), *rows[1:]]
+
+    def held(self, raw: np.ndarray) -> np.ndarray:
+        """`raw`, within the range of the graph's x."""
+        return self.encode(raw).astype(float) * self.scale + self.offset
+
+    def outputs(self, rows: Rows, without: Levels | None = None) -> np.ndarray:
+        ys = self.folded.outputs(self.encoded(rows))
+        return ys - without.terms(self.held(rows[0])) if without else ys
+
+    def reach(self, rows: Rows, without: Levels | None, headroom: float) -> Reach:
+        blocks = (self.outputs(block, without) for block in in_blocks(rows))
+        lows, highs = zip(*((ys.min(axis=0), ys.max(axis=0)) for ys in blocks), strict=True)
+        return Reach(np.stack([np.min(lows, axis=0), np.max(highs, axis=0)]), headroom)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Makes integer graphs. The data is run once, however many are made."""
+
+    graph: StepGraph
+    sequences: Sequence[np.ndarray]
+    channels: Channels
+    endless: bool
+    from_samples: bool
+    _usual: _Inputs
+
+    @classmethod
+    def of(
+        cls,
+        graph: StepGraph,
+        sequences: Sequence[np.ndarray],
+        channels: Channels,
+        endless: bool = True,
+        from_samples: bool = False,
+    ) -> "Calibration":
+        """Takes a frozen step graph, and `[time, features]` sequences or `[time]` ids.
+
+        Args:
+            endless: whether a stream may go on past the end of such a sequence.
+            from_samples: whether x comes from the audio front end, which gives every target the
+                same int16 features, and nobody their raw values.
+
+        Raises:
+            UnsupportedOp: if token ids are used for anything but a look-up.
+        """
+        if sequences[0].dtype.kind == "f":
+            usual = _scaled(graph, channels.mean, Ranges.headroom * channels.span)
+        else:
+            nothing = np.empty(0, np.float32)
+            usual = _Inputs(fold(graph, nothing, nothing), nothing, nothing)
+        return cls(graph, sequences, channels, endless, from_samples, usual)
+
+    def own_scales(self, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+        """What each output's error is measured against, given raw rows of inputs and outputs."""
+        return own_scales(self._usual.folded, self._levels(self._usual), xs, ys)
+
+    def integer(self, choice: Ranges | None = None) -> IntegerGraph:
+        choice = choice or Ranges()
+        inputs, state_ranges = self._inputs(choice), self._state_ranges(choice)
+
+        def held(rows: Rows) -> Rows:
+            states = zip(rows[1:], state_ranges, strict=True)
+            return [rows[0], *(values.clip(-size, size) for values, size in states)]
+
+        # Streams far longer than the data's own are headroom already.
+        groups = [(held(self._given.rows), choice.headroom)]
+        groups += [(held(visits.rows), 1.0) for visits in self._endless]
+        levels = None if self.from_samples else self._levels(inputs)
+        typical = _first(groups[0][0])
+        if levels and not choice.levels:
+            large = levels.are_large(
+                self.channels, inputs.held(typical[0]), inputs.outputs(typical)
+            )
+            levels = levels if large else None
+        reaches = [inputs.reach(rows, levels, headroom) for rows, headroom in groups]
+        spread = inputs.outputs(typical, levels).std(axis=0)
+        outputs = with_units(inputs.folded, reaches, spread, levels, inputs.offset)
+
+        needs = Needs.of(outputs.graph, [(inputs.encoded(g), room) for g, room in groups])
+        ranges, partial_ranges = node_ranges(outputs.graph, needs, state_ranges)
+        integer = IntegerGraph(
+            outputs.graph,
+            {node: size * UNIT_SCALE for node, size in ranges.items()},
+            {node: size * UNIT_SCALE for node, size in partial_ranges.items()},
+            # Rounding is tuned to the data as given. States that have run away would distort it.
+            _moments(outputs.graph, inputs.encoded(held(self._given.sample))),
+            inputs.offset,
+            inputs.scale,
+            outputs.offset.astype(np.float32),
+            outputs.scale.astype(np.float32),
+        )
+        if levels is None:
+            return integer
+        return replace(integer, output_base=levels.base, output_base_gain=levels.gain)
+
+    @property
+    def _takes_tokens(self) -> bool:
+        return not len(self._usual.scale)
+
+    def _inputs(self, choice: Ranges) -> _Inputs:
+        usual = choice.spikes and choice.headroom >= Ranges.headroom
+        if usual or self._takes_tokens or self.from_samples:
+            return self._usual
+        offset, span = self.channels.mean, choice.headroom * self.channels.span
+        if not choice.spikes:
+            low, offset, high = np.quantile(self._given.sample[0], [0.01, 0.5, 0.99], axis=0)
+            common = 4 * Ranges.headroom * np.maximum(high - offset, offset - low)
+            narrower = (common > 0) & (common < span)
+            offset = np.where(narrower, offset, self.channels.mean).astype(np.float32)
+            span = np.where(narrower, common, span).astype(np.float32)
+        return _scaled(self.graph, offset, span)
+
+    def _levels(self, inputs: _Inputs) -> Levels | None:
+        return None if self._takes_tokens else Levels.of(inputs.folded, self.channels, inputs.scale)
+
+    def _visit(self, sequences: Sequence[np.ndarray], store: Callable = list) -> Visits:
+        return visit(self._usual.folded.recurrence, sequences, self._usual.encode, store)
+
+    @cached_property
+    def _given(self) -> Visits:
+        return self._visit(self.channels.sample(self.sequences, _STEPS))
+
+    @cached_property
+    def _endless(self) -> list[Visits]:
+        return [self._visit(endless_streams(self.sequences))] if self.endless else []
+
+    def _state_ranges(self, choice: Ranges) -> list[float]:
+        if choice.state_room is None:
+            return self._searched_ranges
+        return widest_ranges(
+            self._usual.folded.recurrence.outputs, self._given.peaks, choice.state_room
+        )
+
+    @cached_property
+    def _searched_ranges(self) -> list[float]:
+        peaks = np.max([visits.peaks for visits in (self._given, *self._endless)], axis=0)
+        if not (peaks < 1e12).all():
+            advice = (
+                ". If it is meant for windows of n steps, start it with keras.Input((n, features))"
+            )
+            raise ExportError(
+                "its state grows without bound on a long stream, which no integer holds"
+                + advice * self.endless
+            )
+        return harmless_ranges(
+            widest_ranges(self._usual.folded.recurrence.outputs, peaks), self._harm
+        )
+
+    @cached_property
+    def _trial(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """Some of the sequences, the exact outputs at a sample of their steps, and their scales."""
+        sequences = self.channels.sample(self.sequences, _TRIAL_STEPS, spikes=0)
+        whole = len(sequences) == len(self.sequences)
+        rows = _first((self._given if whole else self._visit(sequences)).sample)
+        exact = self._usual.outputs(rows)
+        return sequences, exact, self.own_scales(rows[0], exact) + 1e-30
+
+    def _harm(self, store: Callable[[Rows], Rows]) -> float:
+        sequences, exact, scales = self._trial
+        errors = self._usual.outputs(_first(self._visit(sequences, store).sample)) - exact
+        return float(np.sqrt(np.mean(np.square(errors / scales))))
+
+
+def _first(sample: Rows) -> Rows:
+    """Enough of a random sample to tell a spread."""
+    return [values[:1000] for values in sample]
+
+
+def _scaled(graph: StepGraph, offset: np.ndarray, span: np.ndarray) -> _Inputs:
+    """Each channel gets a range of at least `span` around its `offset`."""
+    # An int8 matrix has one scale, so a channel with small weights would lose them. A wider range
+    # makes its weights larger, as far as no matrix's largest grows, and there are bits to spare.
+    folded = fold(graph, offset, np.ones_like(offset))
+    outputs = (*folded.recurrence.outputs, *(_evened(part).node for part in folded.parts))
+    trial = StepGraph(folded.recurrence.inputs, outputs)
+    x, even = trial.inputs[0], np.full_like(span, np.inf)
+    linears = [reader for reader in trial.readers[x] if reader.op == "linear"]
+    for linear in linears:
+        reach = np.abs(linear.weights[linear.inputs.index(x)]).max(axis=1)
+        with np.errstate(divide="ignore"):
+            even = np.minimum(even, ((span * reach).max() or 1.0) / reach)
+    widest = 8 * span if len(linears) == len(trial.readers[x]) + outputs.count(x) else span
+    scale = np.where(span > 0, np.clip(even, span, widest), np.nan_to_num(even, posinf=1))
+    return _Inputs(fold(graph, offset, scale), offset, scale)
+
+
+def _evened(part: Affine) -> Affine:
+    """A part of the output, with the weights of each of its outputs at a like size."""
+    return part * (1 / np.where(part.sizes > 0, part.sizes, 1))
+
+
+def _moments(graph: StepGraph, rows: Rows) -> dict[Node, Moments]:
+    """Of each node that a linear reads."""
+    sources = {source: None for n in graph.nodes if n.op == "linear" for source in n.inputs}
+    sums = {node: np.zeros(node.size) for node in sources}
+    squares = {node: np.zeros((node.size, node.size)) for node in sources}
+    needed = StepGraph(graph.inputs, tuple(sources))
+    for values in (evaluate(needed, block) for block in in_blocks(rows)):
+        for node in sources:
+            block = values[node].astype(np.float64)
+            sums[node] += block.sum(axis=0)
+            squares[node] += block.T @ block
+    count = len(rows[0])
+    means = {node: total / count for node, total in sums.items()}
+    return {
+        n: Moments(mean, squares[n] / count - np.outer(mean, mean)) for n, mean in means.items()
+    }

@@ -1,0 +1,167 @@
+"""Rewriting a step graph for integer arithmetic.
+
+Slicing, scaling and shifting by constants are not carried out where they stand. They pile up, in
+float64, in an affine form, until a nonlinear op needs the value. So a sliced product becomes one
+linear a gate, normalisation vanishes into the weights, and an offset of 100,000 cancels exactly
+instead of passing through 16 bits.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from export.quantize.affine import Affine
+from kgate.graph import Node, StepGraph, UnsupportedOp, evaluate, rewrite
+
+# Weights within this factor of each other can share a scale.
+_ALIKE = 16
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A step whose output is still to be given its units.
+
+    Attributes:
+        recurrence: from x and the states to the next states alone, which are distinct nodes.
+        parts: the pieces that the output is joined from, such as a model's several heads.
+    """
+
+    recurrence: StepGraph
+    parts: tuple[Affine, ...]
+
+    def graph(self, y: Node) -> StepGraph:
+        """The whole step, each of whose outputs may be given a scale of its own."""
+        states = self.recurrence.outputs
+        return StepGraph(self.recurrence.inputs, (_own(y, states), *states))
+
+    def outputs(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Raw `[rows, outputs]`, given x and each state as `[rows, size]`."""
+        values = evaluate(self._sources, inputs)
+        return np.hstack([part.at(values, len(inputs[0])) for part in self.parts])
+
+    @cached_property
+    def _sources(self) -> StepGraph:
+        nodes = tuple(node for part in self.parts for node in (*part.products, *part.gains))
+        return StepGraph(self.recurrence.inputs, nodes)
+
+
+def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) -> Folded:
+    """Folds `graph`, with `x * input_scale + input_offset` in place of its x.
+
+    Both are empty if x is a token id.
+    """
+    graph = rewrite(graph, _shorten_blend)
+    x = graph.inputs[0]
+    tokens = not len(input_scale)
+    for node in graph.nodes:
+        if (node.op == "lookup") != (tokens and x in node.inputs):
+            raise UnsupportedOp("Gather", "of ids that are computed or mixed with other features")
+    forms = {node: Affine.of(node) for node in graph.inputs}
+    if not tokens:
+        forms[x] = Affine(input_offset.astype(float), gains={x: input_scale.astype(float)})
+    for node in graph.nodes[len(graph.inputs) :]:
+        form = _form(node, [forms[source] for source in node.inputs], x)
+        form = replace(form, layer=form.layer or node.layer)
+        uses = [reader.op for reader in graph.readers[node]] + [""] * graph.outputs.count(node)
+        shared = len(uses) > 1 and set(uses) != {"slice"} and not form.is_constant
+        forms[node] = form.single if shared else form
+
+    states: list[Node] = []
+    for state in graph.outputs[1:]:
+        states.append(_own(forms[state].node, states))
+    parts = tuple(_parts(graph.outputs[0], forms))
+    return Folded(StepGraph(graph.inputs, tuple(states)), parts)
+
+
+def places(parts: Sequence[Affine]) -> list[slice]:
+    """Where each part stands in the whole."""
+    edges = accumulate((len(part.offset) for part in parts), initial=0)
+    return [slice(start, end) for start, end in pairwise(edges)]
+
+
+def are_alike(sizes: np.ndarray) -> bool:
+    return bool(sizes.max() <= _ALIKE * sizes.min())
+
+
+def _own(node: Node, taken: Sequence[Node]) -> Node:
+    """`node`, or a copy of it if its scale is not free to be chosen."""
+    borrowed = node in taken or node.op in ("input", "slice", "constant", "lookup")
+    return Node("clip", node.size, (node,), bounds=(-math.inf, math.inf)) if borrowed else node
+
+
+def _parts(node: Node, forms: Mapping[Node, Affine]) -> list[Affine]:
+    """The value of `node` in pieces, none of which has passed through another's scale."""
+    sources = [forms[source] for source in node.inputs]
+    if node.op == "concatenate":
+        return [part for source in node.inputs for part in _parts(source, forms)]
+    if node.op == "clip" and node.bounds == (0, math.inf) and not are_alike(sources[0].sizes):
+        sizes = np.where(sources[0].sizes > 0, sources[0].sizes, 1.0)  # relu(s z) = s relu(z)
+        return [Affine.of(replace(node, inputs=((sources[0] * (1 / sizes)).node,))) * sizes]
+    if node.op in ("add", "subtract", "multiply") and sum(s.is_constant for s in sources) == 1:
+        side = int(sources[0].is_constant)
+        parts = _parts(node.inputs[side], forms)
+        if parts != [sources[side]]:
+            constants = map(sources[1 - side].__getitem__, places(parts))
+            pairs = zip(*((constants, parts) if side else (parts, constants)), strict=True)
+            return [_form(node, list(pair), node) for pair in pairs]
+    return [forms[node]]
+
+
+def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
+    match node.op, inputs:
+        case "constant", _:
+            return Affine(np.asarray(node.value, float))
+        case "add", [a, b]:
+            return a + b
+        case "subtract", [a, b]:
+            return a + b * -1.0
+        case "multiply", [a, b] if a.is_constant or b.is_constant:
+            return b * a.offset if a.is_constant else a * b.offset
+        case "slice", [whole]:
+            return whole[node.start : node.start + node.size]
+        case "concatenate", _:
+            parts = [part.single for part in inputs]
+            nodes, gains = zip(*(term for p in parts for term in p.gains.items()), strict=True)
+            offset = np.concatenate([part.offset for part in parts])
+            return Affine(offset, gains={replace(node, inputs=nodes): np.concatenate(gains)})
+        case "linear", _:
+            total = Affine(np.zeros(node.size) + (0 if node.bias is None else node.bias))
+            for form, matrix in zip(inputs, node.weights, strict=True):
+                total += Affine(form.offset @ matrix)
+                # Two products in a row stay apart: they may be the factors of a low-rank matrix.
+                for source, gain in () if form.is_constant else form.single.gains.items():
+                    for part, rows in products_of(source, gain[:, None] * matrix, x):
+                        total += Affine(np.zeros(node.size), {part: rows}, layer=node.layer)
+            return total
+    return Affine.of(replace(node, inputs=tuple(form.node for form in inputs)))
+
+
+def products_of(source: Node, matrix: np.ndarray, x: Node) -> Iterator[tuple[Node, np.ndarray]]:
+    """`source @ matrix` as products that read through concatenations and slices of x."""
+    if source.op == "concatenate":
+        ends = np.cumsum([part.size for part in source.inputs])
+        for part, rows in zip(source.inputs, np.split(matrix, ends[:-1]), strict=True):
+            yield from products_of(part, rows, x)
+    elif source.op == "slice" and source.inputs[0] is x:
+        yield x, np.pad(matrix, [(source.start, x.size - source.start - source.size), (0, 0)])
+    else:
+        yield source, matrix
+
+
+def _shorten_blend(node: Node, _: Node) -> Node:
+    """Turns `z * a + (1 - z) * b` into `b + z * (a - b)`: one op and one rounding fewer."""
+    if node.op != "add" or any(part.op != "multiply" for part in node.inputs):
+        return node
+    for kept, written in (node.inputs, node.inputs[::-1]):
+        for rest, b in (written.inputs, written.inputs[::-1]):
+            if rest.op != "subtract" or not np.all(rest.inputs[0].value == 1):
+                continue
+            for z, a in (kept.inputs, kept.inputs[::-1]):
+                if z is rest.inputs[1]:
+                    change = replace(kept, inputs=(z, replace(rest, inputs=(a, b))))
+                    return replace(node, inputs=(b, change))
+    return node

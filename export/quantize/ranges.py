@@ -1,0 +1,100 @@
+"""The range of every node of a step graph, from the values that it takes on rows of inputs.
+
+A node's *range* is the largest value it can hold, a power of two: `32768 * scale`.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from export.quantize.integer import UNIT_RANGE_OPS, UNIT_SCALE, power_of_two
+from export.quantize.rollout import Rows, in_blocks
+from kgate.graph import Node, StepGraph, evaluate
+
+# Past these inputs the int16 results no longer change.
+_SATURATED = {"sigmoid": 11.0, "tanh": 6.0}
+
+
+@dataclass(frozen=True)
+class Needs:
+    """With headroom: the largest size of each node, and of a linear's several terms in sum."""
+
+    values: dict[Node, float]
+    terms: dict[Node, float]
+
+    @classmethod
+    def of(cls, graph: StepGraph, groups: Sequence[tuple[Rows, float]]) -> "Needs":
+        """Each group holds rows of the graph's inputs, and the headroom to leave above them."""
+        linears = [node for node in graph.nodes if node.op == "linear"]
+        needs = cls(dict.fromkeys(graph.nodes, 0.0), dict.fromkeys(linears, 0.0))
+        for rows, headroom in groups:
+            for values in (evaluate(graph, block) for block in in_blocks(rows)):
+                for node, size in needs.values.items():
+                    needs.values[node] = max(size, headroom * float(np.abs(values[node]).max()))
+                for node in (node for node in linears if len(node.inputs) > 1):
+                    pairs = zip(node.inputs, node.weights, strict=True)
+                    terms = np.abs(_bias(node)) + sum(np.abs(values[part] @ w) for part, w in pairs)
+                    # Terms seldom all share a sign, which is worth half of the headroom.
+                    size = math.sqrt(headroom) * float(terms.max())
+                    needs.terms[node] = max(needs.terms[node], size)
+        return needs
+
+
+def node_ranges(
+    graph: StepGraph, needs: Needs, state_ranges: Sequence[float]
+) -> tuple[dict[Node, float], dict[Node, float]]:
+    """The range of every node, and of every linear's partial sums."""
+    ranges, partial_ranges = {}, {}
+    if not any(node.op == "lookup" for node in graph.nodes):
+        ranges[graph.inputs[0]] = 1.0
+    for before, after, size in zip(graph.inputs[1:], graph.outputs[1:], state_ranges, strict=True):
+        ranges[before] = ranges[after] = size
+    for node in graph.nodes[len(graph.inputs) :]:
+        if node in ranges:
+            continue
+        bound = _bound(node, ranges)
+        if node.op in (*UNIT_RANGE_OPS, "slice", "constant", "lookup"):
+            ranges[node] = power_of_two(bound)
+            continue
+        wanted = min(needs.values[node], bound, _useful(graph, node))
+        # The runtimes' rescaling overflows or aborts if a result is far finer than its operands.
+        ranges[node] = power_of_two(max(wanted, bound * 2**-12))
+    for node, size in needs.terms.items():
+        partial_ranges[node] = max(ranges[node], power_of_two(size) if size else 0)
+    return ranges, partial_ranges
+
+
+def _useful(graph: StepGraph, node: Node) -> float:
+    """The size past which a node's value makes no difference to anything that reads it."""
+    sizes = [math.inf] if node in graph.outputs else []
+    for reader in graph.readers[node]:
+        shifts = [source.value for source in reader.inputs if source.op == "constant"]
+        if reader.op == "add" and shifts:
+            sizes.append(_useful(graph, reader) + np.abs(np.asarray(shifts)).max())
+        else:
+            sizes.append(_SATURATED.get(reader.op, math.inf))
+    return max(sizes)
+
+
+def _bound(node: Node, ranges: Mapping[Node, float]) -> float:
+    """The largest value that a node can take, given the ranges of its inputs."""
+    if node.op in UNIT_RANGE_OPS:
+        return 1.0
+    if node.op in ("constant", "lookup"):
+        values = node.weights[0] if node.weights else node.value
+        return float(np.abs(np.asarray(values)).max()) * (1 + 2 * UNIT_SCALE)
+    inputs = [ranges[source] for source in node.inputs]
+    if node.op == "linear":
+        pairs = zip(inputs, node.weights, strict=True)
+        return float(np.max(np.abs(_bias(node)) + sum(r * np.abs(w).sum(axis=0) for r, w in pairs)))
+    if node.op == "clip":
+        return float(np.abs(np.clip([-inputs[0], inputs[0]], *node.bounds)).max())
+    if node.op == "multiply":
+        return math.prod(inputs)
+    return sum(inputs) if node.op in ("add", "subtract") else max(inputs)
+
+
+def _bias(linear: Node) -> np.ndarray:
+    return np.zeros(linear.size) if linear.bias is None else linear.bias

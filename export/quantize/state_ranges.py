@@ -1,0 +1,62 @@
+"""How large a value each state can hold before it saturates.
+
+Too narrow a range clips a state. Too wide a range is as bad: once a step's change is less than half
+of the last bit, a slowly fading memory stops moving. On a stream that is never reset, a unit that
+never forgets climbs into the thousands, long after its tanh has stopped caring, so the largest
+value seen is only where the search starts.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from export.quantize.integer import UNIT_RANGE_OPS, UNIT_SCALE, power_of_two
+from export.quantize.rollout import Rows
+from kgate.graph import Node
+
+# Rounding takes a value that tanh bounds a hair past 1, which should not cost a bit.
+_HEADROOM = 1.998
+# A state this narrow has bits enough, and is not worth a trial.
+_NARROW = 4.0
+# The error, as a share of the outputs' own scales, that a state's rounding may cause.
+_HARMLESS = 0.005
+
+
+def widest_ranges(
+    states: Sequence[Node], peaks: Sequence[float], room: float = _HEADROOM
+) -> list[float]:
+    """The ranges that hold each state's peak, with `room` to spare."""
+    pairs = zip(states, peaks, strict=True)
+    return [1.0 if node.op in UNIT_RANGE_OPS else power_of_two(room * p) for node, p in pairs]
+
+
+def harmless_ranges(
+    widest: Sequence[float], harm: Callable[[Callable[[Rows], Rows]], float]
+) -> list[float]:
+    """The widest ranges that do no harm, or else the least harmful.
+
+    `harm(store)` is the outputs' error if the states pass through `store` between steps.
+    """
+    best, least = list(widest), np.inf
+    if max(widest, default=0) <= _NARROW:
+        return best
+    for limit in _limits(max(widest)):
+        ranges = [min(size, limit) for size in widest]
+        error = harm(partial(_in_integers, ranges))
+        if error < least:
+            best, least = ranges, error
+        if error <= _HARMLESS or error > 2 * least:
+            break
+    return best
+
+
+def _limits(widest: float) -> Iterator[float]:
+    while widest >= _NARROW:
+        yield widest
+        widest /= 4 if widest > 128 else 2
+
+
+def _in_integers(ranges: Sequence[float], states: Rows) -> Rows:
+    pairs = zip(states, (size * UNIT_SCALE for size in ranges), strict=True)
+    return [np.rint(state / scale).clip(-32768, 32767) * scale for state, scale in pairs]

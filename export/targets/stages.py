@@ -1,0 +1,195 @@
+"""One export's inputs, and the stages that its targets share. Each stage runs at most once."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import kgate
+from export.audio import LogMel
+from export.metadata import Metadata, shortest
+from export.plumbing.errors import ExportError
+from export.quantize.calibration import Calibration
+from export.quantize.channels import Channels
+from export.quantize.integer import IntegerGraph
+from export.sequences import in_windows
+from export.step import NotStreamable, Step, one_step
+from export.tflite.chunking import in_chunks
+from export.tflite.converter import float_content
+from export.tflite.samples import sequence_from_samples, step_from_samples
+from export.verification.checks import OutputScales, answer_rows
+from export.verification.reference import Reference
+from kgate.graph import UnsupportedOp, freeze
+
+_FEWEST_ANSWERS = 32
+# Unless told otherwise, files run on as many steps as this many multiplications allow.
+_CHECK_WORK, _CHECK_STEPS = 1e9, (8_000, 30_000)
+
+# Given a target's outputs and Keras's, why the former will not do; nothing if they will.
+Judge = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], str]
+
+
+def no_objection(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str:
+    return ""
+
+
+@dataclass(frozen=True)
+class Stages:
+    """`sequences` are for calibration, and a sample of them stands in for `to_check`."""
+
+    reference: Reference
+    sequences: Sequence[np.ndarray]
+    given: Metadata
+    name: str = "model"
+    to_check: Sequence[np.ndarray] | None = None
+    judge: Judge = no_objection
+
+    @cached_property
+    def step(self) -> Step | NotStreamable:
+        """The model's step, or why it has none."""
+        try:
+            return one_step(self.reference.model, self.sequences[0])
+        except NotStreamable as obstacle:
+            return obstacle
+
+    @property
+    def window(self) -> int:
+        return self.reference.window if isinstance(self.step, Step) else 0
+
+    @cached_property
+    def calibration(self) -> Sequence[np.ndarray]:
+        return in_windows(self.sequences, self.window)
+
+    @cached_property
+    def check(self) -> Sequence[np.ndarray]:
+        if self.to_check is not None:
+            return in_windows(self.to_check, self.window)
+        return self.channels.sample(self.calibration, affordable_steps(self.reference.model), 8)
+
+    @cached_property
+    def channels(self) -> Channels:
+        return Channels.of(self.calibration)
+
+    @property
+    def last_only(self) -> bool:
+        """Whether only the last of a stream's outputs is the model's answer."""
+        return isinstance(self.step, Step) and not self.step.each_step
+
+    @property
+    def usual_length(self) -> int:
+        """A modest length of sequence that the model takes."""
+        return self.reference.layout.length or min(256, *map(len, self.check))
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        """That of a float file."""
+        tokens = self.reference.layout.token_count
+        return replace(
+            self.given,
+            input_fill=() if tokens else shortest(self.channels.mean),
+            input_offset=(),
+            input_scale=(),
+            output_offset=(),
+            output_scale=(),
+            token_count=tokens,
+            takes_samples=False,
+            streaming=isinstance(self.step, Step),
+            window=self.window,
+            output_base=(),
+            output_base_gain=(),
+        )
+
+    @cached_property
+    def ranges(self) -> Calibration:
+        """Raises an ExportError if the model has no step graph."""
+        if isinstance(self.step, NotStreamable):
+            raise self.step
+        try:
+            graph = freeze(self.step.function, self.step.specs)
+            endless, from_samples = not self.window, self.given.audio is not None
+            return Calibration.of(graph, self.calibration, self.channels, endless, from_samples)
+        except UnsupportedOp as error:
+            raise ExportError(f"in integers {error}{self.step.origin(error.op)}") from error
+
+    @cached_property
+    def integer(self) -> IntegerGraph:
+        """With the usual ranges and int8 weights. A target that fails with it tries others."""
+        return self.ranges.integer()
+
+    @cached_property
+    def float_file(self) -> bytes:
+        """The converter's file, which takes features."""
+        return self.converted(None)
+
+    def converted(self, front_end: LogMel | None) -> bytes:
+        """The converter's file: of the step if there is one, or else of the whole sequence."""
+        if isinstance(self.step, Step):
+            step = step_from_samples(self.step, front_end) if front_end else self.step
+            return float_content(step.function, step.specs)
+        example, declared = self.calibration[0], self.reference.layout.length
+        function = sequence_from_samples(self.reference, front_end) if front_end else self.reference
+        shape = (front_end.hop,) if front_end else example.shape[1:]
+
+        def of_length(length: int | None) -> bytes:
+            with kgate.scan_path("keras"), in_chunks(self.reference.recurrent):
+                spec = tf.TensorSpec([1, length, *shape], example.dtype)
+                return float_content(lambda xs: function(xs), [spec])
+
+        try:
+            return of_length(None)
+        except ExportError:
+            if declared is None:
+                raise
+            return of_length(declared)
+
+    @cached_property
+    def expected(self) -> tuple[np.ndarray, ...]:
+        """Keras's outputs on `check`."""
+        outputs = self._answers(self.check)
+        if not all(np.isfinite(ys).all() for ys in outputs):
+            raise ExportError("The Keras model's own outputs are not finite. Check its weights.")
+        return outputs
+
+    @cached_property
+    def scales(self) -> OutputScales:
+        sequences, outputs = list(self.check), self.expected
+        if sum(len(ys) if ys.ndim > 1 else 1 for ys in outputs) < _FEWEST_ANSWERS:
+            # So few answers do not show how much they vary, so pieces of the data add more.
+            length = len(max(self.calibration, key=len))
+            length = min(length // 2 + 1, 500) if self.metadata.streaming else length
+            random = np.random.default_rng(0)
+            usable = [xs for xs in self.calibration if len(xs) >= length]
+            drawn = [usable[i] for i in random.integers(len(usable), size=_FEWEST_ANSWERS)]
+            starts = [random.integers(len(xs) - length + 1) for xs in drawn]
+            pairs = zip(drawn, starts, strict=True)
+            pieces = [xs[start : start + length] for xs, start in pairs]
+            sequences, outputs = sequences + pieces, outputs + self._answers(pieces)
+        return self.scales_of(sequences, outputs)
+
+    def scales_of(
+        self, sequences: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+    ) -> OutputScales:
+        xs, ys = answer_rows(sequences, outputs)
+        try:
+            return OutputScales.of(ys, self.ranges.own_scales(xs, ys))
+        except ExportError:
+            return OutputScales.of(ys)
+
+    def _answers(self, sequences: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        answers = self.reference.answers(sequences)
+        if isinstance(self.step, Step):
+            return tuple(
+                ys.ravel() if self.last_only else ys.reshape(len(ys), -1) for ys in answers
+            )
+        return tuple(answers)
+
+
+def affordable_steps(model: keras.Model) -> int:
+    """How many steps the runtimes get through in about a second."""
+    tables = [w for w in model.weights if w.name == "embeddings"]
+    work = model.count_params() - sum(math.prod(table.shape) for table in tables)
+    return int(np.clip(_CHECK_WORK / max(work, 1), *_CHECK_STEPS))

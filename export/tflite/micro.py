@@ -1,0 +1,270 @@
+"""micro.tflite: the integer graph, written op by op within the rules of Arm's CMSIS-NN kernels."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from export.metadata import Metadata, shortest
+from export.quantize.integer import IntegerGraph, table_in_int8, to_int16
+from export.tflite.flatbuffer import new_operator, new_tensor
+from export.tflite.joining import join_inputs
+from kgate.graph import Node
+
+# The first version of each op that takes the types used here.
+_VERSIONS = {
+    "ADD": 3,
+    "CONCATENATION": 3,
+    "FULLY_CONNECTED": 7,
+    "GATHER": 2,
+    "LOGISTIC": 3,
+    "MUL": 4,
+    "QUANTIZE": 2,
+    "RESHAPE": 1,
+    "SLICE": 4,
+    "SOFTMAX": 3,
+    "SUB": 5,
+    "TANH": 3,
+}
+_FUSED = schema.ActivationFunctionType
+# What an ADD, SUB, MUL or FULLY_CONNECTED can hold its result within, at no cost.
+FUSED_BOUNDS = {
+    _FUSED.NONE: (-math.inf, math.inf),
+    _FUSED.RELU: (0.0, math.inf),
+    _FUSED.RELU6: (0.0, 6.0),
+    _FUSED.RELU_N1_TO_1: (-1.0, 1.0),
+}
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    index: int
+    size: int
+    scale: float
+
+
+_NO_TENSOR = _Tensor(-1, 0, 0.0)
+_SIDE_BY_SIDE = schema.ConcatenationOptionsT(axis=1)
+_FEW_INPUTS = 4
+_FINER = 64
+_FAINTEST = 2.0**-24
+
+
+def micro_model(integer: IntegerGraph) -> schema.ModelT:
+    """int8 weights and int16 values, with inputs and outputs in the graph's order."""
+    x = integer.graph.inputs[0]
+    integer = join_inputs(integer, apart=[x] if x.size <= _FEW_INPUTS else [])
+    writer, graph = _Writer(integer), integer.graph
+    tensors: dict[Node, _Tensor] = {}
+    for node in graph.nodes:
+        tensors[node] = _RULES[node.op](writer, node, *(tensors[s] for s in node.inputs))
+    writer.graph.inputs = [tensors[node].index for node in graph.inputs]
+    writer.graph.outputs = [tensors[node].index for node in graph.outputs]
+    return writer.model
+
+
+def micro_metadata(integer: IntegerGraph, metadata: Metadata) -> Metadata:
+    """`metadata`, with the offsets and scales that stand between raw values and the tensors."""
+    units = np.stack([integer.output_offset, integer.output_scale])
+    if (units == units[:, :1]).all():
+        units = units[:, :1]  # A word model has thousands of outputs, and metadata takes flash.
+    return replace(
+        metadata,
+        input_fill=(),
+        input_offset=shortest(integer.input_offset),
+        input_scale=shortest(integer.input_scale),
+        output_offset=shortest(units[0]),
+        output_scale=shortest(units[1]),
+        output_base=tuple(integer.output_base.tolist()),
+        output_base_gain=shortest(integer.output_base_gain),
+    )
+
+
+class _Writer:
+    """Each public method writes the ops of one kind of node, given the tensors of its inputs."""
+
+    def __init__(self, integer: IntegerGraph) -> None:
+        self.integer, self.scales = integer, integer.scales
+        self.graph = schema.SubGraphT(tensors=[], operators=[])
+        self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
+        self._doubled: _Tensor | None = None
+
+    def input(self, node: Node) -> _Tensor:
+        if node in self.scales:
+            return self._variable(node.size, self.scales[node])
+        token = np.zeros((1, 1), np.int32)
+        return _Tensor(new_tensor(self.model, self.graph, token, constant=False), 1, 1.0)
+
+    def constant(self, node: Node) -> _Tensor:
+        scale = self.scales[node]
+        return self._constant(to_int16(np.asarray(node.value)[None] / scale), scale)
+
+    def linear(self, node: Node, *inputs: _Tensor) -> _Tensor:
+        # With int16 inputs CMSIS-NN refuses weight scales by row, and misreads an int32 bias.
+        rounded = self.integer.rounded(node, per_row=False)
+        partial = self.integer.partial_scales[node] if len(inputs) > 1 else self.scales[node]
+        bias, terms = rounded.bias, []
+        for i, (source, x) in enumerate(zip(node.inputs, inputs, strict=True)):
+            weights, scale = rounded.weights[i], rounded.scales[i][0]
+            few = source is self.integer.graph.inputs[0] and source.size <= _FEW_INPUTS
+            if few and node.inputs.count(source) == 1:
+                rest = np.rint((node.weights[i] / scale - weights) * _FINER).clip(-127, 127)
+                bias = bias - self.integer.moments[source].mean @ rest * scale / _FINER
+                x, weights = self._with_faint_copy(x), np.vstack([weights, rest.astype(np.int8)])
+            # A fainter term does not count, and a bias in its units would overflow.
+            if weights.any() and x.scale * scale >= partial * _FAINTEST:
+                terms.append([x, self._constant(weights.T, scale), _NO_TENSOR])
+        if not terms:
+            zeros = np.zeros((node.size, inputs[0].size), np.int8)
+            scale = partial * _FAINTEST / inputs[0].scale
+            terms.append([inputs[0], self._constant(zeros, scale), _NO_TENSOR])
+        if len(terms) == 1:
+            partial = self.scales[node]
+        unit = terms[0][0].scale * terms[0][1].scale
+        terms[0][2] = self._constant(np.rint(bias / unit).astype(np.int64), unit)
+        options = schema.FullyConnectedOptionsT()
+        products = [self._op("FULLY_CONNECTED", t, node.size, partial, options) for t in terms]
+        total = products[0]
+        for product in products[1:]:
+            scale = self.scales[node] if product is products[-1] else partial
+            total = self._op("ADD", [total, product], node.size, scale, _ADD)
+        return total
+
+    def clip(self, node: Node, x: _Tensor) -> _Tensor:
+        # TFLite Micro got int16 RELU, MAXIMUM and MINIMUM years after the other ops here, and
+        # board packages lag behind. Fused activations and saturation do their work.
+        (low, high), scale, source = node.bounds, self.scales[node], x
+        reach = 32768 * min(scale, x.scale)
+        low, high = -math.inf if low <= -reach else low, math.inf if high >= reach else high
+        exact = [code for code, bounds in FUSED_BOUNDS.items() if bounds == (low, high)]
+        activation = exact[0] if exact else _FUSED.RELU if low == 0 else _FUSED.NONE
+        if activation != _FUSED.NONE:
+            x = self._activated(node, x, activation)
+        if not exact and 0 < high < math.inf and low in (0, -high):
+            x = self._op("QUANTIZE", [x], x.size, high / 32768)
+        elif not exact:
+            x = self._rescaled(x, scale)
+            x = self._bounded(x, low, above=True) if math.isfinite(low) and low else x
+            x = self._bounded(x, high, above=False) if math.isfinite(high) else x
+        # Even a clip that does nothing makes a copy, since an output needs a tensor of its own.
+        if x is source and activation == _FUSED.NONE:
+            return self._op("QUANTIZE", [x], x.size, scale)
+        return self._rescaled(x, scale)
+
+    def slice(self, node: Node, x: _Tensor) -> _Tensor:
+        # STRIDED_SLICE would do too, for 10 KB more flash.
+        corner, shape = np.array([[0, node.start], [1, node.size]], np.int32)
+        operands = [x, self._constant(corner), self._constant(shape)]
+        return self._op("SLICE", operands, node.size, x.scale)
+
+    def concatenate(self, node: Node, *parts: _Tensor) -> _Tensor:
+        # CONCATENATION copies bytes, and neither checks nor converts scales.
+        scale = self.scales[node]
+        same = [self._rescaled(part, scale) for part in parts]
+        return self._op("CONCATENATION", same, node.size, scale, _SIDE_BY_SIDE)
+
+    def lookup(self, node: Node, token: _Tensor) -> _Tensor:
+        # GATHER takes no int16, so the row is widened afterwards.
+        rows, unit = table_in_int8(node.weights[0])
+        table = self._constant(rows, unit)
+        row = self._variable(node.size, unit, np.int8, rank=3)
+        self._write("GATHER", [table, token], row, schema.GatherOptionsT())
+        flat = self._variable(node.size, unit, np.int8)
+        self._write("RESHAPE", [row, self._constant(np.array([1, node.size], np.int32))], flat)
+        return self._op("QUANTIZE", [flat], node.size, self.scales[node])
+
+    def elementwise(self, name: str, options: Any, node: Node, *inputs: _Tensor) -> _Tensor:
+        return self._op(name, list(inputs), node.size, self.scales[node], options)
+
+    def _rescaled(self, x: _Tensor, scale: float) -> _Tensor:
+        return x if x.scale == scale else self._op("QUANTIZE", [x], x.size, scale)
+
+    def _activated(self, clip: Node, x: _Tensor, activation: int) -> _Tensor:
+        """Fuses the activation into the op that wrote `x`, if only `clip` needs the result."""
+        (source,) = clip.inputs
+        private = len(self.integer.graph.readers[source]) == 1
+        if private and source not in self.integer.graph.outputs:
+            for operator in (op for op in self.graph.operators if op.outputs == [x.index]):
+                if getattr(operator.builtinOptions, "fusedActivationFunction", None) == _FUSED.NONE:
+                    operator.builtinOptions = _fused(operator.builtinOptions, activation)
+                    return x
+        # Of the ops that take an activation, MUL is the cheapest.
+        ones = self._constant(np.ones((1, x.size), np.int16), 1.0)
+        return self._op("MUL", [x, ones], x.size, self.scales[clip], _fused(_MUL, activation))
+
+    def _bounded(self, x: _Tensor, bound: float, *, above: bool) -> _Tensor:
+        """`x` held above or below `bound`: by a relu of their difference, and without rounding."""
+        limit = self._constant(to_int16(np.full((1, x.size), bound / x.scale)), x.scale)
+        # Of the two differences, this is the one whose positive part always fits 16 bits.
+        a, b = (x, limit) if bound >= 0 else (limit, x)
+        excess = self._op("SUB", [a, b], x.size, x.scale, _fused(_SUB, _FUSED.RELU))
+        if above:  # max(a, b) = b + relu(a - b)
+            return self._op("ADD", [b, excess], x.size, x.scale, _ADD)
+        return self._op("SUB", [a, excess], x.size, x.scale, _SUB)  # min(a, b) = a - relu(a - b)
+
+    def _with_faint_copy(self, x: _Tensor) -> _Tensor:
+        """`x` beside `x / _FINER`, whose weights hold what rounding the first ones left over.
+
+        With few inputs their rounding errors do not average out, and a long memory adds them up.
+        """
+        if self._doubled is None:
+            factor = self._constant(np.ones((1, x.size), np.int16), 1 / _FINER)
+            parts = [x, self._op("MUL", [x, factor], x.size, x.scale, _MUL)]
+            self._doubled = self._op("CONCATENATION", parts, 2 * x.size, x.scale, _SIDE_BY_SIDE)
+        return self._doubled
+
+    def _op(
+        self, name: str, inputs: list[_Tensor], size: int, scale: float, options: Any = None
+    ) -> _Tensor:
+        output = self._variable(size, scale)
+        self._write(name, inputs, output, options)
+        return output
+
+    def _write(self, name: str, inputs: list[_Tensor], out: _Tensor, options: Any = None) -> None:
+        indices = [tensor.index for tensor in inputs]
+        operator = new_operator(self.model, name, _VERSIONS[name], indices, out.index, options)
+        self.graph.operators.append(operator)
+
+    def _variable(self, size: int, scale: float, dtype: type = np.int16, rank: int = 2) -> _Tensor:
+        like: np.ndarray = np.zeros((*[1] * (rank - 1), size), dtype)
+        return _Tensor(new_tensor(self.model, self.graph, like, scale, constant=False), size, scale)
+
+    def _constant(self, values: np.ndarray, scale: float | None = None) -> _Tensor:
+        index = new_tensor(self.model, self.graph, values, scale, constant=True)
+        return _Tensor(index, values.shape[-1], scale or 1.0)
+
+
+def _fused(options: Any, activation: int) -> Any:
+    options = copy.copy(options)
+    options.fusedActivationFunction = activation
+    return options
+
+
+def _elementwise(name: str, options: Any = None) -> Callable[..., _Tensor]:
+    return lambda writer, node, *inputs: writer.elementwise(name, options, node, *inputs)
+
+
+# LiteRT's shortcut for power-of-two scales allows only some of them, so it is turned off.
+_ADD = schema.AddOptionsT(potScaleInt16=False)
+_SUB = schema.SubOptionsT(potScaleInt16=False)
+_MUL = schema.MulOptionsT()
+
+_RULES: dict[str, Callable[..., _Tensor]] = {
+    "input": _Writer.input,
+    "constant": _Writer.constant,
+    "linear": _Writer.linear,
+    "add": _elementwise("ADD", _ADD),
+    "subtract": _elementwise("SUB", _SUB),
+    "multiply": _elementwise("MUL", _MUL),
+    "sigmoid": _elementwise("LOGISTIC"),
+    "tanh": _elementwise("TANH"),
+    "softmax": _elementwise("SOFTMAX", schema.SoftmaxOptionsT(beta=1.0)),
+    "clip": _Writer.clip,
+    "slice": _Writer.slice,
+    "concatenate": _Writer.concatenate,
+    "lookup": _Writer.lookup,
+}

@@ -1,0 +1,135 @@
+"""Which tensor of an integer graph causes an output's error.
+
+The graph runs in floats once for each suspect, side by side, with that tensor alone in integers.
+"""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from export.quantize.integer import IntegerGraph, table_in_int8
+from kgate.graph import Node, StepGraph, evaluate
+
+_NOUNS = {
+    "linear": "product",
+    "lookup": "embedding",
+    "add": "sum",
+    "subtract": "difference",
+    "multiply": "element-wise product",
+    "clip": "clipped value",
+    "concatenate": "concatenation",
+}
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """One tensor's integer form, and the root mean square `error` that it causes by itself.
+
+    Attributes:
+        node: whose value or weights are meant.
+        matrix: which of its weights; None for its value.
+        saturates: the first step at which the value leaves its range, if it does.
+    """
+
+    node: Node
+    matrix: int | None
+    error: float
+    saturates: int | None = None
+
+    def describe(self, graph: StepGraph) -> str:
+        if self.matrix is not None:
+            source = self.node.inputs[self.matrix]
+            return f"the int8 weights from {_name(graph, source)} to {_name(graph, self.node)}"
+        if self.saturates is None:
+            return f"{_name(graph, self.node)}, for which 16 bits are too coarse"
+        return f"{_name(graph, self.node)}, which leaves its range at step {self.saturates:,}"
+
+
+def suspects(
+    integer: IntegerGraph, xs: np.ndarray, output: int, steps: slice, *, per_row: bool
+) -> list[Suspect]:
+    """All of them, the most harmful first, for one output on `steps` of the raw sequence `xs`."""
+    graph, x = integer.graph, integer.graph.inputs[0]
+    lanes: list[tuple[Node, int | None]] = [(x, -1)]  # The first stays exact.
+    value_lanes, matrix_lanes = {}, defaultdict(list)
+    for node in graph.nodes:
+        if node in integer.scales and node not in graph.inputs[1:] and node.op != "slice":
+            value_lanes[node] = len(lanes)
+            lanes.append((node, None))
+        for index, error in _weight_errors(integer, node, per_row).items():
+            matrix_lanes[node].append((len(lanes), node.inputs[index], error))
+            lanes.append((node, index))
+    saturated: dict[Node, int] = {}
+
+    def in_integers(node: Node, values: dict[Node, np.ndarray]) -> np.ndarray:
+        value = np.array(values[node], float)
+        for lane, source, error in matrix_lanes.get(node, ()):
+            if node.op == "lookup":
+                value[lane] += error[int(values[source][lane, 0])]
+            else:
+                value[lane] += (values[source][lane] - integer.moments[source].mean) @ error
+        if node in value_lanes:
+            counts = np.rint(value[value_lanes[node]] / integer.scales[node])
+            if np.abs(counts).max() > 32769:
+                saturated.setdefault(node, len(ys))
+            value[value_lanes[node]] = counts.clip(-32768, 32767) * integer.scales[node]
+        return value
+
+    raw = xs[: steps.stop].reshape(-1, 1, x.size)
+    encoded = raw if integer.token_count else (raw - integer.input_offset) / integer.input_scale
+    states = [np.zeros((len(lanes), node.size)) for node in graph.inputs[1:]]
+    ys: list[np.ndarray] = []
+    with np.errstate(all="ignore"):
+        for step in encoded:
+            first = in_integers(x, {x: step.repeat(len(lanes), axis=0)})
+            values = evaluate(graph, [first, *states], in_integers)
+            y, *states = (values[node] for node in graph.outputs)
+            ys.append(y[:, output] - y[0, output])
+        errors = np.sqrt(np.square(ys[steps]).mean(axis=0)) * integer.output_scale[output]
+    found = [
+        Suspect(node, matrix, float(error), saturated.get(node) if matrix is None else None)
+        for (node, matrix), error in zip(lanes[1:], np.nan_to_num(errors[1:]), strict=True)
+    ]
+    return sorted(found, key=lambda suspect: -suspect.error)
+
+
+def _weight_errors(integer: IntegerGraph, node: Node, per_row: bool) -> dict[int, np.ndarray]:
+    """What rounding adds to each matrix. Two that read the same node count as the first."""
+    if node.op == "lookup":
+        table, unit = table_in_int8(node.weights[0])
+        return {0: table * unit - node.weights[0]}
+    if node.op != "linear":
+        return {}
+    rounded, errors = integer.rounded(node, per_row=per_row), {}  # type: ignore[var-annotated]
+    for source, exact, weights, scales in zip(
+        node.inputs, node.weights, rounded.weights, rounded.scales, strict=True
+    ):
+        index = node.inputs.index(source)
+        errors[index] = errors.get(index, 0) + weights * scales - exact
+    return errors
+
+
+def _name(graph: StepGraph, node: Node) -> str:
+    """As the files call a tensor, or else by what it is and where."""
+    if node is graph.inputs[0]:
+        return "x"
+    if node is graph.outputs[0]:
+        return "y"
+    layer = _layer(graph, node)
+    where = f" of layer {layer!r}" if layer else ""
+    for tensors in (graph.inputs, graph.outputs):
+        if node in tensors:
+            return f"state_{tensors.index(node) - 1}{where}"
+    readers = {reader.op for reader in graph.readers[node]}
+    if len(readers) == 1 and readers < {"sigmoid", "tanh", "softmax"}:
+        return f"the argument of a {readers.pop()}{where}"
+    return f"a {_NOUNS.get(node.op, node.op)}{where}".replace("a e", "an e", 1)
+
+
+def _layer(graph: StepGraph, node: Node) -> str:
+    """Of the node, or else of the nearest that it leads to."""
+    pending = deque([graph.outputs[graph.inputs.index(node)] if node in graph.inputs else node])
+    while pending and not pending[0].layer:
+        pending.extend(graph.readers[pending.popleft()])
+    return pending[0].layer if pending else ""

@@ -1,0 +1,98 @@
+"""Saying why a file failed: in which output, from which step, and beginning in which tensor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from export.quantize.integer import IntegerGraph
+from export.results import Check, TargetResult
+from export.step import Step
+from export.stream import Stream
+from export.targets.stages import Stages
+from export.verification.blame import Suspect, suspects
+from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE, Runner
+
+# Rounding explains an error if the worst tensor alone causes this share of it.
+_EXPLAINED = 0.2
+
+
+def blame(stages: Stages, integer: IntegerGraph, result: TargetResult) -> list[Suspect]:
+    """The suspects for the worst check of `result`, with errors as shares of the output's scale."""
+    check = _worst(result.checks)
+    xs, span = stages.check[check.sequence], check.steps or range(len(stages.check[check.sequence]))
+    steps = slice(len(xs) - 1, len(xs)) if stages.last_only else slice(span.start, span.stop)
+    unit = stages.scales.unit(check.tolerance)[check.output]
+    found = suspects(integer, xs, check.output, steps, per_row=result.name == "c")
+    return [replace(suspect, error=suspect.error / unit) for suspect in found]
+
+
+def failure(stages: Stages, checks: Sequence[Check]) -> str:
+    """What the worst check found, if it failed."""
+    check = _worst(checks)
+    if check.passed:
+        return ""
+    labels, span = stages.given.labels, check.steps
+    label = f" ({labels[check.output]!r})" if len(labels) > check.output else ""
+    when = f" over steps {span.start:,} to {span.stop - 1:,}" if span else ""
+    return (
+        f"in {check.runtime}, output {check.output}{label} is off by {check.deviation:.1%} of how "
+        f"much it varies{when} (at most {check.tolerance:.1%} passes)"
+    )
+
+
+def origin(
+    stages: Stages,
+    result: TargetResult,
+    runners: Mapping[str, Runner],
+    integer: IntegerGraph | None,
+) -> str:
+    """Where the error of a failed result begins, found by running it beside the model's step."""
+    check = _worst(result.checks)
+    where, runner = f"in check sequence {check.sequence}", runners[check.runtime]
+    if not isinstance(stages.step, Step) or not np.isfinite(check.largest_error):
+        step = check.steps.start if check.steps else 0
+        return f"{where} it begins in y, at step {step:,} or later"
+    tolerance = FLOAT_TOLERANCE if result.name == "float" else INT8_TOLERANCE
+    xs = stages.check[check.sequence]
+    errors, first_state = _beside(stages.step, runner, xs, check.output, tolerance)
+    errors = errors / stages.scales.unit(tolerance)[check.output]
+    step = int(np.argmax(errors >= min(tolerance, errors.max())))
+    where = f"{where} output {check.output} departs at step {step:,}, and the error begins in"
+    if integer is not None:
+        suspect = blame(stages, integer, result)[0]
+        if suspect.error > _EXPLAINED * check.deviation:
+            return f"{where} {suspect.describe(integer.graph)}"
+    if first_state and first_state[0] <= step:
+        at, index = first_state
+        return f"{where} state_{index} of layer {stages.step.state_layers[index]!r}, at step {at:,}"
+    return f"{where} y" if isinstance(runner, Stream) else f"{where} the code that computes y"
+
+
+def _worst(checks: Sequence[Check]) -> Check:
+    return max(checks, key=lambda check: check.deviation / check.tolerance)
+
+
+def _beside(
+    step: Step, runner: Runner, xs: np.ndarray, output: int, tolerance: float
+) -> tuple[np.ndarray, tuple[int, int] | None]:
+    """The output's error at each step, and the first step and index at which a state is wrong."""
+    start = [tf.zeros([1, 1]), *(tf.zeros(spec.shape) for spec in step.specs[1:])]
+
+    def advance(before: list[tf.Tensor], x: tf.Tensor) -> list[tf.Tensor]:
+        y, *states = step.function(x, *before[1:])
+        return [y[:, output, None], *states]
+
+    scan = tf.function(lambda steps: tf.scan(advance, steps, start), autograph=False)
+    wanted, *states = (values.numpy()[:, 0] for values in scan(xs.reshape(len(xs), 1, -1)))
+    runner.reset()
+    if not isinstance(runner, Stream):
+        return np.abs(runner.run(xs)[:, output] - wanted[:, 0]), None
+    ys, held = zip(*((runner.step(x)[output], runner.real_state) for x in xs), strict=True)
+    firsts = []
+    for index, (exact, got) in enumerate(zip(states, zip(*held, strict=True), strict=False)):
+        errors = np.abs(np.concatenate(got) - exact).max(axis=1)
+        if (wrong := errors > tolerance / 2 * exact.std()).any():
+            firsts.append((int(wrong.argmax()), index))
+    return np.abs(np.array(ys) - wanted[:, 0]), min(firsts, default=None)

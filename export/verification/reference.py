@@ -1,0 +1,139 @@
+"""A Keras model as export sees it: what it takes, and what it answers over whole sequences."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers, ops, tree
+
+import kgate
+from export.plumbing.errors import ExportError, first_line
+from export.sequences import InputLayout
+
+# Keras's loop shares no code with the export, so it is the better witness. Past this many turns
+# of it, kgate's compiled scan is quicker even counting its compilation.
+_SLOW_LOOP_STEPS = 30_000
+_STEPS_AT_ONCE = 20_000
+
+
+class Reference:
+    """A model of one input and one output. `recurrent` lists its RNN layers, at any depth."""
+
+    def __init__(self, model: keras.Model) -> None:
+        if not isinstance(model, keras.Model) or not model.built:
+            raise ExportError(
+                "export takes a built Keras model. Start it with keras.Input, or call it once."
+            )
+        self.model = model
+        self._layers = list(model._flatten_layers())
+        self.recurrent = [layer for layer in self._layers if isinstance(layer, layers.RNN)]
+        self._inputs = getattr(model, "inputs", None) or []
+        outputs = getattr(model, "outputs", None) or []
+        if len(self._inputs) > 1 or len(outputs) > 1:
+            raise ExportError(
+                f"The model has {len(self._inputs)} inputs and {len(outputs)} outputs, and export "
+                "takes one of each. Slice the inputs from one tensor and Concatenate the outputs; "
+                "the exported step carries the states by itself."
+            )
+
+    @cached_property
+    def layout(self) -> InputLayout:
+        tables = [layer for layer in self._layers if isinstance(layer, layers.Embedding)]
+        paddings = [layer.mask_value for layer in self._layers if isinstance(layer, layers.Masking)]
+        padding = 0 if any(table.mask_zero for table in tables) else next(iter(paddings), None)
+        shape = self._inputs[0].shape if self._inputs else None
+        ids = shape is None or tuple(shape[2:]) in ((), (1,))
+        return InputLayout(
+            step_shape=shape and tuple(shape[2:]),
+            length=shape and shape[1],
+            token_count=min((table.input_dim for table in tables), default=0) if ids else 0,
+            padding=padding,
+        )
+
+    @property
+    def window(self) -> int:
+        """The fixed number of steps after which the model starts afresh, or 0 if it never does."""
+        carries_on = any(layer.stateful for layer in self.recurrent)
+        return 0 if carries_on else self.layout.length or 0
+
+    def __call__(self, xs: tf.Tensor) -> tf.Tensor:
+        """The model's answer to `[batch, time, ...]`, from its start state. Changes nothing."""
+        xs = tf.cast(xs, self._inputs[0].dtype) if self._inputs else xs
+        # Keras's own layers draw dropout masks even for inference. The scope drops their seeds.
+        with self._without_carried_state(), self._with_every_step(), keras.StatelessScope():
+            # `call` skips the check of a declared length, which a stream does not have.
+            kwargs = {"training": False} if self.model._call_has_training_arg else {}
+            return tf.cast(tree.flatten(self.model.call(xs, **kwargs))[0], tf.float32)
+
+    def answers(self, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The model's answer to each sequence. Nothing is padded, so no mask can matter."""
+        by_length = defaultdict(list)
+        for index, xs in enumerate(sequences):
+            by_length[len(xs)].append(index)
+        batches = [
+            indices[start : start + size]
+            for length, indices in by_length.items()
+            for size in [max(_STEPS_AT_ONCE // length, 32)]
+            for start in range(0, len(indices), size)
+        ]
+        slow = sum(len(sequences[batch[0]]) for batch in batches) > _SLOW_LOOP_STEPS
+        length = next(iter(by_length)) if len(by_length) == 1 else None
+        spec = tf.TensorSpec([None, length, *sequences[0].shape[1:]], sequences[0].dtype)
+        function = tf.function(self.__call__, input_signature=[spec])
+        answers: dict[int, np.ndarray] = {}
+        try:
+            with kgate.scan_path("compiled" if slow else "keras"):
+                for batch in batches:
+                    ys = function(np.stack([sequences[index] for index in batch])).numpy()
+                    answers.update(zip(batch, ys, strict=True))
+        except (ValueError, tf.errors.OpError) as error:
+            lengths = f"{min(by_length)} to {max(by_length)}" if length is None else length
+            raise ExportError(
+                f"The Keras model itself fails on sequences of {lengths} steps "
+                f"({first_line(error.__cause__ or error)}). Pass sequences that it takes."
+            ) from error
+        return [answers[index] for index in range(len(sequences))]
+
+    @contextmanager
+    def _without_carried_state(self) -> Iterator[None]:
+        """Lets stateful and unrolled layers take any batch and length, from their start state."""
+        before = [(layer.stateful, layer.unroll) for layer in self.recurrent]
+        try:
+            for layer in self.recurrent:
+                layer.stateful = layer.unroll = False
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*does not support masking")
+                yield
+        finally:
+            for layer, (stateful, unroll) in zip(self.recurrent, before, strict=True):
+                layer.stateful, layer.unroll = stateful, unroll
+
+    @contextmanager
+    def _with_every_step(self) -> Iterator[None]:
+        """Traced with no fixed length, TimeDistributed takes the batch size for the length."""
+        wrappers = [layer for layer in self._layers if type(layer) is layers.TimeDistributed]
+        try:
+            for wrapper in wrappers:
+                vars(wrapper)["call"] = partial(_steps_as_batch, wrapper.layer)
+            yield
+        finally:
+            for wrapper in wrappers:
+                vars(wrapper).pop("call", None)
+
+
+def _steps_as_batch(
+    layer: layers.Layer, xs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`layer` on each step of `[batch, time, ...]`."""
+
+    def joined(tensor: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tensor, [-1, *ops.shape(tensor)[2:]])
+
+    kwargs = {"mask": joined(mask)} if mask is not None and layer._call_has_mask_arg else {}
+    ys = layer(joined(xs), training=training, **kwargs)
+    return tf.reshape(ys, [*ops.shape(xs)[:2], *ops.shape(ys)[1:]])

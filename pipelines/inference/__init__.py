@@ -1,0 +1,1 @@
+"""Running a trained model, or one of its files, on data."""

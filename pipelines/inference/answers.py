@@ -1,0 +1,84 @@
+"""Turns a stream of steps into a stream of predictions, keeping one state per sequence."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pipelines.data.examples import Step
+from pipelines.inference.runner import Runner
+from pipelines.tasks.base import Task
+
+Row = tuple[Any, ...]
+
+
+def header(task: Task) -> Row:
+    return ("sequence", "step", "at", *task.columns)
+
+
+def answers(
+    task: Task, runner: Runner, steps: Iterable[Step], *, every_step: bool, block: int
+) -> Iterator[Row]:
+    """One row under `header` for each step, or else for the last step of each sequence.
+
+    The model runs once `block` steps of a sequence have come. A model that does not stream waits
+    for the sequence's end.
+    """
+    sequences: dict[str, _Sequence] = {}
+    for step in steps:
+        if step.index == 0:
+            if step.sequence in sequences:
+                yield from sequences.pop(step.sequence).finish()
+            sequences[step.sequence] = _Sequence(task, runner, every_step)
+        sequence = sequences[step.sequence]
+        sequence.add(step)
+        if step.last:
+            yield from sequences.pop(step.sequence).finish()
+        elif runner.streams and len(sequence.pending) >= block:
+            yield from sequence.run()
+    for sequence in sequences.values():
+        yield from sequence.finish()
+
+
+class _Sequence:
+    def __init__(self, task: Task, runner: Runner, every_step: bool) -> None:
+        runner.reset()
+        self._runner, self._state, self._read = runner, runner.state, task.reader()
+        self._every_step = task.per_step or (every_step and runner.streams)
+        self._limit = None if self._every_step else task.options.max_length
+        self._delay = task.options.label_delay
+        self._recent: collections.deque[Step] = collections.deque(maxlen=self._delay + 1)
+        self._final: list[Row] = []
+        self.pending: list[Step] = []
+
+    def add(self, step: Step) -> None:
+        if self._limit is None or step.index < self._limit:
+            self.pending.append(step)
+
+    def run(self) -> list[Row]:
+        steps, self.pending = self.pending, []
+        if not steps:
+            return []
+        self._runner.state = self._state
+        outputs = self._runner.run(np.stack([self._runner.step_input(step) for step in steps]))
+        self._state = self._runner.state
+        if not self._every_step:
+            self._final = [_row(steps[-1], self._read(steps[-1], outputs[-1]))]
+            return []
+        rows = []
+        for step, output in zip(steps, outputs, strict=True):
+            values = self._read(step, output)
+            self._recent.append(step)
+            if len(self._recent) > self._delay:
+                rows.append(_row(self._recent[0], values))
+        return rows
+
+    def finish(self) -> list[Row]:
+        """As in training, the last step repeats until the delayed answers have all come."""
+        self.pending += (self.pending or list(self._recent))[-1:] * self._delay
+        return self.run() + self._final
+
+
+def _row(step: Step, values: Row) -> Row:
+    return (step.sequence, step.index, step.at, *values)

@@ -1,0 +1,42 @@
+"""What `evaluate` and `predict` share: their common flags, and the run that those name."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from pipelines.data.options import READING_FLAGS, DataOptions
+from pipelines.run.folder import RunFolder
+from pipelines.settings.config import FlagError, Options, flag
+from pipelines.settings.flags import Flags
+
+if TYPE_CHECKING:
+    from pipelines.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class InferenceOptions(Options):
+    run_dir: str = flag("", "The folder that pipelines.train wrote.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.run_dir:
+            raise FlagError("Give --run_dir, the folder that pipelines.train wrote.")
+
+
+Group = TypeVar("Group", bound=InferenceOptions)
+
+
+def open_run(
+    arguments: Sequence[str], usage: str | None, group: type[Group]
+) -> tuple[Group, RunFolder, "Task"]:
+    """The command's options, and the run's task, told by any reading flags how to read new data."""
+    given = Flags(usage).add(group).add(DataOptions, only=READING_FLAGS).parse(arguments)
+    reading = {name: given.pop(name) for name in READING_FLAGS if name in given}
+    options = group(**given)
+    folder = RunFolder(Path(options.run_dir))
+    task = folder.load_task()
+    data_options = dataclasses.replace(task.encoding.options, **reading)
+    encoding = dataclasses.replace(task.encoding, options=data_options)
+    return options, folder, dataclasses.replace(task, encoding=encoding)

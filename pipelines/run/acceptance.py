@@ -1,0 +1,91 @@
+"""Judging an exported target by the task's own metric, on validation data."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from export.sequences import sample_indices
+from export.targets.stages import affordable_steps
+from pipelines.data.examples import Example, Splits
+from pipelines.tasks.base import Predictions, Task
+
+# A target may lose this share of what Keras gains over the baseline...
+_SHARE_OF_GAIN = 0.05
+# ...or this share of Keras's own figure, which matters where there is next to no gain.
+_SHARE_OF_FIGURE = 0.005
+_ALARM_POINTS = 0.01
+# Each target's outputs are held in memory, and a language model has thousands a step.
+_MOST_VALUES = 2**25
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """The `judge` of an export whose `check` is `inputs`. `naive` is the baseline on `examples`."""
+
+    task: Task
+    examples: Sequence[Example]
+    naive: Predictions
+
+    @property
+    def inputs(self) -> list[np.ndarray]:
+        return [self.task.inputs(example.x) for example in self.examples]
+
+    def __call__(self, outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str:
+        task = self.task
+        predictions = [self._predictions(outputs), self._predictions(expected), self.naive]
+        got, exact, naive = map(task.metrics, predictions)
+        if abs(got.get("alarm_rate", 0) - exact.get("alarm_rate", 0)) > _ALARM_POINTS:
+            steps = len(self.naive.predicted)
+            if abs(got["alarm_rate"] - exact["alarm_rate"]) * steps > 1.5:  # One may be a near tie.
+                return (
+                    f"it raises an alarm on {got['alarm_rate']:.1%} of the validation steps, and "
+                    f"Keras on {exact['alarm_rate']:.1%}"
+                )
+        name = task.leading_metric(exact)
+        sign = -1 if name.startswith(task.higher_is_better) else 1
+        figures = [metrics.get(name, 0.0) for metrics in (got, exact, naive)]
+        kept = _keeps_gain(*(sign * figure for figure in figures))
+        if kept or task.differ_in_ties_only(*predictions[:2]):
+            return ""
+        return (
+            f"its {name} on validation data is {figures[0]:.4g}, where Keras has {figures[1]:.4g} "
+            f"and the {task.baseline_name} {figures[2]:.4g}"
+        )
+
+    def _predictions(self, outputs: Sequence[np.ndarray]) -> Predictions:
+        return Predictions.join(map(self.task.judge, self.examples, map(np.atleast_2d, outputs)))
+
+
+def export_data(model: keras.Model, task: Task, splits: Splits) -> dict[str, Any]:
+    """`export.convert`'s calibration, check and judge."""
+    steps = affordable_steps(model)
+    train = _shortened_texts(task, splits.train, 8 * steps)
+    examples = _checked_examples(task, splits.validation, steps)
+    acceptance = Acceptance(task, examples, task.predict(task.baseline(splits.train), examples))
+    calibration = [task.inputs(example.x) for example in train]
+    return {"calibration": calibration, "check": acceptance.inputs, "judge": acceptance}
+
+
+def _checked_examples(task: Task, examples: Sequence[Example], steps: int) -> list[Example]:
+    """All of them, or whole ones of about `steps` steps if there are more."""
+    if task.predicts_input and task.encoding.vocabulary:
+        steps = min(steps, _MOST_VALUES // len(task.encoding.vocabulary))
+    examples = _shortened_texts(task, examples, steps)
+    chosen = sample_indices([len(example.x) for example in examples], steps)
+    return [examples[index] for index in sorted(chosen)]
+
+
+def _shortened_texts(task: Task, examples: Sequence[Example], steps: int) -> Sequence[Example]:
+    """A language model's text has no length that means anything, so its start stands for it."""
+    if task.predicts_input and task.encoding.vocabulary:
+        return [dataclasses.replace(example, x=example.x[:steps]) for example in examples]
+    return examples
+
+
+def _keeps_gain(got: float, exact: float, naive: float) -> bool:
+    """For figures of which less is better."""
+    return got - exact <= max(_SHARE_OF_GAIN * (naive - exact), _SHARE_OF_FIGURE * abs(exact))

@@ -1,0 +1,100 @@
+"""What comes of a trained model: its device files, its test scores, and the verdict on both."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import export
+from export import c
+from pipelines.inference.devices import open_runner
+from pipelines.inference.scoring import Score, metric_cells, score, table
+from pipelines.run.acceptance import export_data
+from pipelines.run.folder import RunFolder
+from pipelines.run.metadata import metadata_of
+from pipelines.settings.config import TARGETS
+from pipelines.training.fit import Trained
+from pipelines.training.job import Job
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`scores` has Keras and each target that can run here, each on the whole test set."""
+
+    job: Job
+    trained: Trained
+    baseline: Score
+    scores: Mapping[str, Score]
+    export: export.Export
+    emulation: c.Emulation | None
+    failure: str  # Why exporting or verifying failed; empty if all is well.
+
+    def table(self) -> str:
+        task = self.trained.task
+        rows = metric_cells(task, {task.baseline_name: self.baseline, **self.scores})
+        (_, *columns), *targets = self.export.rows()
+        for name, *cells in targets:
+            rows[name] = rows.get(name, {}) | dict(zip(columns, cells, strict=True))
+        emulated = ["", self.emulation.table()] if self.emulation else []
+        return "\n".join([table(rows), *self.export.remarks(), *emulated])
+
+    def to_json(self) -> dict[str, Any]:
+        trained = self.trained
+        return {
+            "task": self.job.config.task.task,
+            "metric": trained.task.leading_metric(self.scores["keras"].metrics),
+            "test": {name: one.metrics for name, one in self.scores.items()},
+            "baseline": {"name": trained.task.baseline_name, **self.baseline.metrics},
+            "validation": trained.validation,
+            "targets": {
+                name: {
+                    "verified": target.verified,
+                    "largest_error": target.largest_error,
+                    "bytes": target.size,
+                    "ram_bytes": target.ram,
+                    "remark": target.failure or target.skipped,
+                }
+                for name, target in self.export.targets.items()
+            },
+            "emulation": self.emulation and dataclasses.asdict(self.emulation),
+            "parameters": trained.model.count_params(),
+            "best_epoch": trained.best.epoch,
+            "history": [dataclasses.asdict(epoch) for epoch in trained.history],
+            "settings": self.job.config.values,
+        }
+
+
+def deploy(job: Job, trained: Trained, folder: RunFolder) -> Outcome:
+    """Exports and verifies the targets, then scores each from its own file."""
+    task, splits = trained.task, job.splits
+    exported, failure = _export(job, trained, folder)
+    scores = {"keras": score(task, trained.runner, splits.test)}
+    for name, target in exported.targets.items():
+        if target.checks:
+            scores[name] = score(task, open_runner(folder, task, name), splits.test)
+    baseline = score(job.baseline_task, task.baseline(splits.train), splits.test)
+    has_c = "c" in exported.targets and exported.targets["c"].files
+    options = job.config.run
+    emulation = c.emulate(folder.export / "c", options.name) if options.emulate and has_c else None
+    return Outcome(job, trained, baseline, scores, exported, emulation, failure)
+
+
+def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Export, str]:
+    task, asked, nothing = trained.task, job.config.run.targets, export.Export(folder.export, {})
+    if asked == ():
+        return nothing, ""
+    try:
+        exported = export.convert(
+            trained.model,
+            out_dir=folder.export,
+            targets=asked or TARGETS,
+            metadata=metadata_of(task),
+            name=job.config.run.name,
+            skip_unsupported=asked is None,
+            **export_data(trained.model, task, job.splits),
+        )
+    except export.VerificationError as error:
+        return error.export, str(error)
+    except export.ExportError as error:
+        return nothing, str(error)
+    return exported, ""

@@ -1,0 +1,200 @@
+"""The settings of a run: one frozen field per flag, checked without importing TensorFlow."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from export.plumbing.errors import UserError
+from pipelines.data.options import DataOptions, Need
+
+CELLS = ("gru", "lstm", "rnn", "peephole", "coupled", "projected", "fastgrnn")
+TARGETS = ("float", "mobile", "micro", "c")
+
+
+class FlagError(UserError):
+    """A flag is unknown, out of range, or at odds with another."""
+
+
+class Rule(NamedTuple):
+    wording: str
+    holds: Callable[[Any], bool]
+
+
+def between(low: float, high: float) -> Rule:
+    return Rule(f"from {low:,} to {high:,}", lambda value: low <= value <= high)
+
+
+POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
+RATE = Rule("at least 0 and below 1", lambda value: 0 <= value < 1)
+
+
+def flag(default: Any, text: str, rule: Rule | None = None, choices: tuple[str, ...] = ()) -> Any:
+    """A dataclass field that is also a flag. A default of None is later chosen from the data."""
+    return field(default=default, metadata={"help": text, "rule": rule, "choices": choices})
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of flags that checks each against its rule or choices."""
+
+    def __post_init__(self) -> None:
+        for spec in dataclasses.fields(self):
+            value = getattr(self, spec.name)
+            rule, choices = spec.metadata["rule"], spec.metadata["choices"]
+            if value is None:
+                continue
+            if rule and not rule.holds(value):
+                raise FlagError(f"--{spec.name} must be {rule.wording}, not {value}.")
+            for item in value if isinstance(value, tuple) else (value,):
+                if choices and item not in choices:
+                    raise FlagError(f"--{spec.name} takes {', '.join(choices)}; not {item!r}.")
+
+
+@dataclass(frozen=True)
+class TaskOptions(Options):
+    """What to learn"""
+
+    task: str | None = flag(None, "Default: what the data suggests.", choices=tuple(map(str, Need)))
+    metric: str | None = flag(None, "The metric to show first, such as macro_f1 or f1:LABEL.")
+    max_length: int | None = flag(
+        None,
+        "classify, regress: use only the first so many steps (default: all). Other tasks: steps "
+        "that gradients flow back through (default: 128).",
+        POSITIVE,
+    )
+    class_weights: bool = flag(False, "classify, tag: make every class count alike.")
+    label_delay: int = flag(
+        0, "tag, anomaly: answer for each step this many steps later.", between(0, 10_000)
+    )
+    horizon: int = flag(1, "forecast: predict each of so many next steps.", between(1, 1_000))
+    score_window: int = flag(8, "anomaly: steps to average the error over.", between(1, 100_000))
+    false_alarm_rate: float = flag(
+        0.01, "anomaly: share of normal validation steps above the threshold.", RATE
+    )
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    """The model"""
+
+    cell: str = flag("gru", "The recurrent cell.", choices=CELLS)
+    units: int = flag(64, "Width of each recurrent layer.", between(1, 4_096))
+    layers: int = flag(1, "Number of recurrent layers.", between(1, 16))
+    bidirectional: bool = flag(False, "Read both ways. Such a model cannot stream.")
+    embedding: int = flag(64, "Width of the token embedding, for text.", between(1, 4_096))
+    rank: int | None = flag(None, "Factor the cell's weights to this rank.", between(1, 4_096))
+    chrono: int | None = flag(
+        None,
+        "Start the gates remembering up to this many steps; 0 is off. Default: the usual sequence "
+        "length, where one answer is due for a sequence of over 100 steps.",
+        Rule("0, or above 2", lambda value: value == 0 or value > 2),
+    )
+    dropout: float | None = flag(
+        None, "Dropout between layers. Default: 0.4 for words, 0 for numbers, else 0.1.", RATE
+    )
+    recurrent_dropout: float = flag(0.0, "Dropout on the state, one mask per sequence.", RATE)
+    temporal_dropout: float = flag(0.0, "Share of whole input steps to drop.", RATE)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chrono and self.cell == "rnn":
+            raise FlagError("--chrono sets the biases of gates, and --cell=rnn has none.")
+
+
+@dataclass(frozen=True)
+class TrainingOptions(Options):
+    """Training"""
+
+    epochs: int = flag(40, "Passes over the data; little data is repeated in each.", POSITIVE)
+    patience: int = flag(
+        10, "Stop after so many epochs without a better validation score; 0 is off.", NOT_NEGATIVE
+    )
+    batch_size: int = flag(32, "Sequences per update, over all replicas.", between(1, 65_536))
+    learning_rate: float = flag(0.005, "Adam's peak rate, from which a cosine falls.", POSITIVE)
+    clip_norm: float = flag(1.0, "Largest global norm of the gradient; 0 is off.", NOT_NEGATIVE)
+    weight_decay: float = flag(0.0, "Decoupled weight decay, as in AdamW.", NOT_NEGATIVE)
+    carry: float | None = flag(
+        None,
+        "classify, regress: share of sequences that start from another's final state, so that the "
+        "model needs no reset. Default: 0.8 to classify signals, else 0.",
+        between(0, 1),
+    )
+    noise: float = flag(0.0, "Noise added to each input value, in deviations.", NOT_NEGATIVE)
+    random_gain: float = flag(0.0, "Spread of the log gain per recording and channel.", RATE)
+    random_offset: float = flag(
+        0.0, "Spread of the offset per recording and channel, in deviations.", NOT_NEGATIVE
+    )
+    random_speed: float = flag(
+        0.0, "Play each recording up to this much (in log) faster or slower.", RATE
+    )
+    word_dropout: float | None = flag(
+        None, "Share of tokens made unknown. Default: 0.1 for words, else 0.", RATE
+    )
+    adversarial: float = flag(
+        0.0, "Train on inputs changed for the worse by this share of their size.", RATE
+    )
+    seed: int = flag(0, "Seed of the weights, the order and all noise.", between(0, 2**31 - 1))
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """The run"""
+
+    run_dir: str = flag("", "Where to write. Default: a new folder under runs/.")
+    resume: bool = flag(False, "Go on from the last checkpoint in --run_dir.")
+    targets: tuple[str, ...] | None = flag(
+        None, "What to export; empty for nothing. Default: all that can serve.", choices=TARGETS
+    )
+    name: str = flag("model", "The prefix of the generated C, C++ and Java.")
+    emulate: bool = flag(False, "Measure the generated C on emulated Cortex-M cores.")
+    replicas: int = flag(
+        1,
+        "Devices of this machine to mirror the model on. TF_CONFIG adds machines.",
+        between(1, 64),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resume and not self.run_dir:
+            raise FlagError("--resume needs --run_dir, the folder of the run to go on with.")
+        if self.emulate and self.targets is not None and "c" not in self.targets:
+            raise FlagError("--emulate runs the generated C, so --targets must include c.")
+        if self.name != RunOptions.name:  # The check imports NumPy, which --help does without.
+            from export.c.text import check_name
+
+            check_name(self.name)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Everything that `pipelines.train` can be told. The defaults are the quickstart."""
+
+    data: DataOptions = field(default_factory=DataOptions)
+    task: TaskOptions = field(default_factory=TaskOptions)
+    model: ModelOptions = field(default_factory=ModelOptions)
+    training: TrainingOptions = field(default_factory=TrainingOptions)
+    run: RunOptions = field(default_factory=RunOptions)
+
+    def __post_init__(self) -> None:
+        if self.model.bidirectional and self.training.carry:
+            raise FlagError("--carry needs a model that streams; leave out --bidirectional.")
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Each flag's value by its name."""
+        return {name: value for group in vars(self).values() for name, value in vars(group).items()}
+
+    def replace(self, **changes: Any) -> "Config":
+        """A copy with some flags changed: `config.replace(units=32, epochs=5)`."""
+        if unknown := changes.keys() - self.values.keys():
+            raise TypeError(f"No such flags: {sorted(unknown)}")
+        values = self.values | changes
+        return Config(
+            *(
+                type(group)(**{name: values[name] for name in vars(group)})
+                for group in vars(self).values()
+            )
+        )

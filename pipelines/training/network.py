@@ -1,0 +1,146 @@
+"""A model with its recurrent state and its padding mask brought out, to train it and to run it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import kgate
+from pipelines.inference.runner import Runner
+
+# The most steps that one call takes, padding included. It bounds the memory of scoring.
+_STEPS_PER_CALL = 16_384
+
+
+class Network:
+    """A copy of a model from `build_model` that takes and returns the state of all its layers.
+
+    The saved model stays a plain one, with one input and one output. The copy has the same
+    `weights` in the same order. Its state is one tensor `[batch, state_size]`.
+    """
+
+    def __init__(self, model: keras.Model, every_step: bool = False) -> None:
+        """With `every_step`, a model that answers once answers at each step, if it streams."""
+        self.streams = not any(isinstance(one, keras.layers.Bidirectional) for one in model.layers)
+        last = model.layers[-1]
+        self._softmax = isinstance(last, keras.layers.Softmax) or (
+            last.get_config().get("activation") == "softmax"
+        )
+        (_, self._encoder, self._encoded), *self._layers = [
+            (
+                layer.input,
+                _copy(layer, every_step and self.streams, linear=self._softmax and layer is last),
+                layer.output,
+            )
+            for layer in model.layers[1:]
+        ]
+        copies = [self._encoder, *(layer for _, layer, _ in self._layers)]
+        self.weights = [weight for layer in copies for weight in layer.weights]
+        self.seeds = [
+            variable
+            for layer in copies
+            for variable in layer.non_trainable_variables
+            if variable.name == "seed_generator_state"
+        ]
+        self._state_sizes = [
+            size for layer in copies if _has_state(layer) for size in layer.state_size
+        ]
+        self.state_size = sum(self._state_sizes)
+        self.set_weights(model.get_weights())
+
+    def set_weights(self, values: Sequence[np.ndarray]) -> None:
+        for weight, value in zip(self.weights, values, strict=True):
+            weight.assign(value)
+
+    def encode(self, x: Any) -> Any:
+        """The first layer alone: the normalised features, or the vectors of the tokens."""
+        return self._encoder(x)
+
+    def __call__(self, encoded: Any, mask: Any, state: Any, training: bool) -> tuple[Any, Any]:
+        """The outputs and the next state. In training a final softmax is left to the loss."""
+        given = iter(tf.split(state, self._state_sizes, axis=1) if self.state_size else ())
+        values, states = {id(self._encoded): encoded}, []
+        for inputs, layer, output in self._layers:
+            y = keras.tree.map_structure(lambda symbol: values[id(symbol)], inputs)
+            if _has_state(layer):
+                initial = [next(given) for _ in layer.state_size]
+                y, *final = layer(y, initial_state=initial, mask=mask, training=training)
+                states += final
+            elif isinstance(layer, keras.layers.Bidirectional):
+                y = layer(y, mask=mask, training=training)
+            else:
+                y = layer(y, training=training)
+            values[id(output)] = y
+        if self._softmax and not training:
+            y = keras.activations.softmax(y)
+        return y, tf.concat(states, axis=1) if states else state
+
+
+class KerasRunner(Runner):
+    """Runs a model from `build_model` through one traced function, many sequences at a time."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.network = Network(model, every_step=True)
+        self.streams = self.network.streams
+        signature = (
+            tf.TensorSpec(model.input.shape, model.input.dtype),
+            tf.TensorSpec([None], tf.int32),
+            tf.TensorSpec([None, self.network.state_size]),
+        )
+        trace = functools.partial(tf.function, input_signature=signature, autograph=False)
+        self._call = trace(self._forward).get_concrete_function()
+        self.reset()
+
+    def reset(self) -> None:
+        self.state = np.zeros((1, self.network.state_size), np.float32)
+
+    def run(self, x: np.ndarray) -> np.ndarray:
+        """A bidirectional model that answers once gives `[1, outputs]`."""
+        size = _STEPS_PER_CALL if self.streams else len(x)
+        outputs = []
+        for start in range(0, len(x), size):
+            (block,), self.state = self._run_batch([x[start : start + size]], self.state)
+            outputs.append(block)
+        return np.concatenate(outputs)
+
+    def run_each(self, xs: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        size = _STEPS_PER_CALL // max(map(len, xs))
+        if size < 2:
+            yield from super().run_each(xs)
+            return
+        for start in range(0, len(xs), size):
+            batch = xs[start : start + size]
+            state = np.zeros((len(batch), self.network.state_size), np.float32)
+            yield from self._run_batch(batch, state)[0]
+
+    def _run_batch(self, xs: Sequence[np.ndarray], state: Any) -> tuple[list[np.ndarray], Any]:
+        lengths = np.array([len(x) for x in xs], np.int32)
+        padded = np.zeros((len(xs), lengths.max(), *xs[0].shape[1:]), xs[0].dtype)
+        for row, x in zip(padded, xs, strict=True):
+            row[: len(x)] = x
+        outputs, state = self._call(*map(tf.constant, (padded, lengths, state)))
+        return [y[:length] for y, length in zip(outputs.numpy(), lengths, strict=True)], state
+
+    def _forward(self, x: Any, lengths: Any, state: Any) -> tuple[Any, Any]:
+        encoded, mask = self.network.encode(x), tf.sequence_mask(lengths)
+        with kgate.scan_path("compiled"):
+            y, state = self.network(encoded, mask, state, training=False)
+        return (y if y.shape.rank == 3 else y[:, None]), state
+
+
+def _has_state(layer: keras.Layer) -> bool:
+    return isinstance(layer, keras.layers.RNN)
+
+
+def _copy(layer: keras.Layer, every_step: bool, linear: bool) -> keras.Layer:
+    if linear and isinstance(layer, keras.layers.Softmax):
+        return keras.layers.Identity()
+    config = layer.get_config() | ({"activation": "linear"} if linear else {})
+    if _has_state(layer):
+        config |= {"return_state": True, "return_sequences": layer.return_sequences or every_step}
+    copy = type(layer).from_config(config)
+    copy.build(keras.tree.map_structure(lambda symbol: symbol.shape, layer.input))
+    return copy
