@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from export.metadata import Metadata
 from export.plumbing.errors import UserError, first_line
 from export.quantize.integer import to_int16
+from export.runner import Runner
 from export.sequences import token_ids
 from export.tflite.flatbuffer import IDENTIFIER, stored_metadata
 from export.tflite.runtimes import LiteRT, TfliteMicro
@@ -21,7 +22,7 @@ LARGEST_INPUT = 1e15
 _LARGEST_FILE = 2**31
 
 
-class Stream:
+class Stream(Runner):
     """One stream through an exported file, which carries the state from step to step.
 
     A NaN in the input counts as that channel's calibration mean, and infinities saturate, so a
@@ -52,6 +53,8 @@ class Stream:
             self._read_units(self.metadata)
             if self.metadata.streaming:
                 self._litert.allocate()
+        self.streams = self.metadata.streaming
+        self.hop = len(self._fill) if self.metadata.takes_samples else 0
         self._invoke: Callable[..., list[np.ndarray]] = self._litert
         if runtime == "tflm":
             if not self.metadata.streaming:
@@ -96,7 +99,7 @@ class Stream:
         """Raw features `[features]`, a token id or a hop of samples, to `[outputs]`."""
         if not self.metadata.streaming:
             raise UserError(f"{self._name} needs the whole sequence at once. Call run(xs).")
-        return self.run(np.reshape(x, (1, -1)))[0]
+        return super().step(x)
 
     def run(self, xs: ArrayLike) -> np.ndarray:
         """Goes on from the present state: `[time, features]` or ids `[time]` to `[time, outputs]`.

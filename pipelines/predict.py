@@ -20,7 +20,7 @@ from pipelines.inference.options import InferenceOptions, open_run
 from pipelines.settings.config import NOT_NEGATIVE, POSITIVE, TARGETS, FlagError, flag
 
 if TYPE_CHECKING:
-    from pipelines.inference.runner import Runner
+    from export.runner import Runner
     from pipelines.tasks.base import Task
 
 # Steps of a file that go through the model at once. A live stream goes step by step.

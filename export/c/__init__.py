@@ -5,7 +5,7 @@ IntegerGraph --lowering--> Program --memory, templates--> model.c --> host or em
 
 from export.c.bundles import contents
 from export.c.emulator import CORES, Cost, Emulation, emulate, require_emulator
-from export.c.host import HostStream, host_compiler
+from export.c.host import FromSamples, HostStream, host_compiler
 from export.c.sizes import Footprint, footprint
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Cost",
     "Emulation",
     "Footprint",
+    "FromSamples",
     "HostStream",
     "contents",
     "emulate",

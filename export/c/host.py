@@ -15,6 +15,7 @@ from export.c.text import render
 from export.c.tools import run_tool
 from export.plumbing.errors import ExportError, UserError
 from export.quantize.integer import to_int16
+from export.runner import Runner
 
 _PROBE = "#include <stdint.h>\nint32_t probe(void) { for (int32_t i = 42;;) return i; }\n"
 _CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
@@ -30,12 +31,12 @@ def host_compiler() -> str | None:
     return next((command for command in commands if command and _output_runs(command)), None)
 
 
-class HostStream:
+class HostStream(Runner):
     """Compiles `folder/{name}.c` once, and streams through it as `export.Stream` does."""
 
     def __init__(self, folder: Path | str, name: str = "model") -> None:
         self._library = _compile(Path(folder).resolve(), name)
-        self.inputs, self.outputs, self._hop, size = (
+        self.inputs, self.outputs, self.audio_hop, size = (
             ctypes.c_size_t.in_dll(self._library, f"kgate_{field}").value
             for field in ("inputs", "outputs", "hop", "bytes")
         )
@@ -55,10 +56,6 @@ class HostStream:
         """Starts a new sequence."""
         self._library.kgate_reset(self._state.ctypes)
 
-    def step(self, x: np.ndarray) -> np.ndarray:
-        """Raw features `[inputs]`, or a token id, to `[outputs]`."""
-        return self.run(np.reshape(x, (1, -1)))[0]
-
     def run(self, xs: np.ndarray) -> np.ndarray:
         """Goes on from the present state: `[time, inputs]` or ids `[time]` to `[time, outputs]`."""
         return self._steps("kgate_run", xs, np.float32)
@@ -69,13 +66,13 @@ class HostStream:
 
     def run_pcm(self, pcm: np.ndarray) -> np.ndarray:
         """A block of samples, int16 or float in [-1, 1], to the steps that it completes."""
-        if not self._hop:
+        if not self.audio_hop:
             raise UserError("This model has no audio front end. Give it features, with run().")
         pcm = np.asarray(pcm)
         if pcm.ndim != 1 or not (pcm.dtype == np.int16 or pcm.dtype.kind == "f"):
             raise UserError(f"Give mono int16 or float samples, got {pcm.dtype} {pcm.shape}.")
         samples = np.ascontiguousarray(pcm if pcm.dtype == np.int16 else to_int16(pcm * 32768))
-        ys = np.empty((len(samples) // self._hop + 1, self.outputs), np.float32)
+        ys = np.empty((len(samples) // self.audio_hop + 1, self.outputs), np.float32)
         return ys[: self._call("kgate_run_pcm", samples, ys)]
 
     def _steps(self, function: str, xs: np.ndarray, dtype: type) -> np.ndarray:
@@ -89,6 +86,27 @@ class HostStream:
     def _call(self, function: str, xs: np.ndarray, ys: np.ndarray) -> int:
         count = ctypes.c_size_t(len(xs))
         return self._library[function](self._state.ctypes, xs.ctypes, count, ys.ctypes)
+
+
+class FromSamples(Runner):
+    """An audio model's whole chain, which takes `[time, hop]` samples."""
+
+    def __init__(self, stream: HostStream) -> None:
+        self._stream, self.hop = stream, stream.audio_hop
+
+    @property
+    def state(self) -> np.ndarray:
+        return self._stream.state
+
+    @state.setter
+    def state(self, saved: np.ndarray) -> None:
+        self._stream.state = saved
+
+    def reset(self) -> None:
+        self._stream.reset()
+
+    def run(self, xs: np.ndarray) -> np.ndarray:
+        return self._stream.run_pcm(xs.ravel())
 
 
 def _compile(folder: Path, name: str) -> ctypes.CDLL:

@@ -15,6 +15,7 @@ from export.plumbing.errors import UserError
 from export.plumbing.files import write_files
 from export.quantize.integer import IntegerGraph
 from export.results import Check, TargetResult
+from export.runner import Runner
 from export.sequences import sample_indices
 from export.stream import Stream
 from export.targets.stages import Stages
@@ -24,7 +25,7 @@ from export.tflite.mobile import choose_matrices, mobile_model
 from export.tflite.runtimes import TfliteMicro
 from export.tflite.samples import trial_sound
 from export.verification import diagnosis
-from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE, Runner, outputs_of
+from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE, outputs_of
 from export.verification.remedies import Attempt, Search
 
 # The runtime that a file is meant for runs every sequence. The other runs some, until it has

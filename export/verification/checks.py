@@ -8,24 +8,18 @@ Each output is judged alone, over all steps and over each stretch of time, since
 one small output among many, and a state that saturates near the end.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from export.results import Check
+from export.runner import Runner
 
 FLOAT_TOLERANCE = 0.002
 INT8_TOLERANCE = 0.1
 _STRETCHES = 64
 _VALUES_AT_ONCE = 2**20
-
-
-class Runner(Protocol):
-    def reset(self) -> None: ...
-
-    def run(self, xs: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -115,12 +109,7 @@ def answer_rows(
 
 
 def outputs_of(
-    runner: Runner, sequences: Iterable[np.ndarray], *, last_only: bool = False
+    runner: Runner, sequences: Sequence[np.ndarray], *, last_only: bool = False
 ) -> tuple[np.ndarray, ...]:
     """Runs each sequence from the start state."""
-    outputs = []
-    for xs in sequences:
-        runner.reset()
-        ys = runner.run(xs)
-        outputs.append(ys[-1].copy() if last_only else ys)
-    return tuple(outputs)
+    return tuple(ys[-1].copy() if last_only else ys for ys in runner.run_each(sequences))

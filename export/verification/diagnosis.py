@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from export.quantize.integer import IntegerGraph
 from export.results import Check, TargetResult
+from export.runner import Runner
 from export.step import Step
 from export.stream import Stream
 from export.targets.stages import Stages
 from export.verification.blame import Suspect, suspects
-from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE, Runner
+from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE
 
 # Rounding explains an error if the worst tensor alone causes this share of it.
 _EXPLAINED = 0.2

@@ -39,6 +39,12 @@ class Example:
         """Bool `[time]`: the steps that have a label, where labels are per step."""
         return np.zeros(len(self.x), bool) if self.y is None else self.y != UNLABELLED
 
+    def inputs(self, hop: int) -> np.ndarray:
+        """`x`, or its samples `[time, hop]` for a model that takes a `hop` of them a step."""
+        if not hop or self.samples is None:
+            return self.x
+        return self.samples()[: len(self.x) * hop].reshape(-1, hop)
+
 
 @dataclass(frozen=True)
 class Column:
@@ -146,6 +152,10 @@ class Step:
     missing: np.ndarray | None = None
     last: bool = False
     samples: np.ndarray | None = None
+
+    def inputs(self, hop: int) -> np.ndarray:
+        """As `Example.inputs`."""
+        return self.samples if hop and self.samples is not None else self.x
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

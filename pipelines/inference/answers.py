@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from export.runner import Runner
 from pipelines.data.examples import Step
-from pipelines.inference.runner import Runner
 from pipelines.tasks.base import Task
 
 Row = tuple[Any, ...]
@@ -61,7 +61,8 @@ class _Sequence:
         if not steps:
             return []
         self._runner.state = self._state
-        outputs = self._runner.run(np.stack([self._runner.step_input(step) for step in steps]))
+        xs = np.stack([step.inputs(self._runner.hop) for step in steps])
+        outputs = np.atleast_2d(self._runner.run(xs))
         self._state = self._runner.state
         if not self._every_step:
             self._final = [_row(steps[-1], self._read(steps[-1], outputs[-1]))]

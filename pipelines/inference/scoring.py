@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from export.runner import Runner
 from pipelines.data.examples import Example
 from pipelines.data.options import Need
-from pipelines.inference.runner import NeverReset, Runner
+from pipelines.inference.baselines import NeverReset
 from pipelines.tasks.base import Metrics, Predictions, Task
 
 NEVER_RESET = "accuracy_never_reset"

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from export.runner import Runner
 from pipelines.data.examples import Encoding, Example, Step
 from pipelines.data.options import DataError
-from pipelines.inference.runner import Runner
 from pipelines.settings.config import TaskOptions
 
 Metrics = dict[str, float]
@@ -134,8 +134,8 @@ class Task(abc.ABC):
 
     def predict(self, runner: Runner, examples: Sequence[Example]) -> Predictions:
         """Runs each example as one unbroken stream, and pairs the outputs with the truth."""
-        outputs = runner.run_each([self.inputs(runner.example_input(one)) for one in examples])
-        return Predictions.join(map(self.judge, examples, outputs))
+        outputs = runner.run_each([self.inputs(one.inputs(runner.hop)) for one in examples])
+        return Predictions.join(map(self.judge, examples, map(np.atleast_2d, outputs)))
 
     @abc.abstractmethod
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from export.runner import Runner
 from pipelines.data.examples import UNLABELLED, Example
-from pipelines.inference.runner import Rule, Runner
+from pipelines.inference.baselines import Memoryless
 from pipelines.tasks.base import (
     Head,
     Lesson,
@@ -53,7 +54,7 @@ class Classify(Task):
 
     def baseline(self, train: Sequence[Example]) -> Runner:
         counts = self._counts(np.concatenate([self.targets(example) for example in train]))
-        return Rule.always(counts / counts.sum())
+        return Memoryless.always(counts / counts.sum())
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         y = self.targets(example)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from export.runner import Runner
 from pipelines.data.examples import Example
-from pipelines.inference.runner import Rule, Runner
+from pipelines.inference.baselines import Memoryless
 from pipelines.tasks.base import Head, Lesson, Metrics, Predictions, Reader, Task
 
 # Tokens run at a time, since a whole text's outputs would take tokens x vocabulary floats.
@@ -29,7 +30,7 @@ class LanguageModel(Task):
     def baseline(self, train: Sequence[Example]) -> Runner:
         tokens = np.concatenate([example.x for example in train])
         counts = np.bincount(tokens, minlength=len(self.encoding.vocabulary)) + 1
-        return Rule.always(np.log(counts))
+        return Memoryless.always(np.log(counts))
 
     def predict(self, runner: Runner, examples: Sequence[Example]) -> Predictions:
         parts = []

@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from export.runner import Runner
 from pipelines.data.examples import Example
-from pipelines.inference.runner import Rule, Runner
+from pipelines.inference.baselines import Memoryless
 from pipelines.tasks.base import (
     Head,
     Lesson,
@@ -59,7 +60,7 @@ class Regress(_Numbers):
         return [Lesson(self.inputs(one.x), labels_of(one)[None], weight) for one in train]
 
     def baseline(self, train: Sequence[Example]) -> Runner:
-        return Rule.always(_answers(train).mean(axis=0))
+        return Memoryless.always(_answers(train).mean(axis=0))
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         return Predictions(labels_of(example)[None], outputs[-1:].copy())
@@ -104,7 +105,7 @@ class Forecast(_Numbers):
         ]
 
     def baseline(self, train: Sequence[Example]) -> Runner:
-        return Rule(lambda x: x[:, self._base])
+        return Memoryless(lambda x: x[:, self._base])
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         """A value is scored if it and the latest before it were measured, not filled in."""

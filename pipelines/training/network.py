@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import kgate
-from pipelines.inference.runner import Runner
+from export.runner import Runner
 
 # The most steps that one call takes, padding included. It bounds the memory of scoring.
 _STEPS_PER_CALL = 16_384

@@ -5,7 +5,7 @@ import pytest
 
 from pipelines.data.examples import Example, Step
 from pipelines.data.options import DataOptions
-from pipelines.inference.runner import Rule
+from pipelines.inference.baselines import Memoryless
 from pipelines.inference.scoring import score
 from pipelines.settings.config import TaskOptions
 from pipelines.tasks import TASKS
@@ -102,21 +102,21 @@ def test_anomaly_scores_are_the_same_streamed_as_whole():
 
 def test_every_token_of_a_long_text_is_scored_once():
     text = Example("", np.random.default_rng(0).integers(4, size=2_049, dtype=np.int32))
-    result = score(make("language_model"), Rule.always(np.zeros(4)), [text])
+    result = score(make("language_model"), Memoryless.always(np.zeros(4)), [text])
     assert result.predictions.truth.tolist() == text.x[1:].tolist()
     assert result.metrics["bits_per_character"] == pytest.approx(2)
 
 
 def test_sampling_follows_the_probabilities_and_skips_the_unknown_token():
     tokens = sample(
-        Rule.always(np.log([0.6, 0.1, 0.3])), np.int32([1]), 1, np.random.default_rng(0)
+        Memoryless.always(np.log([0.6, 0.1, 0.3])), np.int32([1]), 1, np.random.default_rng(0)
     )
     shares = np.bincount([next(tokens) for _ in range(2_000)]) / 2_000
     np.testing.assert_allclose(shares, [0, 0.25, 0.75], atol=0.03)
 
 
 def test_never_reset_accuracy_exposes_a_model_that_needs_resets():
-    class FirstStep(Rule):
+    class FirstStep(Memoryless):
         """Right from a fresh state, and then stuck with its first answer."""
 
         def reset(self):
