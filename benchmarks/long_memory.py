@@ -40,7 +40,9 @@ def errors(cell: str, seed: int, units: int = UNITS, batches: int = BATCHES) -> 
         micro = result.targets["micro"]
         outputs = {
             "Keras": result.outputs,
-            "micro, LiteRT": outputs_of(export.Stream(micro.files[0]), test_xs, last_only=True),
+            "micro, LiteRT": outputs_of(
+                export.Stream(micro.files[0]), list(test_xs), last_only=True
+            ),
             f"micro, {micro.checks[0].runtime}": micro.outputs,
             "c": result.targets["c"].outputs,
         }

@@ -14,10 +14,10 @@ from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
 from export.sequences import checked_sequences, without_padding
+from export.stages import Judge, Stages, no_objection
 from export.step import NotStreamable
 from export.targets import ALL_TARGETS, TARGETS, checked_targets
 from export.targets.leftovers import leftovers
-from export.targets.stages import Judge, Stages, no_objection
 from export.verification.reference import Reference
 
 

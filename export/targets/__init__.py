@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from export.plumbing.errors import UserError
 
 if TYPE_CHECKING:
-    from export.targets.stages import Stages
+    from export.stages import Stages
     from export.targets.writers import Built
 
 

@@ -12,9 +12,9 @@ from export.metadata import Metadata
 from export.plumbing.errors import UserError
 from export.results import TargetResult
 from export.runner import Runner
+from export.stages import Stages
 from export.stream import Stream
 from export.targets import TARGETS
-from export.targets.stages import Stages
 from export.targets.writers import verified
 from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE
 

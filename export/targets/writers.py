@@ -17,8 +17,8 @@ from export.quantize.integer import IntegerGraph
 from export.results import Check, TargetResult
 from export.runner import Runner
 from export.sequences import sample_indices
+from export.stages import Stages
 from export.stream import Stream
-from export.targets.stages import Stages
 from export.tflite.flatbuffer import pack, unpack
 from export.tflite.micro import micro_metadata, micro_model
 from export.tflite.mobile import choose_matrices, mobile_model

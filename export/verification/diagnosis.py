@@ -9,9 +9,9 @@ import tensorflow as tf
 from export.quantize.integer import IntegerGraph
 from export.results import Check, TargetResult
 from export.runner import Runner
+from export.stages import Stages
 from export.step import Step
 from export.stream import Stream
-from export.targets.stages import Stages
 from export.verification.blame import Suspect, suspects
 from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE
 

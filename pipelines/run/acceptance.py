@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from export.sequences import sample_indices
-from export.targets.stages import affordable_steps
+from export.stages import affordable_steps
 from pipelines.data.examples import Example, Splits
 from pipelines.tasks.base import Predictions, Task
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from export import ExportError, Metadata, c
-from export.targets.stages import Stages
+from export.stages import Stages
 from export.targets.writers import build_c
 from export.verification.reference import Reference
 from pipelines.run.acceptance import export_data
