@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from export.plumbing.console import import_tensorflow, one_line_errors
-from pipelines.settings.config import FlagError
+from export.plumbing.flags import FlagError
 from pipelines.train import read_config
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from export.plumbing.console import one_line_errors
+from export.plumbing.flags import FlagError, flag
 from export.plumbing.run_files import write_json
-from pipelines.inference.options import InferenceOptions, open_run
-from pipelines.settings.config import TARGETS, FlagError, flag
+from pipelines.inference.options import InferenceOptions, open_run, runnable
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class EvaluateOptions(InferenceOptions):
     """What to score"""
 
     data: str = flag("", "Labelled data, in any form that training reads.")
-    targets: tuple[str, ...] = flag(("keras",), "The models to score.", choices=("keras", *TARGETS))
+    targets: tuple[str, ...] = flag(("keras",), "The models to score.", choices=runnable)
     output: str = flag("", "A new JSON file to write every metric to.")
 
     def __post_init__(self) -> None:

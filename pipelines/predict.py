@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from export.plumbing.console import one_line_errors
+from export.plumbing.flags import NOT_NEGATIVE, POSITIVE, FlagError, flag
 from pipelines.data.options import Need
 from pipelines.data.textfile import is_live
-from pipelines.inference.options import InferenceOptions, open_run
-from pipelines.settings.config import NOT_NEGATIVE, POSITIVE, TARGETS, FlagError, flag
+from pipelines.inference.options import InferenceOptions, open_run, runnable
 
 if TYPE_CHECKING:
     from export.runner import Runner
@@ -33,7 +33,7 @@ class PredictOptions(InferenceOptions):
     """What to predict"""
 
     data: str = flag("-", "A file or folder, or - for standard input.")
-    target: str = flag("keras", "The model to run.", choices=("keras", *TARGETS))
+    target: str = flag("keras", "The model to run.", choices=runnable)
     every_step: bool | None = flag(
         None,
         "classify, regress: answer at every step, not only at a sequence's end. Default: for a "

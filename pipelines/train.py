@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from export.plumbing.console import import_tensorflow, one_line_errors
 from export.plumbing.errors import UserError
 from export.plumbing.files import write_file
+from export.plumbing.flags import FlagError
 from export.plumbing.run_files import write_json
 from pipelines.report import write_report
 from pipelines.run.folder import RunFolder, claim, require_named_data
-from pipelines.settings.config import Config, FlagError
-from pipelines.settings.flags import training_flags
+from pipelines.settings.config import Config
+from pipelines.settings.flagfiles import NOT_REPEATED, completed, flagfile, training_flags
 
 if TYPE_CHECKING:
     from pipelines.run.outcome import Outcome
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
     from pipelines.training.fit import Trained
     from pipelines.training.job import Job
 
-_NOT_REPEATED = ("run_dir", "resume")
-_MAY_CHANGE = (*_NOT_REPEATED, "epochs", "patience", "targets", "name", "emulate", "replicas")
+_MAY_CHANGE = (*NOT_REPEATED, "epochs", "patience", "targets", "name", "emulate", "replicas")
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def read_config(arguments: Sequence[str]) -> Config:
     """A resumed run takes its flags from its folder, and refuses those that would change it."""
-    given = training_flags(__doc__).parse(arguments)
+    given = completed(training_flags(__doc__).parse(arguments))
     config = Config().replace(**given)
     if not config.run.resume:
         return config
@@ -77,12 +77,6 @@ def read_config(arguments: Sequence[str]) -> Config:
                 "choose another --run_dir."
             )
     return saved.replace(**given)
-
-
-def flagfile(config: Config) -> str:
-    """The flags that repeat a run, in a new folder."""
-    values = {name: value for name, value in config.values.items() if name not in _NOT_REPEATED}
-    return training_flags().flagfile(values)
 
 
 def run(

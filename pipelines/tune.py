@@ -14,8 +14,7 @@ from typing import Any
 
 from export.plumbing.console import import_tensorflow, one_line_errors
 from pipelines.run.folder import require_named_data
-from pipelines.settings.flags import training_flags
-from pipelines.train import flagfile
+from pipelines.settings.flagfiles import completed, flagfile, training_flags
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder
 from pipelines.tuning.options import Request, TuneOptions
 
@@ -43,7 +42,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
     """With --resume, the flags that are left out come from the search's folder."""
-    given = training_flags(__doc__).add(TuneOptions).parse(arguments)
+    given = completed(training_flags(__doc__).add(TuneOptions).parse(arguments))
     if given.get("resume") and given.get("run_dir"):
         folder = SearchFolder(Path(given["run_dir"]))
         if folder.holds_search:

@@ -105,7 +105,7 @@ class Encoding:
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
         parts: dict[str, Any] = {
             "need": Need(stored["need"]),
-            "options": DataOptions(**_with_tuples(stored["options"])),
+            "options": DataOptions.restore(stored["options"]),
             "columns": tuple(Column(**_with_tuples(column)) for column in stored["columns"]),
             "audio": stored["audio"] and LogMel(**stored["audio"]),
         }

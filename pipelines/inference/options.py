@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from export.plumbing.flags import FlagError, Options, Parser, flag
+from export.targets import TARGETS
 from pipelines.data.options import READING_FLAGS, DataOptions
 from pipelines.run.folder import RunFolder
-from pipelines.settings.config import FlagError, Options, flag
-from pipelines.settings.flags import Flags
 
 if TYPE_CHECKING:
     from pipelines.tasks.base import Task
+
+
+def runnable() -> tuple[str, ...]:
+    return "keras", *TARGETS
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ def open_run(
     arguments: Sequence[str], usage: str | None, group: type[Group]
 ) -> tuple[Group, RunFolder, "Task"]:
     """The command's options, and the run's task, told by any reading flags how to read new data."""
-    given = Flags(usage).add(group).add(DataOptions, only=READING_FLAGS).parse(arguments)
+    given = Parser(usage).add(group).add(DataOptions, only=READING_FLAGS).parse(arguments)
     reading = {name: given.pop(name) for name in READING_FLAGS if name in given}
     options = group(**given)
     folder = RunFolder(Path(options.run_dir))

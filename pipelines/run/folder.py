@@ -15,14 +15,12 @@ from typing import TYPE_CHECKING
 from export.plumbing.errors import UserError
 from export.plumbing.run_files import FLAGS, TASK, read_json, write_json
 from pipelines.settings.config import Config, RunOptions, TaskOptions
-from pipelines.settings.flags import training_flags
+from pipelines.settings.flagfiles import completed, is_saved, training_flags
 
 if TYPE_CHECKING:
     from pipelines.tasks.base import Task
 
 _LOCK = ".lock"
-# Every run has written these. The last one ends the file, so one that is cut short lacks it.
-_ALWAYS_SAVED = {"data_seed", "seed", "replicas"}
 
 
 @dataclass(frozen=True)
@@ -66,8 +64,8 @@ class RunFolder:
     def load_config(self) -> Config:
         try:
             saved = training_flags().parse([f"--flagfile={self.flags}"])
-            if saved.keys() >= _ALWAYS_SAVED:
-                return Config().replace(**saved)
+            if is_saved(saved):
+                return Config().replace(**completed(saved))
             reason = "It lacks flags that every run saves."
         except UserError as error:
             reason = str(error)
@@ -120,7 +118,7 @@ class RunFolder:
         stored = read_json(self.task)
         try:
             encoding = Encoding.from_json(stored["encoding"])
-            options = TaskOptions(**stored["options"])
+            options = TaskOptions.restore(stored["options"])
             return TASKS[encoding.need](
                 encoding, options, tuple(stored["unit"]), stored["threshold"]
             )

@@ -7,12 +7,12 @@ from typing import Any
 
 import export
 from export import c
+from export.targets import TARGETS
 from pipelines.inference.devices import open_runner
 from pipelines.inference.scoring import Score, metric_cells, score, table
 from pipelines.run.acceptance import export_data
 from pipelines.run.folder import RunFolder
 from pipelines.run.metadata import metadata_of
-from pipelines.settings.config import TARGETS
 from pipelines.training.fit import Trained
 from pipelines.training.job import Job
 
@@ -87,7 +87,7 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
         exported = export.convert(
             trained.model,
             out_dir=folder.export,
-            targets=asked or TARGETS,
+            targets=asked or tuple(TARGETS),
             metadata=metadata_of(task),
             name=job.config.run.name,
             skip_unsupported=asked is None,

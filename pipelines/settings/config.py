@@ -1,63 +1,29 @@
 """The settings of a run: one frozen field per flag, checked without importing TensorFlow."""
 
-import dataclasses
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from export.plumbing.errors import UserError
+from export.plumbing.flags import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    RATE,
+    FlagError,
+    Limit,
+    Options,
+    between,
+    flag,
+)
+from export.targets import TARGETS
 from pipelines.data.options import DataOptions, Need
 
 CELLS = ("gru", "lstm", "rnn", "peephole", "coupled", "projected", "fastgrnn")
-TARGETS = ("float", "mobile", "micro", "c")
-
-
-class FlagError(UserError):
-    """A flag is unknown, out of range, or at odds with another."""
-
-
-class Rule(NamedTuple):
-    wording: str
-    holds: Callable[[Any], bool]
-
-
-def between(low: float, high: float) -> Rule:
-    return Rule(f"from {low:,} to {high:,}", lambda value: low <= value <= high)
-
-
-POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
-NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
-RATE = Rule("at least 0 and below 1", lambda value: 0 <= value < 1)
-
-
-def flag(default: Any, text: str, rule: Rule | None = None, choices: tuple[str, ...] = ()) -> Any:
-    """A dataclass field that is also a flag. A default of None is later chosen from the data."""
-    return field(default=default, metadata={"help": text, "rule": rule, "choices": choices})
-
-
-@dataclass(frozen=True)
-class Options:
-    """A group of flags that checks each against its rule or choices."""
-
-    def __post_init__(self) -> None:
-        for spec in dataclasses.fields(self):
-            value = getattr(self, spec.name)
-            rule, choices = spec.metadata["rule"], spec.metadata["choices"]
-            if value is None:
-                continue
-            if rule and not rule.holds(value):
-                raise FlagError(f"--{spec.name} must be {rule.wording}, not {value}.")
-            for item in value if isinstance(value, tuple) else (value,):
-                if choices and item not in choices:
-                    raise FlagError(f"--{spec.name} takes {', '.join(choices)}; not {item!r}.")
 
 
 @dataclass(frozen=True)
 class TaskOptions(Options):
     """What to learn"""
 
-    task: str | None = flag(None, "Default: what the data suggests.", choices=tuple(map(str, Need)))
+    task: str | None = flag(None, "Default: what the data suggests.", choices=lambda: Need)
     metric: str | None = flag(None, "The metric to show first, such as macro_f1 or f1:LABEL.")
     max_length: int | None = flag(
         None,
@@ -90,7 +56,7 @@ class ModelOptions(Options):
         None,
         "Start the gates remembering up to this many steps; 0 is off. Default: the usual sequence "
         "length, where one answer is due for a sequence of over 100 steps.",
-        Rule("0, or above 2", lambda value: value == 0 or value > 2),
+        Limit("0, or above 2", lambda value: value == 0 or value > 2),
     )
     dropout: float | None = flag(
         None, "Dropout between layers. Default: 0.4 for words, 0 for numbers, else 0.1.", RATE
@@ -168,6 +134,9 @@ class RunOptions(Options):
             check_name(self.name)
 
 
+GROUPS = (DataOptions, TaskOptions, ModelOptions, TrainingOptions, RunOptions)
+
+
 @dataclass(frozen=True)
 class Config:
     """Everything that `pipelines.train` can be told. The defaults are the quickstart."""
@@ -192,9 +161,4 @@ class Config:
         if unknown := changes.keys() - self.values.keys():
             raise TypeError(f"No such flags: {sorted(unknown)}")
         values = self.values | changes
-        return Config(
-            *(
-                type(group)(**{name: values[name] for name in vars(group)})
-                for group in vars(self).values()
-            )
-        )
+        return Config(*(type(group).pick(values) for group in vars(self).values()))

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from export.plumbing.errors import UserError
-from pipelines.settings.config import FlagError
+from export.plumbing.flags import FlagError
 
 
 @dataclass(frozen=True)

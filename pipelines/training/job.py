@@ -3,9 +3,10 @@
 import dataclasses
 from dataclasses import dataclass
 
+from export.plumbing.flags import FlagError
 from pipelines.data.examples import Splits
 from pipelines.data.options import Need
-from pipelines.settings.config import Config, FlagError, TaskOptions
+from pipelines.settings.config import Config, TaskOptions
 from pipelines.tasks import TASKS
 from pipelines.tasks.base import Head, Metrics, Task
 

@@ -1,12 +1,12 @@
 """The flags of a search, checked without importing TensorFlow or Optuna."""
 
-import dataclasses
 import math
 import os
 from dataclasses import dataclass
 from typing import Any
 
-from pipelines.settings.config import POSITIVE, Config, FlagError, Options, Rule, between, flag
+from export.plumbing.flags import POSITIVE, FlagError, Limit, Options, between, flag
+from pipelines.settings.config import Config
 
 # The flags of `pipelines.train` that a search sets.
 SEARCHED = (
@@ -23,7 +23,7 @@ SEARCHED = (
 )
 KB = 1024
 
-_NAME = Rule("1 to 200 characters long", lambda value: 0 < len(value) <= 200)
+_NAME = Limit("1 to 200 characters long", lambda value: 0 < len(value) <= 200)
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,9 @@ class Request:
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Request":
-        names = {spec.name for spec in dataclasses.fields(TuneOptions)}
-        return cls(
-            Config().replace(**{name: given[name] for name in given if name not in names}),
-            TuneOptions(**{name: given[name] for name in given if name in names}),
-        )
+        own = TuneOptions.flags()
+        training = {name: value for name, value in given.items() if name not in own}
+        return cls(Config().replace(**training), TuneOptions.pick(given))
 
     @property
     def terms(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from export.c.sizes import Footprint
-from pipelines.settings.config import FlagError
+from export.plumbing.flags import FlagError
 
 Point = dict[str, Any]  # What a strategy asks for, before the budget has had its say.
 Settings = dict[str, Any]  # Values for flags of `pipelines.train`.

@@ -8,7 +8,7 @@ import sqlalchemy
 
 from export.plumbing.errors import UserError
 from pipelines.data.examples import Splits
-from pipelines.train import flagfile
+from pipelines.settings.flagfiles import flagfile
 from pipelines.training.cluster import Cluster
 from pipelines.training.job import prepare
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder, fingerprint

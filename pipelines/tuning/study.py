@@ -27,8 +27,8 @@ from optuna.samplers import PartialFixedSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from export.plumbing.errors import UserError, first_line
+from export.plumbing.flags import FlagError
 from export.plumbing.run_files import FORMAT
-from pipelines.settings.config import FlagError
 from pipelines.tuning.results import Goal, Point, Result, State
 from pipelines.tuning.strategies import Strategy
 

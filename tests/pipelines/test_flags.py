@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import kgate
 from export.plumbing.errors import UserError
-from export.targets import TARGETS
 from pipelines.settings import config
 from pipelines.settings.config import Config
-from pipelines.train import flagfile, read_config
+from pipelines.settings.flagfiles import flagfile
+from pipelines.train import read_config
 
 ROOT = Path(__file__).parents[2]
 TEXT = st.text(st.characters(min_codepoint=33, max_codepoint=126), min_size=1)
@@ -19,7 +19,6 @@ TEXT = st.text(st.characters(min_codepoint=33, max_codepoint=126), min_size=1)
 
 def test_the_light_lists_match_the_tables():
     assert set(config.CELLS) == set(kgate.CELLS)
-    assert set(config.TARGETS) == set(TARGETS)
 
 
 @pytest.mark.parametrize(

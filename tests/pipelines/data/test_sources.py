@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from export.plumbing.flags import FlagError
 from pipelines.data.loading import load_encoded
-from pipelines.data.options import DataError, DataOptions, Need
+from pipelines.data.options import DataOptions, Need
 from pipelines.data.recordings import Request
 from pipelines.data.sources import archives, synthetic
 from pipelines.data.sources.tfds import choose_keys
@@ -322,7 +323,7 @@ def test_well_known_tfds_sets_need_no_keys(tmp_path, tfds, name, key):
     ],
 )
 def test_bad_options_name_their_flag(flags):
-    with pytest.raises(DataError, match=f"--{next(iter(flags))}"):
+    with pytest.raises(FlagError, match=f"--{next(iter(flags))}"):
         DataOptions(**flags)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import pytest
 
 from export.c.sizes import Footprint
-from pipelines.settings.config import FlagError
+from export.plumbing.flags import FlagError
 from pipelines.tuning.options import TuneOptions
 from pipelines.tuning.presenting import Presenter
 from pipelines.tuning.results import Goal, Result, State
