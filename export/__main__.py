@@ -11,7 +11,7 @@ from absl import flags
 
 from export.plumbing.console import one_line_errors
 from export.plumbing.errors import UserError, VerificationError
-from export.targets import ALL_TARGETS, checked_targets
+from export.targets import TARGETS, checked_targets
 
 
 def define_flags() -> flags.FlagValues:
@@ -23,7 +23,7 @@ def define_flags() -> flags.FlagValues:
         "out_dir": "The folder to write into.",
     }.items():
         flags.DEFINE_string(name, None, meaning, values, required=True)
-    flags.DEFINE_list("targets", None, f"Any of {','.join(ALL_TARGETS)}. Default: all.", values)
+    flags.DEFINE_list("targets", None, f"Any of {','.join(TARGETS)}. Default: all.", values)
     flags.DEFINE_string("name", "model", "The prefix of the generated C, C++ and Java.", values)
     flags.DEFINE_list("features", None, "The name of each input. Default: the run's.", values)
     flags.DEFINE_list("labels", None, "The name of each output. Default: the run's.", values)
@@ -44,7 +44,7 @@ def parse(argv: list[str]) -> flags.FlagValues:
         raise UserError(f"{extra[0]!r} is no flag. Write --name=value (see --help).")
     if values.targets is not None:
         checked_targets(values.targets)
-    if values.emulate and "c" not in (values.targets or ALL_TARGETS):
+    if values.emulate and "c" not in (values.targets or TARGETS):
         raise UserError("--emulate measures the generated C. Add c to --targets.")
     return values
 
@@ -79,7 +79,7 @@ def main(argv: list[str]) -> None:
             model,
             [data] if one_recording else data,
             options.out_dir,
-            options.targets or ALL_TARGETS,
+            options.targets or None,
             metadata=metadata,
             name=options.name,
         )

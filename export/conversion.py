@@ -16,7 +16,8 @@ from export.results import Export, TargetResult
 from export.sequences import checked_sequences, without_padding
 from export.stages import Judge, Stages, no_objection
 from export.step import NotStreamable
-from export.targets import ALL_TARGETS, TARGETS, checked_targets
+from export.targets import TARGETS, checked_targets, target
+from export.targets.building import build
 from export.targets.leftovers import leftovers
 from export.verification.reference import Reference
 
@@ -25,7 +26,7 @@ def convert(
     model: keras.Model,
     calibration: Iterable[ArrayLike],
     out_dir: str | Path,
-    targets: Sequence[str] = ALL_TARGETS,
+    targets: Sequence[str] | None = None,
     *,
     metadata: Metadata | None = None,
     name: str = "model",
@@ -40,7 +41,7 @@ def convert(
         calibration: training data, as `[sequences, time, features]` or a list of `[time, features]`
             arrays. Token ids have no features axis.
         out_dir: where the files go, all at once. They take the place of an earlier export's.
-        targets: any of float, mobile, micro and c.
+        targets: any of float, mobile, micro and c. By default, all.
         metadata: names, labels, vocabulary and audio front end to store in the files.
         name: the prefix of the generated C, C++ and Java.
         check: the sequences to verify on; by default `calibration`, or whole sequences of it if
@@ -56,36 +57,26 @@ def convert(
         VerificationError: if no remedy makes a file match Keras. It carries the whole result.
     """
     check_name(name)
-    wanted, reference = checked_targets(targets), Reference(model)
+    wanted, reference = checked_targets(TARGETS if targets is None else targets), Reference(model)
     sequences = _real_steps(calibration, reference, "calibration")
     to_check = None if check is None else _real_steps(check, reference, "check")
     stages = Stages(reference, sequences, metadata or Metadata(), name, to_check, judge)
     _check_metadata(stages)
 
     backwards = isinstance(stages.step, NotStreamable) and stages.step.backwards
-    may_skip = skip_unsupported or (backwards and targets is ALL_TARGETS)
-    built, refusals = {}, _refusals(stages, wanted)
-    for target in wanted:
-        if target not in refusals and (may_skip or not refusals):
-            try:
-                built[target] = TARGETS[target].build(stages)
-            except ExportError as error:
-                refusals[target] = str(error).rstrip(".")
-    if refusals and not (may_skip and built):
+    may_skip = skip_unsupported or (backwards and targets is None)
+    refusals = _refusals(stages, wanted)
+    if refusals and (not may_skip or len(refusals) == len(wanted)):
         raise ExportError(_refusal_message(stages, refusals))
+    built = {key: build(key, stages) for key in wanted if key not in refusals}
 
     folder = Path(out_dir)
-    contents = {path: one for target in built.values() for path, one in target.contents.items()}
+    contents = {path: content for one in built.values() for path, content in one.contents.items()}
     earlier = leftovers(folder, stages, built.keys())
     replace_files(folder, contents, earlier.obsolete)
-    results = {
-        target: replace(
-            built[target].result, files=tuple(folder / p for p in built[target].contents)
-        )
-        if target in built
-        else TargetResult(target, skipped=refusals[target])
-        for target in wanted
-    }
+    results = {key: TargetResult(key, skipped=refusals.get(key, "")) for key in wanted}
+    for key, one in built.items():
+        results[key] = replace(one.result, files=tuple(folder / path for path in one.contents))
     export = Export(folder, results, stages.expected, (*_notes(stages), *earlier.notes))
     if failures := [f"{name}: {r.failure}" for name, r in results.items() if r.failure]:
         raise VerificationError(
@@ -121,17 +112,17 @@ def _check_metadata(stages: Stages) -> None:
 
 def _refusals(stages: Stages, targets: Iterable[str]) -> dict[str, str]:
     refusals = {}
-    for target in targets:
+    for name in targets:
         try:
-            TARGETS[target].prepare(stages)
+            target(name).accept(stages)
         except ExportError as error:
-            refusals[target] = str(error)
+            refusals[name] = str(error)
     return refusals
 
 
 def _refusal_message(stages: Stages, refusals: dict[str, str]) -> str:
-    others = [target for target in TARGETS if target not in refusals]
-    able = [target for target in others if not _refusals(stages, [target])]
+    others = [name for name in TARGETS if name not in refusals]
+    able = [name for name in others if not _refusals(stages, [name])]
     advice = f"These targets work: {', '.join(able)}" if able else "No target can take it"
     whole = " (over a whole sequence)" if able and not stages.metadata.streaming else ""
     reasons = "; ".join(dict.fromkeys(refusals.values()))

@@ -85,6 +85,11 @@ class Stream(Runner):
         self._place = int(self._states.pop()) if self.metadata.window else 0
 
     @property
+    def arena_bytes(self) -> int | None:
+        """What TFLite Micro uses on this machine, if that is the runtime."""
+        return self._invoke.arena_bytes if isinstance(self._invoke, TfliteMicro) else None
+
+    @property
     def real_state(self) -> list[np.ndarray]:
         """The values that the state tensors stand for, each `[1, size]`."""
         pairs = zip(self._states, self._litert.inputs[1:], strict=True)

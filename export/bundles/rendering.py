@@ -5,7 +5,7 @@ from pathlib import Path
 from export.c.text import render
 from export.metadata import Metadata
 
-_TEMPLATES = Path(__file__).parent / "templates"
+TEMPLATES = Path(__file__).parent / "templates"
 
 
 def rendered(
@@ -23,6 +23,6 @@ def rendered(
         },
     }
     return {
-        f"{folder}/{file}": render(f"{folder}/{template}.j2", _TEMPLATES, **values)
+        f"{folder}/{file}": render(f"{folder}/{template}.j2", TEMPLATES, **values)
         for file, template in templates.items()
     }

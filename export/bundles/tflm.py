@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from export.bundles.known_answers import KnownAnswers, made_up_inputs
 from export.bundles.rendering import rendered
 from export.bundles.trials import choose_trials
 from export.quantize.integer import to_int16
@@ -16,17 +17,6 @@ from export.tflite.flatbuffer import op_name, unpack
 _CONVERTED_OUTPUTS = 16
 # With CMSIS-NN these kernels have an int16-only form, which leaves their other code out of flash.
 _INT16_KERNELS = ("ADD", "FULLY_CONNECTED", "SOFTMAX")
-
-
-@dataclass(frozen=True)
-class KnownConversions:
-    """A made-up raw `x` and its int16, and the raw `y` of the first outputs if each is `y_q`."""
-
-    x: np.ndarray
-    x_q: np.ndarray
-    y_q: int
-    y: np.ndarray
-    y_tolerance: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -64,7 +54,7 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
         arena=_arena(model),
         level=level,
         trials=choose_trials(content, metadata.token_count),
-        known=_known_conversions(stream, outputs, level),
+        **_known_conversions(stream, outputs, level),
         scaling={
             "InputOffset": metadata.input_offset,
             "InputUnit": stream.input_unit,
@@ -74,17 +64,20 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
     )
 
 
-def _known_conversions(stream: Stream, outputs: int, level: Level | None) -> KnownConversions:
-    x_offset = np.array(stream.metadata.input_offset, np.float32)
-    x = x_offset + stream.input_unit * np.resize([5000, -7000], len(x_offset)).astype(np.float32)
-    y_q = 12345
-    terms = [y_q * stream.output_unit, np.array(stream.metadata.output_offset, np.float32)]
+def _known_conversions(
+    stream: Stream, outputs: int, level: Level | None
+) -> dict[str, KnownAnswers]:
+    """From a raw `x` to its int16, and from one int16 to the raw `y` of the first outputs."""
+    x_offset, y_q = np.array(stream.metadata.input_offset, np.float32), np.array(12345)
+    (x,) = made_up_inputs(1, x_offset, 8192 * stream.input_unit)
+    terms = [int(y_q) * stream.output_unit, np.array(stream.metadata.output_offset, np.float32)]
     terms += [level.of_step(x)] if level else []
     first = np.array([np.broadcast_to(term, outputs)[:_CONVERTED_OUTPUTS] for term in terms])
-    # A compiler may fuse the product with the sum, or add in another order.
-    tolerance = 2 * np.spacing(np.abs(first).sum(axis=0))
-    x_q = to_int16((x - x_offset) / stream.input_unit)
-    return KnownConversions(x, x_q, y_q, first.sum(axis=0), tolerance)
+    return {
+        "known_x": KnownAnswers.of(x, lambda x: to_int16((x - x_offset) / stream.input_unit)),
+        # A compiler may fuse the product with the sum, or add in another order.
+        "known_y": KnownAnswers(y_q, first.sum(axis=0), 2 * np.spacing(np.abs(first).sum(axis=0))),
+    }
 
 
 def _registration(op: str) -> str:

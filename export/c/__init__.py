@@ -1,9 +1,8 @@
 """The `c` target: a model as C99 with no runtime, and the means to run and measure it.
 
-IntegerGraph --lowering--> Program --memory, templates--> model.c --> host or emulator
+QuantizedGraph --lowering--> Program --memory, templates--> model.c --> host or emulator
 """
 
-from export.c.bundles import contents
 from export.c.emulator import CORES, Cost, Emulation, emulate, require_emulator
 from export.c.host import FromSamples, HostStream, host_compiler
 from export.c.sizes import Footprint, footprint
@@ -15,7 +14,6 @@ __all__ = [
     "Footprint",
     "FromSamples",
     "HostStream",
-    "contents",
     "emulate",
     "footprint",
     "host_compiler",

@@ -14,8 +14,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,12 +23,16 @@ from export.c import rounding
 from export.c.memory import allocate
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
-from export.quantize.integer import UNIT_SCALE, IntegerGraph, RoundedLinear
+from export.quantize.integer import UNIT_SCALE
+from export.quantize.weights import QuantizedGraph, RoundedLinear, WeightFormat
 
 if TYPE_CHECKING:
     from kgate.graph import Node
 
+WEIGHTS = WeightFormat(per_row=True)
 _ARITHMETIC = ("add", "subtract", "multiply")
+_WITH_KERNELS = ("linear", "sigmoid", "tanh", "clip", "slice", "concatenate", "lookup", "softmax")
+OPS = ("input", "constant", *_ARITHMETIC, *_WITH_KERNELS)
 # The tanh table spans arguments up to 8, which is 16 for a sigmoid.
 _ARGUMENT_SCALES = {"tanh": 2.0**-12, "sigmoid": 2.0**-11}
 # Multiplying out more terms than this costs more than storing a factor.
@@ -37,15 +40,14 @@ _MAX_EXPANSION = 4
 _MAX_JOINING_BYTES = 64
 
 
-def lower(integer: IntegerGraph) -> Program:
+def lower(integer: QuantizedGraph) -> Program:
     """`x`, `y` and the states keep their scales. Those of other nodes serve as their ranges."""
-    rounded = cache(partial(integer.rounded, per_row=True))
-    first = _Lowering(integer, rounded, {})
+    first = _Instructions(integer, {})
     apart = first.program()
     # Joined gates wait in memory together, so the most that can be afforded are joined.
     for most in (3, 2):
         if groups := first.gate_groups(most):
-            joined = _Lowering(integer, rounded, groups).program()
+            joined = _Instructions(integer, groups).program()
             if _is_affordable(joined, apart, groups):
                 return joined
     return apart
@@ -58,15 +60,10 @@ def _is_affordable(joined: Program, apart: Program, gates: Iterable[Node]) -> bo
     return 2 * (allocate(joined).size - allocate(apart).size) <= _MAX_JOINING_BYTES * worth_ram
 
 
-class _Lowering:
-    def __init__(
-        self,
-        integer: IntegerGraph,
-        rounded: Callable[[Node], RoundedLinear],
-        groups: Mapping[Node, list[Node]],
-    ) -> None:
+class _Instructions:
+    def __init__(self, integer: QuantizedGraph, groups: Mapping[Node, list[Node]]) -> None:
         self.graph = graph = integer.graph
-        self.rounded = rounded
+        self.linears, self.tables = integer.linears, integer.tables
         self.groups = groups
         # A token id counts in whole numbers.
         self.scales = {node: float(integer.scales.get(node, 1.0)) for node in graph.nodes}
@@ -128,7 +125,7 @@ class _Lowering:
         return self.vectors[node]
 
     def emit_gates(self, gates: list[Node]) -> None:
-        layers = [self.rounded(gate.inputs[0]) for gate in gates]
+        layers = [self.linears[gate.inputs[0]] for gate in gates]
         joined = RoundedLinear(
             tuple(map(np.hstack, zip(*(layer.weights for layer in layers), strict=True))),
             tuple(map(np.hstack, zip(*(layer.scales for layer in layers), strict=True))),
@@ -156,7 +153,7 @@ class _Lowering:
         match node.op:
             case "linear":
                 inputs = [self.vector(source) for source in node.inputs]
-                return rounding.linear(inputs, self.rounded(node), scale)
+                return rounding.linear(inputs, self.linears[node], scale)
             case "sigmoid" | "tanh":
                 argument = self.at_scale(node.inputs[0], _ARGUMENT_SCALES[node.op])
                 return Activation(Vector(node.size, UNIT_SCALE), (argument,), node.op == "sigmoid")
@@ -168,7 +165,7 @@ class _Lowering:
                 parts = tuple(self.at_scale(part, scale) for part in node.inputs)
                 return Gather(Vector(node.size, scale), parts, tuple((0, p.size) for p in parts))
             case "lookup":
-                return rounding.lookup(self.vector(node.inputs[0]), node.weights[0])
+                return rounding.lookup(self.vector(node.inputs[0]), self.tables[node])
             case "softmax":
                 return rounding.softmax(self.vector(node.inputs[0]))
             case _:

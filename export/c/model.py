@@ -1,18 +1,20 @@
 """Everything that the C files of one model are written from."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from export.c.front_end import FrontEnd, front_end
-from export.c.lowering import lower
+from export.c.lowering import WEIGHTS, lower
 from export.c.memory import Memory, allocate
 from export.c.program import Program
-from export.c.text import check_name, render
+from export.c.text import TEMPLATES, check_name, render
 from export.metadata import Metadata
 from export.plumbing.errors import ExportError
 from export.quantize.integer import IntegerGraph
 from export.quantize.level import Level
+from export.quantize.weights import quantize
 
 _MAX_TOKENS = 65536
 # The kernels that each kind of instruction needs, in the order in which they build on each other.
@@ -60,19 +62,23 @@ class Model:
         kinds = {instruction.kind for instruction in self.program.instructions}
         return [kernel for kernel, users in _KERNELS.items() if users & kinds]
 
-    def render(self, template: str, **values: object) -> str:
+    def render(self, template: str, folder: Path = TEMPLATES, **values: object) -> str:
         shorthands = {"NAME": self.name.upper(), "at": self.memory.places, "kernels": self.kernels}
-        return render(template, **vars(self), **shorthands, **values)
+        return render(template, folder, **vars(self), **shorthands, **values)
+
+
+def check_tokens(count: int) -> None:
+    if count > _MAX_TOKENS:
+        raise ExportError(
+            f"C takes token ids of 16 bits, and this model has {count:,} tokens, where at most "
+            f"{_MAX_TOKENS:,} fit"
+        )
 
 
 def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
     check_name(name)
-    if integer.token_count > _MAX_TOKENS:
-        raise ExportError(
-            f"C takes token ids of 16 bits, and this model has {integer.token_count:,} tokens. "
-            f"Keep the vocabulary within {_MAX_TOKENS:,}, or use the mobile target."
-        )
-    program = lower(integer)
+    check_tokens(integer.token_count)
+    program = lower(quantize(integer, WEIGHTS))
     x_scale = integer.input_scale.astype(np.float64) * program.x.scale
     y_scale = integer.output_scale.astype(np.float64) * program.y.scale
     conversions = (integer.input_offset, 2 / x_scale, integer.output_offset / y_scale, y_scale)

@@ -1,4 +1,4 @@
-"""Rounds float weights and scales to integer instructions that cannot overflow.
+"""Turns rounded weights and float scales into integer instructions that cannot overflow.
 
 A sum is kept in 32 bits with `shift` bits below the output's last. Each function takes the largest
 shift at which the sum fits for *every* int16 input, so no calibration can make it wrap. Where even
@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from export.c.program import Linear, Lookup, Matrix, Product, Softmax, Sum, Vector
-from export.quantize.integer import UNIT_SCALE, RoundedLinear
+from export.quantize.integer import UNIT_SCALE
+from export.quantize.weights import RoundedLinear, RoundedTable
 
 # The factors of each term of an element-wise sum, and its coefficients `[size]`.
 Polynomial = Mapping[tuple[Vector, ...], np.ndarray]
@@ -137,13 +138,9 @@ def rescale(source: Vector, scale: float) -> Sum:
     return Sum(Vector(source.size, scale), (source,), (product,), 0, 0, False, (-32768, 32767))
 
 
-def lookup(index: Vector, table: np.ndarray) -> Lookup:
-    """The scale comes from the whole table, since calibration may not have met every token."""
-    scale = float(np.abs(table).max()) / 32760 or 1.0
-    wanted = table.astype(np.float64) / scale * 128
-    scales = np.maximum(np.ceil(np.abs(wanted).max(axis=1) / 127), 1).astype(np.int64)
-    rows = np.rint(wanted / scales[:, None]).astype(np.int64)
-    return Lookup(Vector(table.shape[1], scale), (index,), rows, scales)
+def lookup(index: Vector, table: RoundedTable) -> Lookup:
+    output = Vector(table.rows.shape[1], 128 * table.unit)
+    return Lookup(output, (index,), table.rows.astype(np.int64), table.multiples)
 
 
 def softmax(logits: Vector) -> Softmax:

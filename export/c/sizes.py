@@ -51,7 +51,10 @@ class Footprint:
 
 
 def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footprint:
-    model = plan(integer, metadata or Metadata(), "model")
+    return footprint_of(plan(integer, metadata or Metadata(), "model"))
+
+
+def footprint_of(model: Model) -> Footprint:
     program, places = model.program, model.memory.places
     terms = max(
         (len(op.inputs) for op in program.instructions if isinstance(op, Linear)), default=0

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 
 UNIT_SCALE = 2.0**-15
 UNIT_RANGE_OPS = ("sigmoid", "tanh", "softmax")
-_FEW_INPUTS = 16
 
 
 @dataclass(frozen=True)
@@ -21,19 +20,6 @@ class Moments:
 
     mean: np.ndarray
     covariance: np.ndarray
-
-
-@dataclass(frozen=True)
-class RoundedLinear:
-    """A linear node's weights in int8.
-
-    Input `i` contributes `inputs[i] @ (weights[i] * scales[i])`, where `weights[i]` is int8
-    `[input size, size]` and `scales[i]` is `[size]`. `bias`, float `[size]`, replaces the node's.
-    """
-
-    weights: tuple[np.ndarray, ...]
-    scales: tuple[np.ndarray, ...]
-    bias: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -91,56 +77,6 @@ class IntegerGraph:
         return replace(
             self, graph=graph, scales=scales, partial_scales=partial_scales, moments=moments
         )
-
-    def rounded(self, linear: "Node", *, per_row: bool) -> RoundedLinear:
-        """Rounds a linear's weights, with one scale for each output or one for each matrix.
-
-        Where a linear reads a node twice, the second matrix takes up the first one's rounding.
-        """
-        bias = np.zeros(linear.size) if linear.bias is None else linear.bias.astype(np.float64)
-        weights, scales = [], []
-        errors: dict[Node, np.ndarray] = {}
-        for source, matrix in zip(linear.inputs, linear.weights, strict=True):
-            exact = matrix + errors.get(source, 0)
-            peak = np.abs(exact).max(axis=0 if per_row else None)
-            scale = np.full(linear.size, np.where(peak > 0, peak, np.abs(exact).max() or 1.0) / 127)
-            if per_row and len(exact) <= _FEW_INPUTS:
-                scale = _closest_scales(exact, scale)
-            weights.append(_round_together(exact / scale, self.moments[source].covariance))
-            scales.append(scale)
-            errors[source] = exact - weights[-1] * scale
-        # The bias takes up whatever the rounding adds on average.
-        bias += sum(self.moments[source].mean @ error for source, error in errors.items())
-        return RoundedLinear(tuple(weights), tuple(scales), bias)
-
-
-def _closest_scales(exact: np.ndarray, finest: np.ndarray) -> np.ndarray:
-    """With few inputs, a slightly coarser scale happens to fit an output's weights far better."""
-    trials = finest * (127 / np.arange(127, 63, -1))[:, None]
-    errors = [np.square(np.rint(exact / scale) * scale - exact).sum(axis=0) for scale in trials]
-    return trials[np.argmin(errors, axis=0), np.arange(len(finest))]
-
-
-def _round_together(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Rounds `[inputs, outputs]` input by input, letting correlated inputs cancel each error.
-
-    This is the update of GPTQ (Frantar et al., 2022). The damping keeps it near plain rounding in
-    directions that the calibration data hardly explores.
-    """
-    damping = 0.03 * np.trace(covariance) / len(covariance) + 1e-12
-    factor = np.linalg.cholesky(np.linalg.inv(covariance + damping * np.eye(len(covariance))))
-    rounded, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape)
-    for i, row in enumerate(weights):
-        wanted = row - factor[i, :i] @ errors[:i]
-        rounded[i] = np.clip(np.rint(wanted), -127, 127)
-        errors[i] = (wanted - rounded[i]) / factor[i, i]
-    return rounded
-
-
-def table_in_int8(table: np.ndarray) -> tuple[np.ndarray, float]:
-    """A look-up's table with one scale, and that scale."""
-    unit = float(np.abs(table).max() or 1) / 127
-    return np.rint(table / unit).astype(np.int8), unit
 
 
 def power_of_two(value: float) -> float:

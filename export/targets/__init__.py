@@ -1,39 +1,26 @@
 """The table of targets. It imports nothing heavy, so that flags can be checked against it."""
 
-import importlib
+import pkgutil
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from export.plumbing.errors import UserError
 
 if TYPE_CHECKING:
-    from export.stages import Stages
-    from export.targets.writers import Built
+    from export.targets.base import Target
 
-
-@dataclass(frozen=True)
-class Target:
-    """`function`, in `export.targets.writers`, builds and verifies the target's files."""
-
-    function: str
-    needs_integers: bool
-
-    def prepare(self, stages: "Stages") -> object:
-        """Raises an ExportError, quickly, if the model is not of a kind that it takes."""
-        return stages.integer if self.needs_integers else stages.float_file
-
-    def build(self, stages: "Stages") -> "Built":
-        return getattr(importlib.import_module("export.targets.writers"), self.function)(stages)
-
-
-TARGETS = {
-    "float": Target("build_float", needs_integers=False),
-    "mobile": Target("build_mobile", needs_integers=False),
-    "micro": Target("build_micro", needs_integers=True),
-    "c": Target("build_c", needs_integers=True),
+# Each is a subclass of Target, or where to import one from when it is first needed.
+TARGETS: dict[str, "type[Target] | str"] = {
+    "float": "export.targets.float:Float",
+    "mobile": "export.targets.mobile:Mobile",
+    "micro": "export.targets.micro:Micro",
+    "c": "export.targets.c:GeneratedC",
 }
-ALL_TARGETS = tuple(TARGETS)
+
+
+def target(name: str) -> "Target":
+    kind = TARGETS[name]
+    return (pkgutil.resolve_name(kind) if isinstance(kind, str) else kind)()
 
 
 def checked_targets(names: Iterable[str] | str) -> list[str]:

@@ -1,19 +1,23 @@
 """micro.tflite: the integer graph, written op by op within the rules of Arm's CMSIS-NN kernels."""
 
+from __future__ import annotations
+
 import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.metadata import Metadata, shortest
-from export.quantize.integer import IntegerGraph, table_in_int8, to_int16
+from export.quantize.integer import IntegerGraph, to_int16
+from export.quantize.weights import FAINT, QuantizedGraph
 from export.tflite.flatbuffer import new_operator, new_tensor
-from export.tflite.joining import join_inputs
-from kgate.graph import Node
+
+if TYPE_CHECKING:
+    from kgate.graph import Node
 
 # The first version of each op that takes the types used here.
 _VERSIONS = {
@@ -49,16 +53,12 @@ class _Tensor:
 
 _NO_TENSOR = _Tensor(-1, 0, 0.0)
 _SIDE_BY_SIDE = schema.ConcatenationOptionsT(axis=1)
-_FEW_INPUTS = 4
-_FINER = 64
 _FAINTEST = 2.0**-24
 
 
-def micro_model(integer: IntegerGraph) -> schema.ModelT:
+def micro_model(integer: QuantizedGraph) -> schema.ModelT:
     """int8 weights and int16 values, with inputs and outputs in the graph's order."""
-    x = integer.graph.inputs[0]
-    integer = join_inputs(integer, apart=[x] if x.size <= _FEW_INPUTS else [])
-    writer, graph = _Writer(integer), integer.graph
+    writer, graph = _OpWriter(integer), integer.graph
     tensors: dict[Node, _Tensor] = {}
     for node in graph.nodes:
         tensors[node] = _RULES[node.op](writer, node, *(tensors[s] for s in node.inputs))
@@ -84,10 +84,10 @@ def micro_metadata(integer: IntegerGraph, metadata: Metadata) -> Metadata:
     )
 
 
-class _Writer:
+class _OpWriter:
     """Each public method writes the ops of one kind of node, given the tensors of its inputs."""
 
-    def __init__(self, integer: IntegerGraph) -> None:
+    def __init__(self, integer: QuantizedGraph) -> None:
         self.integer, self.scales = integer, integer.scales
         self.graph = schema.SubGraphT(tensors=[], operators=[])
         self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
@@ -104,17 +104,11 @@ class _Writer:
         return self._constant(to_int16(np.asarray(node.value)[None] / scale), scale)
 
     def linear(self, node: Node, *inputs: _Tensor) -> _Tensor:
-        # With int16 inputs CMSIS-NN refuses weight scales by row, and misreads an int32 bias.
-        rounded = self.integer.rounded(node, per_row=False)
+        rounded = self.integer.linears[node]
         partial = self.integer.partial_scales[node] if len(inputs) > 1 else self.scales[node]
-        bias, terms = rounded.bias, []
-        for i, (source, x) in enumerate(zip(node.inputs, inputs, strict=True)):
-            weights, scale = rounded.weights[i], rounded.scales[i][0]
-            few = source is self.integer.graph.inputs[0] and source.size <= _FEW_INPUTS
-            if few and node.inputs.count(source) == 1:
-                rest = np.rint((node.weights[i] / scale - weights) * _FINER).clip(-127, 127)
-                bias = bias - self.integer.moments[source].mean @ rest * scale / _FINER
-                x, weights = self._with_faint_copy(x), np.vstack([weights, rest.astype(np.int8)])
+        terms = []
+        for x, weights, (scale, *_) in zip(inputs, rounded.weights, rounded.scales, strict=True):
+            x = self._with_faint_copy(x) if len(weights) > x.size else x
             # A fainter term does not count, and a bias in its units would overflow.
             if weights.any() and x.scale * scale >= partial * _FAINTEST:
                 terms.append([x, self._constant(weights.T, scale), _NO_TENSOR])
@@ -125,7 +119,8 @@ class _Writer:
         if len(terms) == 1:
             partial = self.scales[node]
         unit = terms[0][0].scale * terms[0][1].scale
-        terms[0][2] = self._constant(np.rint(bias / unit).astype(np.int64), unit)
+        # With int16 inputs CMSIS-NN misreads an int32 bias.
+        terms[0][2] = self._constant(np.rint(rounded.bias / unit).astype(np.int64), unit)
         options = schema.FullyConnectedOptionsT()
         products = [self._op("FULLY_CONNECTED", t, node.size, partial, options) for t in terms]
         total = products[0]
@@ -169,8 +164,8 @@ class _Writer:
 
     def lookup(self, node: Node, token: _Tensor) -> _Tensor:
         # GATHER takes no int16, so the row is widened afterwards.
-        rows, unit = table_in_int8(node.weights[0])
-        table = self._constant(rows, unit)
+        unit = self.integer.tables[node].unit
+        table = self._constant(self.integer.tables[node].rows, unit)
         row = self._variable(node.size, unit, np.int8, rank=3)
         self._write("GATHER", [table, token], row, schema.GatherOptionsT())
         flat = self._variable(node.size, unit, np.int8)
@@ -207,12 +202,9 @@ class _Writer:
         return self._op("SUB", [a, excess], x.size, x.scale, _SUB)  # min(a, b) = a - relu(a - b)
 
     def _with_faint_copy(self, x: _Tensor) -> _Tensor:
-        """`x` beside `x / _FINER`, whose weights hold what rounding the first ones left over.
-
-        With few inputs their rounding errors do not average out, and a long memory adds them up.
-        """
+        """`x` beside `x / FAINT`, for a doubled input."""
         if self._doubled is None:
-            factor = self._constant(np.ones((1, x.size), np.int16), 1 / _FINER)
+            factor = self._constant(np.ones((1, x.size), np.int16), 1 / FAINT)
             parts = [x, self._op("MUL", [x, factor], x.size, x.scale, _MUL)]
             self._doubled = self._op("CONCATENATION", parts, 2 * x.size, x.scale, _SIDE_BY_SIDE)
         return self._doubled
@@ -254,17 +246,18 @@ _SUB = schema.SubOptionsT(potScaleInt16=False)
 _MUL = schema.MulOptionsT()
 
 _RULES: dict[str, Callable[..., _Tensor]] = {
-    "input": _Writer.input,
-    "constant": _Writer.constant,
-    "linear": _Writer.linear,
+    "input": _OpWriter.input,
+    "constant": _OpWriter.constant,
+    "linear": _OpWriter.linear,
     "add": _elementwise("ADD", _ADD),
     "subtract": _elementwise("SUB", _SUB),
     "multiply": _elementwise("MUL", _MUL),
     "sigmoid": _elementwise("LOGISTIC"),
     "tanh": _elementwise("TANH"),
     "softmax": _elementwise("SOFTMAX", schema.SoftmaxOptionsT(beta=1.0)),
-    "clip": _Writer.clip,
-    "slice": _Writer.slice,
-    "concatenate": _Writer.concatenate,
-    "lookup": _Writer.lookup,
+    "clip": _OpWriter.clip,
+    "slice": _OpWriter.slice,
+    "concatenate": _OpWriter.concatenate,
+    "lookup": _OpWriter.lookup,
 }
+OPS = tuple(_RULES)

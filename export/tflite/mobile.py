@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from export.quantize.weights import WeightFormat
 from export.tflite.flatbuffer import new_operator, new_tensor, op_name, unpack
 
 # Below this many weights, rounding the input takes longer than int8 saves.
@@ -56,12 +57,10 @@ def _matrices(
 
 
 def _int8(
-    model: schema.ModelT, graph: schema.SubGraphT, matrix: np.ndarray, axis: int | None
+    model: schema.ModelT, graph: schema.SubGraphT, matrix: np.ndarray, *, per_row: bool
 ) -> tuple[int, np.ndarray]:
-    peak = np.abs(matrix).max(axis=axis, keepdims=True)
-    scale = np.where(peak > 1e-30, peak, 1) / 127
-    rounded = np.rint(matrix / scale).astype(np.int8)
-    return new_tensor(model, graph, rounded, scale.ravel(), constant=True), scale.ravel()
+    rounded, scales = WeightFormat(per_row).plain(matrix.T)
+    return new_tensor(model, graph, rounded.T, scales, constant=True), scales
 
 
 def _round_weights(
@@ -70,7 +69,7 @@ def _round_weights(
     x, _, *bias = operator.inputs
     options = operator.builtinOptions
     options.asymmetricQuantizeInputs = True
-    inputs = [x, _int8(model, graph, matrix, axis=1)[0], *bias]
+    inputs = [x, _int8(model, graph, matrix, per_row=True)[0], *bias]
     hybrid = new_operator(model, "FULLY_CONNECTED", 12, inputs, operator.outputs[0], options)
     graph.operators[graph.operators.index(operator)] = hybrid
 
@@ -78,7 +77,7 @@ def _round_weights(
 def _round_table(
     model: schema.ModelT, graph: schema.SubGraphT, operator: schema.OperatorT, matrix: np.ndarray
 ) -> None:
-    table, scale = _int8(model, graph, matrix, axis=None)
+    table, scale = _int8(model, graph, matrix, per_row=False)
     result = graph.tensors[operator.outputs[0]]
     rows = new_tensor(model, graph, np.zeros(result.shape, np.int8), scale, constant=False)
     graph.tensors[rows].shapeSignature = result.shapeSignature

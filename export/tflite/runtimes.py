@@ -10,6 +10,9 @@ from ai_edge_litert.interpreter import Interpreter
 from export.plumbing.console import captured_stderr
 from export.plumbing.errors import UserError, first_line
 
+NO_TFLITE_MICRO = "not run in TFLite Micro, whose Python package is not installed"
+WHOLE_SEQUENCE = "takes a whole sequence, in LiteRT only"
+
 
 class LiteRT:
     """Building one also checks the whole flatbuffer, which TFLite Micro never does."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from export.quantize.integer import IntegerGraph, table_in_int8
+from export.quantize.weights import QuantizedGraph
 from kgate.graph import Node, StepGraph, evaluate
 
 _NOUNS = {
@@ -46,9 +46,7 @@ class Suspect:
         return f"{_name(graph, self.node)}, which leaves its range at step {self.saturates:,}"
 
 
-def suspects(
-    integer: IntegerGraph, xs: np.ndarray, output: int, steps: slice, *, per_row: bool
-) -> list[Suspect]:
+def suspects(integer: QuantizedGraph, xs: np.ndarray, output: int, steps: slice) -> list[Suspect]:
     """All of them, the most harmful first, for one output on `steps` of the raw sequence `xs`."""
     graph, x = integer.graph, integer.graph.inputs[0]
     lanes: list[tuple[Node, int | None]] = [(x, -1)]  # The first stays exact.
@@ -57,7 +55,7 @@ def suspects(
         if node in integer.scales and node not in graph.inputs[1:] and node.op != "slice":
             value_lanes[node] = len(lanes)
             lanes.append((node, None))
-        for index, error in _weight_errors(integer, node, per_row).items():
+        for index, error in _weight_errors(integer, node).items():
             matrix_lanes[node].append((len(lanes), node.inputs[index], error))
             lanes.append((node, index))
     saturated: dict[Node, int] = {}
@@ -94,19 +92,16 @@ def suspects(
     return sorted(found, key=lambda suspect: -suspect.error)
 
 
-def _weight_errors(integer: IntegerGraph, node: Node, per_row: bool) -> dict[int, np.ndarray]:
+def _weight_errors(integer: QuantizedGraph, node: Node) -> dict[int, np.ndarray]:
     """What rounding adds to each matrix. Two that read the same node count as the first."""
-    if node.op == "lookup":
-        table, unit = table_in_int8(node.weights[0])
-        return {0: table * unit - node.weights[0]}
-    if node.op != "linear":
-        return {}
-    rounded, errors = integer.rounded(node, per_row=per_row), {}  # type: ignore[var-annotated]
-    for source, exact, weights, scales in zip(
-        node.inputs, node.weights, rounded.weights, rounded.scales, strict=True
-    ):
-        index = node.inputs.index(source)
-        errors[index] = errors.get(index, 0) + weights * scales - exact
+    if node in integer.tables:
+        return {0: integer.tables[node].real - node.weights[0]}
+    errors: dict[int, np.ndarray] = {}
+    for index, (source, exact) in enumerate(zip(node.inputs, node.weights, strict=False)):
+        first = node.inputs.index(source)
+        errors[first] = (
+            errors.get(first, 0) + integer.linears[node].real(index, source.size) - exact
+        )
     return errors
 
 

@@ -1,31 +1,31 @@
 """Saying why a file failed: in which output, from which step, and beginning in which tensor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 
-from export.quantize.integer import IntegerGraph
-from export.results import Check, TargetResult
+from export.quantize.weights import WeightFormat, quantize
+from export.results import Check
 from export.runner import Runner
 from export.stages import Stages
 from export.step import Step
 from export.stream import Stream
+from export.targets.base import Built, Target
 from export.verification.blame import Suspect, suspects
-from export.verification.checks import FLOAT_TOLERANCE, INT8_TOLERANCE
 
 # Rounding explains an error if the worst tensor alone causes this share of it.
 _EXPLAINED = 0.2
 
 
-def blame(stages: Stages, integer: IntegerGraph, result: TargetResult) -> list[Suspect]:
-    """The suspects for the worst check of `result`, with errors as shares of the output's scale."""
-    check = _worst(result.checks)
+def blame(stages: Stages, weights: WeightFormat, built: Built) -> list[Suspect]:
+    """The suspects for the worst check, with errors as shares of the output's scale."""
+    check = _worst(built.result.checks)
     xs, span = stages.check[check.sequence], check.steps or range(len(stages.check[check.sequence]))
     steps = slice(len(xs) - 1, len(xs)) if stages.last_only else slice(span.start, span.stop)
     unit = stages.scales.unit(check.tolerance)[check.output]
-    found = suspects(integer, xs, check.output, steps, per_row=result.name == "c")
+    found = suspects(quantize(built.form, weights), xs, check.output, steps)
     return [replace(suspect, error=suspect.error / unit) for suspect in found]
 
 
@@ -43,28 +43,23 @@ def failure(stages: Stages, checks: Sequence[Check]) -> str:
     )
 
 
-def origin(
-    stages: Stages,
-    result: TargetResult,
-    runners: Mapping[str, Runner],
-    integer: IntegerGraph | None,
-) -> str:
+def origin(stages: Stages, target: Target, built: Built) -> str:
     """Where the error of a failed result begins, found by running it beside the model's step."""
-    check = _worst(result.checks)
-    where, runner = f"in check sequence {check.sequence}", runners[check.runtime]
+    check = _worst(built.result.checks)
+    where, runner = f"in check sequence {check.sequence}", built.runners[check.runtime]
     if not isinstance(stages.step, Step) or not np.isfinite(check.largest_error):
         step = check.steps.start if check.steps else 0
         return f"{where} it begins in y, at step {step:,} or later"
-    tolerance = FLOAT_TOLERANCE if result.name == "float" else INT8_TOLERANCE
+    tolerance = target.tolerance
     xs = stages.check[check.sequence]
     errors, first_state = _beside(stages.step, runner, xs, check.output, tolerance)
     errors = errors / stages.scales.unit(tolerance)[check.output]
     step = int(np.argmax(errors >= min(tolerance, errors.max())))
     where = f"{where} output {check.output} departs at step {step:,}, and the error begins in"
-    if integer is not None:
-        suspect = blame(stages, integer, result)[0]
+    if target.weights:
+        suspect = blame(stages, target.weights, built)[0]
         if suspect.error > _EXPLAINED * check.deviation:
-            return f"{where} {suspect.describe(integer.graph)}"
+            return f"{where} {suspect.describe(built.form.graph)}"
     if first_state and first_state[0] <= step:
         at, index = first_state
         return f"{where} state_{index} of layer {stages.step.state_layers[index]!r}, at step {at:,}"

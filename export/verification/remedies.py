@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from export.quantize.calibration import Calibration, Ranges
-from export.quantize.integer import IntegerGraph, table_in_int8
+from export.quantize.integer import IntegerGraph
 from export.quantize.slow_states import with_slow_states
+from export.quantize.weights import WeightFormat
 from export.results import TargetResult
+from export.targets.base import Built
 from export.verification.blame import Suspect
 from kgate.graph import Node
 
@@ -33,19 +35,26 @@ _CHANGES: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """An integer graph, its verdict, and the words for how its ranges depart from the usual."""
+class Candidate:
+    """A target built from an integer graph, and the words for how that departs from the usual."""
 
-    integer: IntegerGraph
-    result: TargetResult
+    built: Built
     changes: tuple[str, ...] = ()
+
+    @property
+    def integer(self) -> IntegerGraph:
+        return self.built.form
+
+    @property
+    def result(self) -> TargetResult:
+        return self.built.result
 
     @property
     def is_final(self) -> bool:
         """Whether it passes with room to spare, or cannot be run at all."""
         return self.result.strain <= 1 or not self.result.checks
 
-    def improves_on(self, other: "Attempt") -> bool:
+    def improves_on(self, other: "Candidate") -> bool:
         mine, theirs = self.result, other.result
         if not mine.checks or mine.verified != theirs.verified:
             return mine.verified
@@ -62,7 +71,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Search:
+class Remedies:
     """Looks for the smallest change that makes a target pass with half of each tolerance to spare.
 
     Attributes:
@@ -71,10 +80,11 @@ class Search:
     """
 
     calibration: Calibration
-    verify: Callable[[IntegerGraph], TargetResult]
-    blame: Callable[[IntegerGraph, TargetResult], list[Suspect]]
+    weights: WeightFormat
+    verify: Callable[[IntegerGraph], Built]
+    blame: Callable[[Built], list[Suspect]]
 
-    def best(self, usual: IntegerGraph) -> Attempt:
+    def best(self, usual: IntegerGraph) -> Candidate:
         """The first attempt that does, or else the closest."""
         best = self._with_enough_bits(usual)
         for change in _CHANGES:
@@ -89,7 +99,7 @@ class Search:
             if _outline(integer) == _outline(self._integer(best.changes)):
                 continue
             # With every matrix at its finest, what is left of the error is the ranges' doing.
-            finest = self._attempt(_finer(integer, _matrices(integer)))
+            finest = self._attempt(_finer(integer, _matrices(integer), self.weights))
             if finest.result.strain <= 1:
                 return replace(self._with_enough_bits(integer), changes=changes)
             if finest.improves_on(best):
@@ -101,20 +111,20 @@ class Search:
         integer = self.calibration.integer(Ranges(**settings))
         return with_slow_states(integer) if _SLOW_STATES in changes else integer
 
-    def _with_enough_bits(self, integer: IntegerGraph) -> Attempt:
+    def _with_enough_bits(self, integer: IntegerGraph) -> Candidate:
         best = attempt = self._attempt(integer)
         for last in [False] * _ROUNDS + [True]:
             integer, left = attempt.integer, _matrices(attempt.integer)
             if attempt.is_final or not left:
                 break
-            suspects = [] if last else self.blame(integer, attempt.result)
+            suspects = [] if last else self.blame(attempt.built)
             guilty = {(s.node, s.matrix) for s in suspects if s.error > _GUILTY * suspects[0].error}
-            attempt = self._attempt(_finer(integer, left & guilty or left))
+            attempt = self._attempt(_finer(integer, left & guilty or left, self.weights))
             best = attempt if attempt.improves_on(best) else best
         return best
 
-    def _attempt(self, integer: IntegerGraph) -> Attempt:
-        return Attempt(integer, self.verify(integer))
+    def _attempt(self, integer: IntegerGraph) -> Candidate:
+        return Candidate(self.verify(integer))
 
 
 def _outline(integer: IntegerGraph) -> list[float]:
@@ -139,8 +149,10 @@ def _is_fine_lookup(node: Node) -> bool:
     return node.op == "add" and all(source.op == "lookup" for source in node.inputs)
 
 
-def _finer(integer: IntegerGraph, chosen: Collection[tuple[Node, int]]) -> IntegerGraph:
-    """Gives each chosen matrix a second one of int8, which holds the first one's rounding error."""
+def _finer(
+    integer: IntegerGraph, chosen: Collection[tuple[Node, int]], weights: WeightFormat
+) -> IntegerGraph:
+    """Gives each chosen matrix a second one, which holds the first one's rounding error."""
     scales = {}
 
     def rule(node: Node, original: Node) -> Node:
@@ -151,8 +163,7 @@ def _finer(integer: IntegerGraph, chosen: Collection[tuple[Node, int]]) -> Integ
             sources = (*node.inputs, *(node.inputs[index] for index in indices))
             zeros = (np.zeros_like(node.weights[index]) for index in indices)
             return replace(node, inputs=sources, weights=(*node.weights, *zeros))
-        table, unit = table_in_int8(node.weights[0])
-        coarse = (table * unit).astype(np.float32)
+        coarse = weights.table(node.weights[0]).real.astype(np.float32)
         halves = tuple(replace(node, weights=(w,)) for w in (coarse, node.weights[0] - coarse))
         scales.update(dict.fromkeys(halves, integer.scales[original]))
         return Node("add", node.size, halves, layer=node.layer)

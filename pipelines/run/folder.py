@@ -75,7 +75,7 @@ class RunFolder:
         """The prefix of the C that is there, which a later export may have changed."""
         tests = (self.export / "c").glob("*_self_test.c")
         names = [path.name.removesuffix("_self_test.c") for path in tests]
-        return names[0] if len(names) == 1 else self.load_config().run.name
+        return self.load_config().run.name if len(names) > 1 else next(iter(names), "model")
 
     def check_format(self) -> None:
         """Refuses a folder that a newer kgate wrote."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from export import ExportError, Metadata, c
 from export.stages import Stages
-from export.targets.writers import build_c
+from export.targets.building import build
 from export.verification.reference import Reference
 from pipelines.run.acceptance import export_data
 from pipelines.training.job import Job
@@ -26,10 +26,10 @@ def trained_size(model: keras.Model, job: Job) -> c.Footprint:
     """
     data, metadata = export_data(model, job.task, job.splits), _metadata(job)
     checks = {"to_check": data["check"], "judge": data["judge"]}
-    built = build_c(Stages(Reference(model), data["calibration"], metadata, **checks))
-    if built.result.failure or built.integer is None:
+    built = build("c", Stages(Reference(model), data["calibration"], metadata, **checks))
+    if built.result.failure:
         raise ExportError(built.result.failure)
-    return c.footprint(built.integer, metadata)
+    return c.footprint(built.form, metadata)
 
 
 def expected_size(job: Job, settings: Settings) -> c.Footprint:

@@ -8,8 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 from export.metadata import Metadata
 from export.quantize.integer import UNIT_RANGE_OPS, UNIT_SCALE
 from export.stream import Stream
+from export.targets.micro import Micro
 from export.tflite.flatbuffer import new_operator, new_tensor, op_name, pack, unpack
-from export.tflite.micro import micro_metadata, micro_model
 from kgate.graph import StepGraph
 from tests.export.c import graphs
 
@@ -41,7 +41,7 @@ def with_zeroed_ops(content, positions):
 
 def micro_file(integer, **metadata):
     known = Metadata(token_count=integer.token_count, **metadata)
-    return pack(micro_model(integer), micro_metadata(integer, known))
+    return Micro().content(integer, known)
 
 
 def micro_ready(graph, steps=40):

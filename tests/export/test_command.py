@@ -13,7 +13,7 @@ from keras import layers
 import export
 from export.__main__ import main
 from export.importers.keras_file import load_array
-from export.targets import writers
+from export.targets.micro import Micro
 from tests.export.models import TraceCell, sequential
 
 
@@ -45,7 +45,7 @@ def test_one_recording_calibrates_and_a_failure_prints_the_table(
     saved, tmp_path, capsys, monkeypatch
 ):
     np.save(saved / "one.npy", np.load(saved / "x.npy").reshape(-1, 6).astype(">f8"))
-    monkeypatch.setattr(writers, "INT8_TOLERANCE", 1e-9)
+    monkeypatch.setattr(Micro, "tolerance", 1e-9)
     with pytest.raises(export.VerificationError):
         main(["export", *flags(saved, tmp_path, "one.npy"), "--targets=float,micro"])
     table = capsys.readouterr().out

@@ -7,8 +7,7 @@ from export.quantize.calibration import Calibration
 from export.quantize.channels import Channels
 from export.quantize.folding import fold
 from export.stream import Stream
-from export.tflite.flatbuffer import pack
-from export.tflite.micro import micro_metadata, micro_model
+from export.targets.micro import Micro
 from kgate.graph import Node, StepGraph, evaluate
 
 OPS = ("linear", "add", "subtract", "multiply", "scale", "shift", "tanh", "shuffle", "blend")
@@ -70,7 +69,7 @@ def test_any_graph_runs_in_integers(runtimes, ops, seed):
         values = evaluate(graph, [x[None], state])
         y, state = (values[node] for node in graph.outputs)
         expected.append(y[0])
-    content = pack(micro_model(integer), micro_metadata(integer, Metadata()))
+    content = Micro().content(integer, Metadata())
     for runtime in runtimes:
         error = np.abs(Stream(content, runtime).run(xs[:40]) - expected).max()
         assert error <= 0.03 * np.abs(expected).max() + 1e-3

@@ -13,8 +13,7 @@ from keras import layers
 
 import export
 import kgate
-from export.bundles import tflm_bundle
-from export.bundles.tflm import _arena
+from export.bundles.tflm import _arena, tflm_bundle
 from export.c.text import render
 from export.plumbing.files import write_files
 from export.tflite.flatbuffer import pack, unpack

@@ -6,7 +6,7 @@ from keras import layers
 
 import export
 import kgate
-from export.bundles import tflm_bundle
+from export.bundles.tflm import tflm_bundle
 from export.bundles.trials import choose_trials
 from export.plumbing.files import write_files
 from export.tflite.flatbuffer import op_name, unpack

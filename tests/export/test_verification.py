@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from keras import layers
 
 import export
-from export.quantize.integer import IntegerGraph
-from export.targets import writers
+from export.quantize.weights import WeightFormat
+from export.tflite import micro
 from export.verification.checks import INT8_TOLERANCE, OutputScales
 from tests.export.models import noise, sequential
 
@@ -44,12 +44,12 @@ def zero_a_matrix(model):
 
 @pytest.mark.parametrize("damage", [swap_states, untie_scales, drop_a_channel, zero_a_matrix])
 def test_a_broken_file_fails(classifier, damage, tmp_path, monkeypatch):
-    def broken(integer, write=writers.micro_model):
+    def broken(integer, write=micro.micro_model):
         model = write(integer)
         damage(model)
         return model
 
-    monkeypatch.setattr(writers, "micro_model", broken)
+    monkeypatch.setattr(micro, "micro_model", broken)
     with pytest.raises(
         export.VerificationError,
         match=r"micro: in .*output \d .*off by.*at step \d+.*begins in state_",
@@ -60,11 +60,11 @@ def test_a_broken_file_fails(classifier, damage, tmp_path, monkeypatch):
 
 
 def test_broken_c_fails(classifier, tmp_path, monkeypatch, require):
-    def without_bias(self, linear, *, per_row, rounded=IntegerGraph.rounded):
-        return replace(rounded(self, linear, per_row=per_row), bias=np.zeros(linear.size))
+    def without_bias(self, node, *others, linear=WeightFormat.linear):
+        return replace(linear(self, node, *others), bias=np.zeros(node.size))
 
     require("cc")
-    monkeypatch.setattr(IntegerGraph, "rounded", without_bias)
+    monkeypatch.setattr(WeightFormat, "linear", without_bias)
     with pytest.raises(export.VerificationError, match="c: in a host build"):
         export.convert(*classifier[:2], tmp_path, ["c"])
 
@@ -115,7 +115,7 @@ def test_one_long_sequence_among_short_ones_counts():
 def test_a_late_saturation_fails_and_names_the_state(tmp_path, monkeypatch):
     """The sum reaches 4 only in the last 50 of 2,400 steps, and the file stops it there."""
 
-    def broken(integer, write=writers.micro_model):
+    def broken(integer, write=micro.micro_model):
         state, after = integer.graph.inputs[1], integer.graph.outputs[1]
         return write(replace(integer, scales={**integer.scales, state: 2**-13, after: 2**-13}))
 
@@ -123,7 +123,7 @@ def test_a_late_saturation_fails_and_names_the_state(tmp_path, monkeypatch):
     model = sequential(recurrent, features=1)
     recurrent.set_weights([np.full((1, 1), 0.0115), np.ones((1, 1)), np.zeros(1)])
     data = 0.1 * noise(3, 2400, 1) + (np.arange(2400) >= 2000)[:, None]
-    monkeypatch.setattr(writers, "micro_model", broken)
+    monkeypatch.setattr(micro, "micro_model", broken)
     with pytest.raises(export.VerificationError) as raised:
         export.convert(model, data, tmp_path, ["micro"])
     assert re.search(r"output 0 .* 2,3\d\d to 2,39\d.* step 2,\d{3}", str(raised.value))
@@ -156,7 +156,7 @@ def test_a_judge_has_its_say_and_sees_remedies_tried(classifier, tmp_path):
     def judge(outputs, expected):
         return "too far" * bool(np.abs(np.subtract(outputs, expected)).max() > limit)
 
-    micro = export.convert(model, data, tmp_path, ["micro"], judge=judge).targets["micro"]
-    assert micro.checks[0].largest_error <= limit and "16 bits for" in micro.notes[0]
+    result = export.convert(model, data, tmp_path, ["micro"], judge=judge).targets["micro"]
+    assert result.checks[0].largest_error <= limit and "16 bits for" in result.notes[0]
     with pytest.raises(export.VerificationError, match="float: never"):
         export.convert(model, data, tmp_path, ["float"], judge=lambda *_: "never")

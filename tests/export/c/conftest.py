@@ -1,8 +1,8 @@
 import pytest
 
-from export import c
 from export.metadata import Metadata
 from export.plumbing.files import write_files
+from export.targets.c import GeneratedC
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +12,7 @@ def generate(tmp_path_factory, require):
 
     def write(integer, name="model", **metadata):
         folder = tmp_path_factory.mktemp("generated")
-        write_files(folder, c.contents(integer, Metadata(**metadata), name))
+        write_files(folder, GeneratedC().draft(integer, Metadata(**metadata), name).contents)
         return folder / "c"
 
     return write

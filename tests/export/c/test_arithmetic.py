@@ -8,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from export import c
-from export.c.lowering import lower
+from export.c import lowering
+from export.c.lowering import WEIGHTS
 from export.plumbing.errors import ExportError
 from export.quantize.integer import to_int16
+from export.quantize.weights import quantize
 from kgate.graph import Node, StepGraph, rewrite
 from tests.export.c import graphs
 from tests.export.c.builds import harsh_steps, replay
@@ -20,13 +22,17 @@ seeds = st.integers(0, 2**32)
 EVERY_INT16 = np.arange(-32768, 32768).astype(np.int16)
 
 
+def lower(integer):
+    return lowering.lower(quantize(integer, WEIGHTS))
+
+
 def with_rounded_weights(integer):
     """The float graph with int8 weights, which leaves only the arithmetic to differ."""
 
     def rule(node, original):
         if node.op != "linear":
             return node
-        rounded = integer.rounded(original, per_row=True)
+        rounded = WEIGHTS.linear(original, integer.graph.inputs[0], integer.moments)
         weights = tuple(w * s for w, s in zip(rounded.weights, rounded.scales, strict=True))
         return replace(node, weights=weights, bias=rounded.bias)
 

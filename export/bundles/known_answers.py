@@ -1,0 +1,47 @@
+"""Made-up inputs and the outputs that they must give, for every self-test.
+
+They hold none of the user's data.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class KnownAnswers:
+    """Some code must turn `xs` into `ys`, each within `tolerance`."""
+
+    xs: np.ndarray
+    ys: np.ndarray
+    tolerance: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        xs: np.ndarray,
+        run: Callable[[np.ndarray], np.ndarray],
+        tolerance: Callable[[np.ndarray], ArrayLike] = np.zeros_like,
+    ) -> "KnownAnswers":
+        """`run` is that code's counterpart here, and `tolerance` is told its outputs."""
+        ys = run(xs)
+        return cls(xs, ys, np.asarray(tolerance(ys)))
+
+
+def made_up_inputs(
+    steps: int, centre: ArrayLike, spread: ArrayLike, token_count: int = 0
+) -> np.ndarray:
+    """float32 `[steps, channels]` within `spread` of `centre`, or int32 ids `[steps, 1]`.
+
+    The generator is one line in any language, and the Java self-test makes the same numbers.
+    """
+    count = steps * (1 if token_count else np.size(centre))
+    seeds = accumulate(range(count), lambda s, _: (s * 1664525 + 1013904223) % 2**32, initial=0)
+    noise = np.array(list(seeds)[1:], np.uint32).reshape(steps, -1)
+    if token_count:
+        return ((noise >> 1) % token_count).astype(np.int32)
+    signed = (noise.view(np.int32) >> 16).astype(np.float32) / 32768
+    return np.asarray(centre, np.float32) + np.asarray(spread, np.float32) * signed

@@ -1,0 +1,69 @@
+"""Building a target: writing its files in memory, and running them against Keras."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from export import targets
+from export.plumbing.errors import UserError
+from export.results import TargetResult
+from export.runner import Runner
+from export.stages import Stages
+from export.targets.base import Built, Target
+from export.verification import diagnosis
+from export.verification.checks import outputs_of
+
+# The runtime that a file is meant for runs every sequence. Another runs some, until it has run
+# this many steps.
+_SECOND_RUNTIME_STEPS = 10_000
+
+
+def build(name: str, stages: Stages) -> Built:
+    """The target's best form, with the origin of its error if it fails."""
+    target = targets.target(name)
+    built = target.choose(stages, partial(_attempt, name, target, stages))
+    if built.result.failure and built.result.checks:
+        failure = f"{built.result.failure}; {diagnosis.origin(stages, target, built)}"
+        built = replace(built, result=replace(built.result, failure=failure))
+    return target.finish(stages, built)
+
+
+def verified(
+    result: TargetResult, stages: Stages, runners: Mapping[str, Runner], tolerance: float
+) -> TargetResult:
+    """`result` with a check for each runner, and the outputs of the first."""
+    if not runners:
+        return result
+    checks, outputs = [], []
+    sequences, expected = stages.check, stages.expected
+    for runtime, runner in runners.items():
+        outputs.append(outputs_of(runner, sequences, last_only=stages.last_only))
+        lengths = [len(xs) for xs in sequences]
+        checks.append(stages.scales.check(runtime, outputs[-1], expected, lengths, tolerance))
+        count = int(np.searchsorted(np.cumsum(lengths), _SECOND_RUNTIME_STEPS)) + 1
+        sequences, expected = sequences[:count], expected[:count]
+    failure = diagnosis.failure(stages, checks) or stages.judge(outputs[0], stages.expected)
+    return replace(result, checks=tuple(checks), outputs=outputs[0], failure=failure)
+
+
+def _attempt(name: str, target: Target, stages: Stages, form: Any) -> Built:
+    draft = target.write(stages, form)
+    result = TargetResult(name, (), draft.size, draft.ram)
+    with tempfile.TemporaryDirectory() as scratch:
+        for file, content in draft.contents.items():
+            path = Path(scratch, file)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        try:
+            runtimes = target.runtimes(Path(scratch, target.model), stages)
+        except UserError as error:
+            failure = str(error).replace(f"{scratch}/", "")
+            return Built(form, draft.contents, {}, replace(result, failure=failure))
+        result = replace(result, notes=runtimes.notes)
+        result = verified(result, stages, runtimes.runners, target.tolerance)
+    return Built(form, draft.contents, runtimes.runners, result)
