@@ -114,7 +114,7 @@ class RunOptions(Options):
     targets: tuple[str, ...] | None = flag(
         None, "What to export; empty for nothing. Default: all that can serve.", choices=TARGETS
     )
-    name: str = flag("model", "The prefix of the generated C, C++ and Java.")
+    name: str = flag("model", "The prefix of the generated C, C++ and Java.", absent="model")
     emulate: bool = flag(False, "Measure the generated C on emulated Cortex-M cores.")
     replicas: int = flag(
         1,
