@@ -6,7 +6,7 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from kgate.graph import Node, Op
+from kgate.graph import Node
 
 _Terms = Mapping[Node, np.ndarray]
 
@@ -66,7 +66,7 @@ class Affine:
         whole = replace(self, offset=np.zeros_like(self.offset)).node
         return replace(Affine.of(whole), offset=self.offset)
 
-    def _binary(self, op: Op, a: Node, b: Node) -> Node:
+    def _binary(self, op: str, a: Node, b: Node) -> Node:
         return Node(op, a.size, (a, b), layer=self.layer)
 
     @cached_property

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
 
 UNIT_SCALE = 2.0**-15
-UNIT_RANGE_OPS = ("sigmoid", "tanh", "softmax")
 
 
 @dataclass(frozen=True)

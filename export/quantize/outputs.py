@@ -8,8 +8,8 @@ import numpy as np
 from export.quantize.affine import Affine
 from export.quantize.channels import Channels
 from export.quantize.folding import Folded, are_alike, places, products_of
-from export.quantize.integer import UNIT_RANGE_OPS, power_of_two
-from kgate.graph import Node, StepGraph
+from export.quantize.integer import power_of_two
+from kgate.graph import OPS, Node, StepGraph
 
 # An activation that hardly ever moves is judged on this share of how much its neighbours do.
 _SHARE_OF_NEIGHBOURS = 0.1
@@ -89,9 +89,10 @@ def own_scales(folded: Folded, levels: Levels | None, xs: np.ndarray, ys: np.nda
     for part, place in zip(folded.parts, places(folded.parts), strict=True):
         floor = _FINEST * np.abs(ys[:, place].mean(axis=0, dtype=float) - part.offset)
         node = _lone_node(part)
-        if node and (node.op in (*UNIT_RANGE_OPS, "clip") or node in folded.recurrence.outputs):
+        is_unit = node is not None and OPS[node.op].unit_range
+        if node and (is_unit or node.op == "clip" or node in folded.recurrence.outputs):
             pooled = np.sqrt(np.mean(np.square(spread[place] / _nonzero(part.sizes))))
-            finest = _FINEST * (node.op in UNIT_RANGE_OPS)
+            finest = _FINEST * is_unit
             floor = np.maximum(floor, part.sizes * max(_SHARE_OF_NEIGHBOURS * pooled, finest))
         floors.append(floor)
     scales = np.maximum(spread, np.concatenate(floors))
@@ -122,7 +123,7 @@ def with_units(
             part = _without(folded.recurrence.inputs[0], part, base, gain * x_offset[base])
         offset, scale = _units(part, ys[:, place], spread[place])
         node = _lone_node(part)
-        if len(folded.parts) > 1 and not (node and node.op in (*UNIT_RANGE_OPS, "input")):
+        if len(folded.parts) > 1 and not (node and (OPS[node.op].unit_range or node.op == "input")):
             # The parts end up in one tensor, whose range is that of a probability.
             scale = scale * power_of_two(np.abs((ys[:, place] - offset) / scale * headroom).max())
         parts.append(((part + Affine(-offset)) * (1 / scale)).node)

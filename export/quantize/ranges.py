@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from export.quantize.integer import UNIT_RANGE_OPS, UNIT_SCALE, power_of_two
+from export.plumbing.errors import ExportError
+from export.quantize.integer import UNIT_SCALE, power_of_two
 from export.quantize.rollout import Rows, in_blocks
-from kgate.graph import Node, StepGraph, evaluate
+from kgate.graph import OPS, Node, StepGraph, evaluate
 
-# Past these inputs the int16 results no longer change.
-_SATURATED = {"sigmoid": 11.0, "tanh": 6.0}
+# The ops whose values are stored, and so rounded, as they are.
+_STORED = ("constant", "lookup")
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,13 @@ def node_ranges(
         if node in ranges:
             continue
         bound = _bound(node, ranges)
-        if node.op in (*UNIT_RANGE_OPS, "slice", "constant", "lookup"):
+        if OPS[node.op].unit_range or node.op in ("slice", *_STORED):
             ranges[node] = power_of_two(bound)
             continue
         wanted = min(needs.values[node], bound, _useful(graph, node))
         # The runtimes' rescaling overflows or aborts if a result is far finer than its operands.
-        ranges[node] = power_of_two(max(wanted, bound * 2**-12))
+        finest = bound * 2**-12 if bound < math.inf else 0.0
+        ranges[node] = power_of_two(max(wanted, finest))
     for node, size in needs.terms.items():
         partial_ranges[node] = max(ranges[node], power_of_two(size) if size else 0)
     return ranges, partial_ranges
@@ -74,26 +76,17 @@ def _useful(graph: StepGraph, node: Node) -> float:
         if reader.op == "add" and shifts:
             sizes.append(_useful(graph, reader) + np.abs(np.asarray(shifts)).max())
         else:
-            sizes.append(_SATURATED.get(reader.op, math.inf))
+            sizes.append(OPS[reader.op].saturation)
     return max(sizes)
 
 
 def _bound(node: Node, ranges: Mapping[Node, float]) -> float:
     """The largest value that a node can take, given the ranges of its inputs."""
-    if node.op in UNIT_RANGE_OPS:
-        return 1.0
-    if node.op in ("constant", "lookup"):
-        values = node.weights[0] if node.weights else node.value
-        return float(np.abs(np.asarray(values)).max()) * (1 + 2 * UNIT_SCALE)
-    inputs = [ranges[source] for source in node.inputs]
-    if node.op == "linear":
-        pairs = zip(inputs, node.weights, strict=True)
-        return float(np.max(np.abs(_bias(node)) + sum(r * np.abs(w).sum(axis=0) for r, w in pairs)))
-    if node.op == "clip":
-        return float(np.abs(np.clip([-inputs[0], inputs[0]], *node.bounds)).max())
-    if node.op == "multiply":
-        return math.prod(inputs)
-    return sum(inputs) if node.op in ("add", "subtract") else max(inputs)
+    sizes = [ranges.get(source, math.inf) for source in node.inputs]  # A token id has none.
+    low, high = OPS[node.op].bounds(node, *((-size, size) for size in sizes))
+    if not low <= high:
+        raise ExportError(f"the op {node.op} has no bounds for inputs as large as {sizes}")
+    return max(-low, high) * (1 + 2 * UNIT_SCALE * (node.op in _STORED))
 
 
 def _bias(linear: Node) -> np.ndarray:

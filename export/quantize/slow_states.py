@@ -14,7 +14,7 @@ from functools import cache, reduce
 import numpy as np
 
 from export.quantize.integer import UNIT_SCALE, IntegerGraph, power_of_two
-from kgate.graph import Node, Op, StepGraph
+from kgate.graph import Node, StepGraph
 
 # Where a gate's fine part ends. The coarse part has 128 counts of precision from there on.
 _FINE = 2.0**-8
@@ -136,7 +136,7 @@ class _Builder:
     def _clip(self, node: Node, low: float, high: float, limit: float) -> Node:
         return self._like(Node("clip", node.size, (node,), bounds=(low, high)), limit)
 
-    def _node(self, op: Op, inputs: tuple[Node, ...], limit: float, size: int = 0) -> Node:
+    def _node(self, op: str, inputs: tuple[Node, ...], limit: float, size: int = 0) -> Node:
         return self._like(Node(op, size or inputs[0].size, inputs), limit)
 
     def _like(self, node: Node, limit: float) -> Node:

@@ -11,9 +11,9 @@ from functools import partial
 
 import numpy as np
 
-from export.quantize.integer import UNIT_RANGE_OPS, UNIT_SCALE, power_of_two
+from export.quantize.integer import UNIT_SCALE, power_of_two
 from export.quantize.rollout import Rows
-from kgate.graph import Node
+from kgate.graph import OPS, Node
 
 # Rounding takes a value that tanh bounds a hair past 1, which should not cost a bit.
 _HEADROOM = 1.998
@@ -28,7 +28,7 @@ def widest_ranges(
 ) -> list[float]:
     """The ranges that hold each state's peak, with `room` to spare."""
     pairs = zip(states, peaks, strict=True)
-    return [1.0 if node.op in UNIT_RANGE_OPS else power_of_two(room * p) for node, p in pairs]
+    return [1.0 if OPS[node.op].unit_range else power_of_two(room * p) for node, p in pairs]
 
 
 def harmless_ranges(

@@ -3,23 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
-Op = Literal[
-    "input",
-    "constant",
-    "linear",
-    "add",
-    "subtract",
-    "multiply",
-    "sigmoid",
-    "tanh",
-    "clip",
-    "slice",
-    "concatenate",
-    "lookup",
-    "softmax",
-]
+import numpy as np
 
 # A NumPy array in a frozen graph. While training, a symbolic tensor where it depends on a variable.
 Weight = Any
@@ -29,17 +15,10 @@ Weight = Any
 class Node:
     """One value of shape `[batch, size]`. Nodes compare and hash by identity.
 
-    | op | value |
-    |---|---|
-    | constant | `value`, of shape `[size]` |
-    | linear | the sum of `inputs[i] @ weights[i]`, plus `bias` unless that is None |
-    | add, subtract, multiply | of two inputs, both of this node's size |
-    | clip | the input held within `bounds`, which may be infinite: relu is `(0, inf)` |
-    | slice | `inputs[0][:, start : start + size]` |
-    | lookup | the row of `weights[0]` that the input, of size 1, names |
+    `op` is a key of `kgate.graph.OPS`, whose member says what the other fields mean to it.
     """
 
-    op: Op
+    op: str
     size: int
     inputs: tuple["Node", ...] = ()
     weights: tuple[Weight, ...] = ()
@@ -63,6 +42,19 @@ class Node:
             bias=None if self.bias is None else change(self.bias),
             value=None if self.value is None else change(self.value),
         )
+
+
+def constant(value: float | np.ndarray, size: int) -> Node:
+    return Node("constant", size, value=np.full(size, value, np.float32))
+
+
+def apply(op: str, *inputs: Node) -> Node:
+    """A node of the size of its inputs."""
+    return Node(op, inputs[0].size, inputs)
+
+
+def scaled(node: Node, factor: float) -> Node:
+    return apply("multiply", node, constant(factor, node.size))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kgate.graph.nodes import Node, StepGraph
+from kgate.graph.ops import OPS
 
 
 def rewrite(graph: StepGraph, rule: Callable[[Node, Node], Node]) -> StepGraph:
@@ -17,6 +18,20 @@ def rewrite(graph: StepGraph, rule: Callable[[Node, Node], Node]) -> StepGraph:
         inputs = tuple(rebuilt[source] for source in original.inputs)
         rebuilt[original] = rule(replace(original, inputs=inputs), original)
     return StepGraph(graph.inputs, tuple(rebuilt[node] for node in graph.outputs))
+
+
+def expand(graph: StepGraph) -> StepGraph:
+    """Replaces each op that states itself in terms of others, until none is left."""
+
+    def rule(node: Node, _: Node) -> Node:
+        expanded = OPS[node.op].expanded(node)
+        if expanded is node:
+            return node
+        made = StepGraph(tuple(dict.fromkeys(node.inputs)), (expanded,))
+        made = rewrite(made, lambda new, _: replace(new, position=node.position, layer=node.layer))
+        return expand(made).outputs[0]
+
+    return rewrite(graph, rule)
 
 
 def fuse_linears(graph: StepGraph) -> StepGraph:

@@ -1,11 +1,12 @@
 """From a step over a batch to the step of one sequence.
 
 A step graph treats every sequence alike and alone. So an op over the batch is rebuilt for one row
-only where that provably holds, at every batch size that the traced shapes allow.
+only where that provably holds, at every batch size that the traced shapes allow. The rules that
+prove it are here; a member of `OPS` names the one for each TensorFlow op that it is traced from.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -17,20 +18,33 @@ from kgate.graph.lowering import UnsupportedOp, dependents
 # batch is a multiple of this prime.
 _UNKNOWN = 10_007
 
+RowRule = Callable[["RowBuilder", tf.Operation], tf.Tensor | list[tf.Tensor]]
+
 
 def one_row(
-    inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor], rows: Sequence[tf.Tensor]
+    inputs: Sequence[tf.Tensor],
+    outputs: Sequence[tf.Tensor],
+    rows: Sequence[tf.Tensor],
+    rules: Mapping[str, RowRule | None],
 ) -> list[tf.Tensor]:
     """What `outputs` hold for a sequence whose `inputs` are `rows`, each of shape `[1, ...]`.
 
     Raises:
         UnsupportedOp: if that may depend on the other sequences, or on how many there are.
     """
-    return list(map(_Rows(inputs, rows).row, outputs))
+    return list(map(RowBuilder(inputs, rows, rules).row, outputs))
 
 
-class _Rows:
-    def __init__(self, inputs: Sequence[tf.Tensor], rows: Sequence[tf.Tensor]) -> None:
+class RowBuilder:
+    """Gives a rule what one sequence sees of the tensors that an op reads."""
+
+    def __init__(
+        self,
+        inputs: Sequence[tf.Tensor],
+        rows: Sequence[tf.Tensor],
+        rules: Mapping[str, RowRule | None],
+    ) -> None:
+        self.rules = rules
         known = {tensor.shape[0] for tensor in inputs} - {None}
         if len(known) > 1:
             raise UnsupportedOp("states", "of another batch size than the input")
@@ -47,8 +61,8 @@ class _Rows:
             if value is not None:
                 _require(op, value.shape[:1] == (self.batch,) and np.all(value == value[:1]))
                 self.rows[tensor.ref()] = tf.constant(value[:1])
-            elif op.type in _RULES:
-                rows = tf.nest.flatten(_RULES[op.type](self, op))
+            elif rule := self.rules.get(op.type):
+                rows = tf.nest.flatten(rule(self, op))
                 self.rows.update(zip((t.ref() for t in op.outputs), rows, strict=True))
             else:
                 _require(op, tensor.ref() in self.dynamic)
@@ -120,31 +134,37 @@ def _require(op: tf.Operation, keeps_rows_apart: object) -> None:
         raise UnsupportedOp(op.type, "across the batch")
 
 
-_Rule = Callable[[_Rows, tf.Operation], tf.Tensor | list[tf.Tensor]]
+def elementwise(*types: str) -> dict[str, RowRule]:
+    """The `traced_from` of TensorFlow ops that work element by element, with broadcasting."""
+    return dict.fromkeys(types, _elementwise)
 
 
-def _elementwise(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
+def unchanged(rows: RowBuilder, op: tf.Operation) -> tf.Tensor:
+    return rows.row(op.inputs[0])
+
+
+def _elementwise(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
     rank = op.outputs[0].shape.rank
     inputs = [rows.operand(tensor, rank) for tensor in op.inputs]
     _require(op, any(new is not old for new, old in zip(inputs, op.inputs, strict=True)) and rank)
     return _rebuild(op, inputs)
 
 
-def _matmul(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
+def matmul(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
     transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
     _require(op, not transposed and op.inputs[1].shape.rank == 2)
     return rows.rebuild(op)
 
 
-def _softmax(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
+def last_axis(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
     _require(op, rows.row(op.inputs[0]).shape.rank > 1)
     return rows.rebuild(op)
 
 
-def _along(axis: int | str, batched: slice = slice(1)) -> _Rule:
+def along(axis: int | str, batched: slice = slice(1)) -> RowRule:
     """An op that acts along the axes that one of its inputs or attributes names."""
 
-    def rule(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
+    def rule(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
         axes = op.get_attr(axis) if isinstance(axis, str) else rows.sizes(op.inputs[axis])
         rank = rows.row(op.inputs[batched][0]).shape.rank + (op.type in ("Pack", "ExpandDims"))
         _require(op, np.all(axes % rank))
@@ -154,12 +174,12 @@ def _along(axis: int | str, batched: slice = slice(1)) -> _Rule:
     return rule
 
 
-def _transpose(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
+def transpose(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
     _require(op, rows.sizes(op.inputs[1])[0] == 0)
     return rows.rebuild(op)
 
 
-def _tile(rows: _Rows, op: tf.Operation) -> tf.Tensor:
+def tile(rows: RowBuilder, op: tf.Operation) -> tf.Tensor:
     source, (first, *rest) = op.inputs[0], rows.row_sizes(op.inputs[1])
     if first == 1:
         return tf.tile(rows.row(source), [1, *rest])
@@ -167,21 +187,23 @@ def _tile(rows: _Rows, op: tf.Operation) -> tf.Tensor:
     return tf.tile(rows.shared(source), [1, *rest])
 
 
-def _reshape(rows: _Rows, op: tf.Operation) -> tf.Tensor:
+def reshape(rows: RowBuilder, op: tf.Operation) -> tf.Tensor:
     row = rows.row(op.inputs[0])
     first, *rest = rows.row_sizes(op.inputs[1])
     _require(op, first == rows.batch or (first == -1 and math.prod(rest) == math.prod(row.shape)))
     return tf.reshape(row, [1, *rest])
 
 
-def _squeeze(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
+def squeeze(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
     axes = np.array(op.get_attr("squeeze_dims"))
     _require(op, axes.size and np.all(axes % rows.row(op.inputs[0]).shape.rank))
     return rows.rebuild(op)
 
 
-def _broadcast(value: int, shape: int) -> _Rule:
-    def rule(rows: _Rows, op: tf.Operation) -> tf.Tensor:
+def broadcast(value: int, shape: int) -> RowRule:
+    """An op that broadcasts its input number `value` to the sizes in its input number `shape`."""
+
+    def rule(rows: RowBuilder, op: tf.Operation) -> tf.Tensor:
         sizes = rows.row_sizes(op.inputs[shape])
         _require(op, sizes[0] == rows.batch)
         return tf.broadcast_to(rows.operand(op.inputs[value], len(sizes)), [1, *sizes[1:]])
@@ -189,13 +211,13 @@ def _broadcast(value: int, shape: int) -> _Rule:
     return rule
 
 
-def _slice(rows: _Rows, op: tf.Operation) -> tf.Tensor:
+def plain_slice(rows: RowBuilder, op: tf.Operation) -> tf.Tensor:
     begin, (first, *rest) = rows.row_sizes(op.inputs[1]), rows.row_sizes(op.inputs[2])
     _require(op, begin[0] == 0 and first in (-1, rows.batch))
     return tf.slice(rows.row(op.inputs[0]), begin, [1, *rest])
 
 
-def _strided_slice(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
+def strided_slice(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
     begin, end, ellipsis, new_axis, shrink = (
         op.get_attr(f"{name}_mask")
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
@@ -212,28 +234,4 @@ def _strided_slice(rows: _Rows, op: tf.Operation) -> list[tf.Tensor]:
 _ON_SIZES: dict[str, int | None] = {
     **dict.fromkeys(("StridedSlice", "GatherV2", "Prod", "Cast", "Identity"), 1),
     **dict.fromkeys(("Pack", "ConcatV2", "Mul")),
-}
-
-_RULES: dict[str, _Rule] = {
-    **dict.fromkeys(("Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv"), _elementwise),
-    **dict.fromkeys(("Neg", "Square", "Abs", "Maximum", "Minimum"), _elementwise),
-    **dict.fromkeys(("Sigmoid", "Tanh", "Relu", "Relu6", "LeakyRelu"), _elementwise),
-    **dict.fromkeys(("Identity", "Cast", "OnesLike", "ZerosLike", "BiasAdd"), _elementwise),
-    **dict.fromkeys(("MatMul", "BatchMatMulV2"), _matmul),
-    "EnsureShape": lambda rows, op: rows.row(op.inputs[0]),
-    "Softmax": _softmax,
-    "ConcatV2": _along(-1, slice(-1)),
-    "Pack": _along("axis", slice(None)),
-    "Unpack": _along("axis"),
-    "Split": _along(0, slice(1, 2)),
-    **dict.fromkeys(("SplitV", "Roll", "GatherV2"), _along(2)),
-    **dict.fromkeys(("ReverseV2", "ExpandDims"), _along(1)),
-    "Transpose": _transpose,
-    "Tile": _tile,
-    "Reshape": _reshape,
-    "Squeeze": _squeeze,
-    "Fill": _broadcast(value=1, shape=0),
-    "BroadcastTo": _broadcast(value=0, shape=1),
-    "Slice": _slice,
-    "StridedSlice": _strided_slice,
 }

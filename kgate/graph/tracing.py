@@ -11,11 +11,12 @@ from tensorflow.python.eager import record
 
 from kgate.graph.lowering import UnsupportedOp, lower
 from kgate.graph.nodes import StepGraph
+from kgate.graph.ops import OPS
 from kgate.graph.passes import fuse_linears, rewrite
 from kgate.graph.rows import one_row
 from kgate.graph.signature import Signature, sign
 
-Step = Callable[..., Sequence[tf.Tensor]]
+StepFunction = Callable[..., Sequence[tf.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class BatchStep:
         variables: those that are trained.
     """
 
-    function: Step
+    function: StepFunction
     specs: Sequence[tf.TensorSpec]
     masks: Sequence[tf.Tensor]
     variables: Sequence[keras.Variable]
@@ -77,17 +78,18 @@ def trace(step: BatchStep, signature: Signature) -> Trace:
         if again != signature:
             raise UnsupportedOp("Python", "that computes something else each time it runs")
         rows = [_input([1, *tensor.shape[1:]], tensor.dtype) for tensor in inputs]
-        y, *after = one_row(inputs, outputs, rows)
+        rules = {kind: rule for op in OPS.values() for kind, rule in op.traced_from.items()}
+        y, *after = one_row(inputs, outputs, rows, rules)
         if y.shape.rank != 2:
             raise UnsupportedOp("an output", "other than one vector")
         if [state.shape for state in after] != [row.shape for row in rows[1 : len(step.specs)]]:
             raise UnsupportedOp("states", "that change their shape")
-        return fuse_linears(lower(rows, [y, *after], differentiable=True))
+        return fuse_linears(_lower(rows, [y, *after], differentiable=True))
 
     return _trace(build, [tf.TensorSpec(v.shape, v.dtype) for v in step.variables])
 
 
-def freeze(step: Step, specs: Sequence[tf.TensorSpec]) -> StepGraph:
+def freeze(step: StepFunction, specs: Sequence[tf.TensorSpec]) -> StepGraph:
     """Traces `step(x, *states) -> (y, *next_states)`, holding today's weights as NumPy arrays.
 
     Raises:
@@ -97,12 +99,19 @@ def freeze(step: Step, specs: Sequence[tf.TensorSpec]) -> StepGraph:
     def build() -> StepGraph:
         # A batch of one makes every shape static, so no shape arithmetic is traced.
         inputs = [_input([1, *spec.shape[1:]], spec.dtype) for spec in specs]
-        return lower(inputs, _outputs(step, inputs), differentiable=False)
+        return _lower(inputs, _outputs(step, inputs), differentiable=False)
 
     traced = _trace(build, [])
     pairs = zip(traced.graph.parameters, traced.parameters(), strict=True)
     arrays = {id(parameter): np.array(value) for parameter, value in pairs}
     return rewrite(traced.graph, lambda node, _: node.map_weights(lambda p: arrays[id(p)]))
+
+
+def _lower(
+    inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor], *, differentiable: bool
+) -> StepGraph:
+    rules = {kind: op.trace for op in OPS.values() for kind in op.traced_from}
+    return lower(inputs, outputs, rules, differentiable=differentiable)
 
 
 def _run(
@@ -135,7 +144,7 @@ def _input(shape: Sequence[int | None], dtype: tf.DType) -> tf.Tensor:
     return tf.compat.v1.placeholder_with_default(tf.zeros([n or 0 for n in shape], dtype), shape)
 
 
-def _outputs(step: Step, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+def _outputs(step: StepFunction, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     graph = inputs[0].graph
     return [graph.capture(tf.convert_to_tensor(y)) for y in tf.nest.flatten(step(*inputs))]
 

@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from kgate.scan.vectors import FLOATS, INTS, LANES, primitive, vector
 
@@ -86,18 +87,51 @@ def _tanh(x: _Lanes) -> _Lanes:
     return e / (e + 2)
 
 
-add = _lanewise(lambda a, b: a + b)
-subtract = _lanewise(lambda a, b: a - b)
-multiply = _lanewise(lambda a, b: a * b)
-negate = _lanewise(lambda a: a * -1)
-sigmoid = _lanewise(lambda x: 1 / (_expm1(x * -1) + 2))
-tanh = _lanewise(_tanh)
-clip = _lanewise(lambda x, low, high: x.clip(low, high))
+def _extreme(test: str, a: _Lanes, b: _Lanes) -> _Lanes:
+    return a.where(test, b, a, b.where(test, a, b, a + b))
 
-# From the gradient g of the result y, the gradient of the input x.
-through_sigmoid = _lanewise(lambda g, y: g * y * (1 - y))
-through_tanh = _lanewise(lambda g, y: g * (1 - y * y))
-through_clip = _lanewise(lambda g, x, low, high: x.where(">", low, x.where("<", high, g, 0), 0))
-through_closed_clip = _lanewise(
-    lambda g, x, low, high: x.where(">=", low, x.where("<=", high, g, 0), 0)
-)
+
+def _comparison(test: str) -> Callable[[_Lanes, _Lanes], _Lanes]:
+    return lambda a, b: a.where(test, b, 1, 0)
+
+
+def _from_c(name: str, *operands: _Lanes) -> _Lanes:
+    """A function of the C library, called for each lane in turn."""
+    builder, result = operands[0].builder, FLOATS(None)
+    kind = ir.FunctionType(FLOATS.element, [FLOATS.element] * len(operands))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"{name}f")
+    function.attributes.add("readnone")  # So that LLVM shares a call that a formula repeats.
+    for lane in map(INTS.element, range(LANES)):
+        value = builder.call(function, [builder.extract_element(x.value, lane) for x in operands])
+        result = builder.insert_element(result, value, lane)
+    return _Lanes(builder, result)
+
+
+def _unary_from_c(name: str) -> Callable[[_Lanes], _Lanes]:
+    return lambda x: _from_c(name, x)
+
+
+_FORMULAS: dict[str, Callable[..., _Lanes]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "negative": lambda a: a * -1,
+    "square": lambda a: a * a,
+    "absolute": lambda a: a.where("<", 0, a * -1, a),
+    "maximum": lambda a, b: _extreme(">=", a, b),
+    "minimum": lambda a, b: _extreme("<=", a, b),
+    "clip": lambda x, low, high: x.clip(low, high),
+    # A truth is 1 or 0, which LLVM turns back into a mask.
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "greater": _comparison(">"),
+    "greater_equal": _comparison(">="),
+    "where": lambda truth, a, b: truth.where("!=", 0, a, b),
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "power": lambda a, b: _from_c("pow", a, b),
+    **{f: _unary_from_c(f) for f in ("sqrt", "exp", "log", "log1p", "sin", "cos", "erf", "erfc")},
+}
+# What an element-wise op may be written in, by the names of NumPy and `scipy.special`.
+VECTOR_FUNCTIONS = {name: _lanewise(formula) for name, formula in _FORMULAS.items()}

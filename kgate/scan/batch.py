@@ -12,14 +12,14 @@ import numpy as np
 from kgate.graph import Node
 from kgate.scan import loops
 from kgate.scan.memory import borrow, zeros
-from kgate.scan.program import Program
+from kgate.scan.program import ScanProgram
 from kgate.scan.threads import each, share_out
 
 _GRADIENT_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Options:
+class LoopOptions:
     """The options of `keras.layers.RNN` that shape the loop."""
 
     go_backwards: bool
@@ -36,7 +36,7 @@ class _Share(NamedTuple):
     memory: np.ndarray
 
 
-class Run:
+class ForwardPass:
     """The forward pass over one batch, which `backward` can then take back.
 
     Args:
@@ -51,8 +51,8 @@ class Run:
 
     def __init__(
         self,
-        program: Program,
-        options: Options,
+        program: ScanProgram,
+        options: LoopOptions,
         x: np.ndarray,
         mask: np.ndarray,
         operands: Sequence[np.ndarray],

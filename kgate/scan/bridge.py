@@ -7,18 +7,18 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
-from kgate.scan.batch import Options, Run
+from kgate.scan.batch import ForwardPass, LoopOptions
 from kgate.scan.memory import zeros
-from kgate.scan.program import Program
+from kgate.scan.program import ScanProgram
 
 # Forward passes that await their backward pass. A run is a Python object, so the graph carries a
 # ticket for it. TensorFlow holds on to the ticket's array, and the run goes when that does.
-_runs: dict[int, Run] = {}
+_runs: dict[int, ForwardPass] = {}
 
 
 def scan(
-    program: Program,
-    options: Options,
+    program: ScanProgram,
+    options: LoopOptions,
     x: tf.Tensor,
     mask: tf.Tensor | None,
     states: Sequence[tf.Tensor],
@@ -36,7 +36,7 @@ def scan(
     eager = tf.executing_eagerly()
 
     def forward(x: np.ndarray, mask: np.ndarray, *operands: np.ndarray) -> list[np.ndarray]:
-        run = Run(program, options, x, mask, operands, keep)
+        run = ForwardPass(program, options, x, mask, operands, keep)
         ticket = zeros(2).view(np.int64)
         if keep:
             ticket[0] = key = id(ticket)
@@ -50,7 +50,7 @@ def scan(
         return _runs[int((held[0] if eager else ticket)[0])].backward(gradients, wants_x)
 
     def both(x: np.ndarray, mask: np.ndarray, *rest: np.ndarray) -> list[np.ndarray]:
-        run = Run(program, options, x, mask, rest[: -len(shapes)], keep=True)
+        run = ForwardPass(program, options, x, mask, rest[: -len(shapes)], keep=True)
         return run.backward(rest[-len(shapes) :], wants_x=True)
 
     @tf.custom_gradient

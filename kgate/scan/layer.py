@@ -14,13 +14,13 @@ import tensorflow as tf
 from keras import tree
 
 from kgate.cells.base import Tensor, call_cell
-from kgate.graph import UnsupportedOp
+from kgate.graph import OPS, UnsupportedOp
 from kgate.graph.signature import Signature
 from kgate.graph.tracing import BatchStep, Trace, signature_of, trace
 from kgate.scan.attributes import unchanged
-from kgate.scan.batch import Options
+from kgate.scan.batch import LoopOptions
 from kgate.scan.bridge import scan
-from kgate.scan.program import Program, compile_graph
+from kgate.scan.program import ScanProgram, compile_graph
 
 _MASKS = ("_dropout_mask", "_recurrent_dropout_mask")
 _MOST_KEPT = 64
@@ -36,12 +36,12 @@ class _EagerCalls:
     """What the eager calls of one cell have found.
 
     Attributes:
-        compiled: for each signature the kernels, or why there are none.
+        compiled: for each signature and table of ops the kernels, or why there are none.
         refusal: set for good once a signature is incomplete. Such a cell would need compiling at
             every call, and TensorFlow never frees a trace that holds a custom gradient.
     """
 
-    compiled: dict[Signature, tuple[Trace, Program] | str] = field(default_factory=dict)
+    compiled: dict[tuple, tuple[Trace, ScanProgram] | str] = field(default_factory=dict)
     refusal: str = ""
 
 
@@ -74,13 +74,13 @@ def compiled_loop(
 
     traced, program = compiled
     parameters = traced.parameters(*map(tf.convert_to_tensor, step.variables))
-    options = Options(layer.go_backwards, layer.return_sequences, layer.zero_output_for_mask)
+    options = LoopOptions(layer.go_backwards, layer.return_sequences, layer.zero_output_for_mask)
     y, *last = scan(program, options, sequences, mask, first, masks, parameters)
     last_output = y[:, -1] if layer.return_sequences else tf.squeeze(y, 1)
     return last_output, y, tree.pack_sequence_as(states, last)
 
 
-def _compile_or_reuse(cell: keras.layers.Layer, step: BatchStep) -> tuple[Trace, Program] | str:
+def _compile_or_reuse(cell: keras.layers.Layer, step: BatchStep) -> tuple[Trace, ScanProgram] | str:
     eager = tf.executing_eagerly()
     calls = _eager_calls.setdefault(cell, _EagerCalls()) if eager else _EagerCalls()
     if calls.refusal:
@@ -93,15 +93,16 @@ def _compile_or_reuse(cell: keras.layers.Layer, step: BatchStep) -> tuple[Trace,
         found = _compile(step, signature)
         calls.refusal = found if isinstance(found, str) else _OPAQUE
         return calls.refusal
-    compiled = calls.compiled.get(signature)
+    key = signature, *OPS.values()
+    compiled = calls.compiled.get(key)
     if compiled is None:
         if len(calls.compiled) >= _MOST_KEPT:
             calls.compiled.clear()
-        compiled = calls.compiled[signature] = _compile(step, signature)
+        compiled = calls.compiled[key] = _compile(step, signature)
     return compiled
 
 
-def _compile(step: BatchStep, signature: Signature) -> tuple[Trace, Program] | str:
+def _compile(step: BatchStep, signature: Signature) -> tuple[Trace, ScanProgram] | str:
     try:
         traced = trace(step, signature)
     except Exception as error:

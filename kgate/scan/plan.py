@@ -17,9 +17,9 @@ import numpy as np
 
 from kgate.graph import Node, StepGraph, UnsupportedOp, rewrite
 from kgate.graph.nodes import Weight
+from kgate.scan.formulas import is_elementwise, read_backward
 
 LINE = 64  # A cache line, and the widest vector.
-ELEMENTWISE = frozenset({"add", "subtract", "multiply", "sigmoid", "tanh", "clip", "slice"})
 
 
 class Place(NamedTuple):
@@ -27,7 +27,7 @@ class Place(NamedTuple):
     offset: int
 
 
-class Matrix(NamedTuple):
+class MatrixPlace(NamedTuple):
     """Where a parameter, taken as a matrix, stands in a block of parameters."""
 
     offset: int
@@ -41,7 +41,7 @@ class Matrix(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScanPlan:
     """A step graph laid out for the kernels.
 
     Attributes:
@@ -59,8 +59,8 @@ class Plan:
     gradients: dict[Node, int]
     strides: dict[str, int]
     learning: set[Node]
-    matrices: dict[int, Matrix]
-    transposes: dict[int, Matrix]
+    matrices: dict[int, MatrixPlace]
+    transposes: dict[int, MatrixPlace]
     block_sizes: tuple[int, int]  # Without the transposes, and with them.
     zeros = LINE
 
@@ -77,17 +77,12 @@ def is_trained(parameter: Weight | None) -> bool:
     return parameter is not None and not isinstance(parameter, np.ndarray)
 
 
-def read_backward(node: Node) -> tuple[Node, ...]:
-    """The values that the gradient through `node` is computed from."""
-    if node.op in ("sigmoid", "tanh"):
-        return (node,)
-    return node.inputs if node.op in ("linear", "multiply", "clip") else ()
-
-
-def make_plan(graph: StepGraph) -> Plan:
+def make_plan(graph: StepGraph) -> ScanPlan:
     """Plans a graph whose inputs are x, the states, and then masks that hold for all steps."""
     for node in graph.nodes:
-        if node.op not in ELEMENTWISE | {"input", "constant", "linear", "concatenate"}:
+        if node.op not in ("input", "constant", "linear", "concatenate") and not is_elementwise(
+            node
+        ):
             raise UnsupportedOp(node.op, "in the compiled scan")
     graph = _with_copies(graph)
     stages = _stages(graph)
@@ -114,7 +109,9 @@ def make_plan(graph: StepGraph) -> Plan:
             learning.add(node)
 
     shapes = {id(p): (1, *p.shape)[-2:] for p in graph.parameters}
-    matrices, middle = _block(shapes, Plan.zeros + _lines(max(node.size for node in graph.nodes)))
+    matrices, middle = _block(
+        shapes, ScanPlan.zeros + _lines(max(node.size for node in graph.nodes))
+    )
     weights = {id(w): shapes[id(w)][::-1] for node in graph.nodes for w in node.weights}
     transposes, end = _block(weights, middle)
     sizes = middle, end + LINE
@@ -124,7 +121,9 @@ def make_plan(graph: StepGraph) -> Plan:
         **{node: Place("parameters", matrices[id(node.value)].offset) for node in constants},
     }
     strides = {"scratch": scratch_stride, "tape": tape_stride, "gradient": gradient_stride}
-    return Plan(graph, stages, values, gradients, strides, learning, matrices, transposes, sizes)
+    return ScanPlan(
+        graph, stages, values, gradients, strides, learning, matrices, transposes, sizes
+    )
 
 
 def _with_copies(graph: StepGraph) -> StepGraph:
@@ -153,9 +152,9 @@ def _stages(graph: StepGraph) -> list[list[Node]]:
     done: set[Node] = set()
     while waiting:
         ready = [node for node in waiting if done.issuperset(graph.readers[node])]
-        stage = [next((node for node in ready if node.op in ELEMENTWISE), ready[0])]
-        for node in waiting if stage[0].op in ELEMENTWISE else ():
-            fits = node.op in ELEMENTWISE and node.size == stage[0].size and node not in stage
+        stage = [next(filter(is_elementwise, ready), ready[0])]
+        for node in waiting if is_elementwise(stage[0]) else ():
+            fits = is_elementwise(node) and node.size == stage[0].size and node not in stage
             if fits and all(reader in done or reader in stage for reader in graph.readers[node]):
                 stage.append(node)
         done.update(stage)
@@ -183,9 +182,9 @@ def _row(nodes: Iterable[Node]) -> tuple[dict[Node, int], int]:
     return offsets, _stride(end)
 
 
-def _block(shapes: dict[int, tuple[int, ...]], start: int) -> tuple[dict[int, Matrix], int]:
+def _block(shapes: dict[int, tuple[int, ...]], start: int) -> tuple[dict[int, MatrixPlace], int]:
     matrices = {}
     for key, (rows, columns) in shapes.items():
-        matrices[key] = Matrix(start, _lines(columns) | LINE, rows, columns)
+        matrices[key] = MatrixPlace(start, _lines(columns) | LINE, rows, columns)
         start += rows * matrices[key].stride
     return matrices, start

@@ -8,12 +8,12 @@ from kgate.graph import StepGraph
 from kgate.scan.cache import compile_source
 from kgate.scan.loops import KERNEL
 from kgate.scan.matmul import matmul
-from kgate.scan.plan import Matrix, Plan, make_plan
+from kgate.scan.plan import MatrixPlace, ScanPlan, make_plan
 from kgate.scan.source import write_source
 
 
 @dataclass(frozen=True)
-class Program:
+class ScanProgram:
     """The kernels of one cell.
 
     Attributes:
@@ -23,14 +23,14 @@ class Program:
         work: multiply-adds in one step of one sequence.
     """
 
-    plan: Plan
+    plan: ScanPlan
     kernel: np.ndarray
-    matrices: list[Matrix]
+    matrices: list[MatrixPlace]
     table: np.ndarray
     work: int
 
 
-def compile_graph(graph: StepGraph) -> Program:
+def compile_graph(graph: StepGraph) -> ScanProgram:
     """Compiles a graph whose inputs are x, the states, and then masks that hold for all steps."""
     plan = make_plan(graph)
     source = write_source(plan)
@@ -55,4 +55,4 @@ def compile_graph(graph: StepGraph) -> Program:
     }
     kernel = np.array([tuple(fields[name] for name in KERNEL.names or ())], KERNEL)
     matrices = [plan.matrices[id(parameter)] for parameter in graph.parameters]
-    return Program(plan, kernel, matrices, table, sum(m.rows * m.columns for m in matrices))
+    return ScanProgram(plan, kernel, matrices, table, sum(m.rows * m.columns for m in matrices))

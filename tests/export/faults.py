@@ -6,11 +6,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.metadata import Metadata
-from export.quantize.integer import UNIT_RANGE_OPS, UNIT_SCALE
+from export.quantize.integer import UNIT_SCALE
 from export.stream import Stream
 from export.targets.micro import Micro
 from export.tflite.flatbuffer import new_operator, new_tensor, op_name, pack, unpack
-from kgate.graph import StepGraph
+from kgate.graph import OPS, StepGraph
 from tests.export.c import graphs
 
 
@@ -51,7 +51,7 @@ def micro_ready(graph, steps=40):
     integer = graphs.integer(graph, steps)
     scales = {node: np.clip(scale, 2.0**-17, 2.0**-9) for node, scale in integer.scales.items()}
     for node in graph.nodes:
-        if node.op in (*UNIT_RANGE_OPS, "slice"):
+        if OPS[node.op].unit_range or node.op == "slice":
             scales[node] = scales[node.inputs[0]] if node.op == "slice" else UNIT_SCALE
     for state, following in zip(graph.inputs[1:], graph.outputs[1:], strict=True):
         scales[following] = scales[state]

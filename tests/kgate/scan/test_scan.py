@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info
 
 import kgate
 from kgate.scan import bridge, threads, vectors
-from kgate.scan.batch import Run
+from kgate.scan.batch import ForwardPass
 from tests.kgate.support import OddCell, assert_close, normal, randomise, results
 
 CELLS = {
@@ -87,7 +87,7 @@ def test_outputs_and_gradients_equal_those_of_the_keras_loop(
 )
 def test_narrower_vectors_give_the_same(tmp_path, processor, features):
     script = (
-        "from tests.kgate.test_scan import *; assert vectors.LANES < 16; "
+        "from tests.kgate.scan.test_scan import *; assert vectors.LANES < 16; "
         "layer = randomise(kgate.RNN([kgate.LSTMCell(16), OddCell(21)], True), 5); "
         "assert_close(*on_both_paths(layer, lambda: results(layer, normal(13, 4, 5))))"
     )
@@ -122,8 +122,10 @@ def test_a_nan_stays_a_nan_and_in_its_own_sequence(activation):
 
 
 def test_padded_steps_are_never_computed(monkeypatch):
-    runs, original = [], Run.__init__
-    monkeypatch.setattr(Run, "__init__", lambda run, *a: (original(run, *a), runs.append(run))[0])
+    runs, original = [], ForwardPass.__init__
+    monkeypatch.setattr(
+        ForwardPass, "__init__", lambda run, *a: (original(run, *a), runs.append(run))[0]
+    )
     mask = normal(6, 30) > 0
     kgate.GRU(4)(normal(6, 30, 2), mask=tf.constant(mask))
     assert sum(len(share.steps) for share in runs[0].shares) == mask.sum()

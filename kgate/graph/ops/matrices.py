@@ -1,0 +1,84 @@
+"""The ops that read a matrix of weights."""
+
+from functools import reduce
+from typing import ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from kgate.graph import rows
+from kgate.graph.lowering import StepLowering, UnsupportedOp, as_weight, size_of
+from kgate.graph.nodes import Node
+from kgate.graph.ops.base import Interval, Op
+from kgate.graph.ops.moves import rearranged
+
+
+class LinearOp(Op):
+    """The sum of `inputs[i] @ node.weights[i]`, plus `node.bias` unless that is None."""
+
+    name = "linear"
+    traced_from = dict.fromkeys(("MatMul", "BatchMatMulV2"), rows.matmul)
+
+    def value(self, node: Node, *inputs: np.ndarray) -> np.ndarray:
+        total = reduce(np.add, map(np.matmul, inputs, node.weights))
+        return total if node.bias is None else total + node.bias
+
+    def bounds(self, node: Node, *inputs: Interval) -> Interval:
+        pairs = list(zip(inputs, node.weights, strict=True))
+        bias = np.zeros(node.size) if node.bias is None else node.bias
+        middle = bias + sum((high + low) / 2 * w.sum(axis=0) for (low, high), w in pairs)
+        reach = sum((high - low) / 2 * np.abs(w).sum(axis=0) for (low, high), w in pairs)
+        return float(np.min(middle - reach)), float(np.max(middle + reach))
+
+    def gradient(self, node: Node, g: np.ndarray, *_: np.ndarray) -> list[np.ndarray]:
+        return [g @ weight.T for weight in node.weights]
+
+    def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
+        op = tensor.op
+        x, matrix = op.inputs
+        flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
+        if lowering.is_dynamic(matrix) or matrix.shape.rank != 2 or op.get_attr(flags[0]):
+            raise UnsupportedOp(op.type, "other than of a vector by a matrix of weights")
+        matrix = tf.transpose(matrix) if op.get_attr(flags[1]) else matrix
+        return Node(self.name, size_of(tensor), (lowering.node(x),), (as_weight(matrix),))
+
+
+class LookupOp(Op):
+    """The row of `node.weights[0]` that the input, of size 1, names."""
+
+    name = "lookup"
+    traced_from: ClassVar = {"GatherV2": rows.along(2), "ResourceGather": None}
+
+    def value(self, node: Node, index: np.ndarray) -> np.ndarray:
+        return node.weights[0][index[:, 0].astype(np.intp)]
+
+    def bounds(self, node: Node, index: Interval) -> Interval:
+        return float(node.weights[0].min()), float(node.weights[0].max())
+
+    def gradient(self, node: Node, g: np.ndarray, *_: np.ndarray) -> list[np.ndarray]:
+        return [np.zeros((len(g), 1))]
+
+    def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
+        table, index, *axis = tensor.op.inputs
+        if not lowering.is_dynamic(index):
+            return rearranged(lowering, tensor)
+        if table.dtype == tf.resource:
+            table = tf.raw_ops.ReadVariableOp(resource=table, dtype=tensor.dtype)
+        is_table = not lowering.is_dynamic(table) and table.shape.rank == 2
+        if not is_table or any(map(tf.get_static_value, axis)):
+            raise UnsupportedOp(tensor.op.type, "other than of one row of a table of weights")
+        ids = lowering.node(_plain_index(index))
+        return Node(self.name, size_of(tensor), (ids,), (as_weight(table),))
+
+
+def _plain_index(index: tf.Tensor) -> tf.Tensor:
+    """Looks through what Keras puts before a look-up: casts, and wrapping negative indices."""
+    op = index.op
+    if op.type in ("Cast", "Identity"):
+        return _plain_index(op.inputs[0])
+    if op.type == "SelectV2":
+        test, _, otherwise = op.inputs
+        if test.op.type == "Less" and test.op.inputs[0] is otherwise:
+            limit = tf.get_static_value(test.op.inputs[1])
+            return _plain_index(otherwise) if limit == 0 else index
+    return index
