@@ -15,11 +15,11 @@ from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
 from export.sequences import checked_sequences, without_padding
 from export.stages import Judge, Stages, no_objection
-from export.step import NotStreamable
 from export.targets import TARGETS, checked_targets, target
 from export.targets.building import build
 from export.targets.leftovers import leftovers
 from export.verification.reference import Reference
+from kgate.streaming import NotStreamable
 
 
 def convert(

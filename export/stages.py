@@ -17,13 +17,14 @@ from export.quantize.calibration import Calibration
 from export.quantize.channels import Channels
 from export.quantize.integer import IntegerGraph
 from export.sequences import in_windows
-from export.step import NotStreamable, Step, one_step
+from export.step import ModelStep, one_step
 from export.tflite.chunking import in_chunks
 from export.tflite.converter import float_content
 from export.tflite.samples import sequence_from_samples, step_from_samples
 from export.verification.checks import OutputScales, answer_rows
 from export.verification.reference import Reference
 from kgate.graph import UnsupportedOp, freeze
+from kgate.streaming import NotStreamable
 
 _FEWEST_ANSWERS = 32
 # Unless told otherwise, files run on as many steps as this many multiplications allow.
@@ -49,7 +50,7 @@ class Stages:
     judge: Judge = no_objection
 
     @cached_property
-    def step(self) -> Step | NotStreamable:
+    def step(self) -> ModelStep | NotStreamable:
         """The model's step, or why it has none."""
         try:
             return one_step(self.reference.model, self.sequences[0])
@@ -58,7 +59,7 @@ class Stages:
 
     @property
     def window(self) -> int:
-        return self.reference.window if isinstance(self.step, Step) else 0
+        return self.reference.window if isinstance(self.step, ModelStep) else 0
 
     @cached_property
     def calibration(self) -> Sequence[np.ndarray]:
@@ -77,7 +78,7 @@ class Stages:
     @property
     def last_only(self) -> bool:
         """Whether only the last of a stream's outputs is the model's answer."""
-        return isinstance(self.step, Step) and not self.step.each_step
+        return isinstance(self.step, ModelStep) and not self.step.each_step
 
     @property
     def usual_length(self) -> int:
@@ -97,7 +98,7 @@ class Stages:
             output_scale=(),
             token_count=tokens,
             takes_samples=False,
-            streaming=isinstance(self.step, Step),
+            streaming=isinstance(self.step, ModelStep),
             window=self.window,
             output_base=(),
             output_base_gain=(),
@@ -107,7 +108,7 @@ class Stages:
     def ranges(self) -> Calibration:
         """Raises an ExportError if the model has no step graph."""
         if isinstance(self.step, NotStreamable):
-            raise self.step
+            raise ExportError(str(self.step)) from self.step
         try:
             graph = freeze(self.step.function, self.step.specs)
             endless, from_samples = not self.window, self.given.audio is not None
@@ -127,7 +128,7 @@ class Stages:
 
     def converted(self, front_end: LogMel | None) -> bytes:
         """The converter's file: of the step if there is one, or else of the whole sequence."""
-        if isinstance(self.step, Step):
+        if isinstance(self.step, ModelStep):
             step = step_from_samples(self.step, front_end) if front_end else self.step
             return float_content(step.function, step.specs)
         example, declared = self.calibration[0], self.reference.layout.length
@@ -181,7 +182,7 @@ class Stages:
 
     def _answers(self, sequences: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         answers = self.reference.answers(sequences)
-        if isinstance(self.step, Step):
+        if isinstance(self.step, ModelStep):
             return tuple(
                 ys.ravel() if self.last_only else ys.reshape(len(ys), -1) for ys in answers
             )

@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from export.audio import LogMel
-from export.step import Step
+from export.step import ModelStep
 
 
-def step_from_samples(step: Step, mel: LogMel) -> Step:
+def step_from_samples(step: ModelStep, mel: LogMel) -> ModelStep:
     """`step`, taking one hop of samples. A further, last state holds the rest of the window."""
     overlap = mel.window - mel.hop
     own = len(step.specs) - 1
@@ -20,7 +20,9 @@ def step_from_samples(step: Step, mel: LogMel) -> Step:
         return [*outputs, frame[:, mel.hop :]] if overlap else outputs
 
     history = [tf.TensorSpec([1, overlap])] if overlap else []
-    return Step(function, (tf.TensorSpec([1, mel.hop]), *step.specs[1:], *history), step.each_step)
+    return ModelStep(
+        function, (tf.TensorSpec([1, mel.hop]), *step.specs[1:], *history), step.each_step
+    )
 
 
 def sequence_from_samples(

@@ -10,7 +10,7 @@ from export.quantize.weights import WeightFormat, quantize
 from export.results import Check
 from export.runner import Runner
 from export.stages import Stages
-from export.step import Step
+from export.step import ModelStep
 from export.stream import Stream
 from export.targets.base import Built, Target
 from export.verification.blame import Suspect, suspects
@@ -47,7 +47,7 @@ def origin(stages: Stages, target: Target, built: Built) -> str:
     """Where the error of a failed result begins, found by running it beside the model's step."""
     check = _worst(built.result.checks)
     where, runner = f"in check sequence {check.sequence}", built.runners[check.runtime]
-    if not isinstance(stages.step, Step) or not np.isfinite(check.largest_error):
+    if not isinstance(stages.step, ModelStep) or not np.isfinite(check.largest_error):
         step = check.steps.start if check.steps else 0
         return f"{where} it begins in y, at step {step:,} or later"
     tolerance = target.tolerance
@@ -71,7 +71,7 @@ def _worst(checks: Sequence[Check]) -> Check:
 
 
 def _beside(
-    step: Step, runner: Runner, xs: np.ndarray, output: int, tolerance: float
+    step: ModelStep, runner: Runner, xs: np.ndarray, output: int, tolerance: float
 ) -> tuple[np.ndarray, tuple[int, int] | None]:
     """The output's error at each step, and the first step and index at which a state is wrong."""
     start = [tf.zeros([1, 1]), *(tf.zeros(spec.shape) for spec in step.specs[1:])]

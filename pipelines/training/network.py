@@ -10,77 +10,75 @@ import tensorflow as tf
 
 import kgate
 from export.runner import Runner
+from kgate.streaming import ChunkMode, NotStreamable, StreamedModel
 
 # The most steps that one call takes, padding included. It bounds the memory of scoring.
 _STEPS_PER_CALL = 16_384
 
 
 class Network:
-    """A copy of a model from `build_model` that takes and returns the state of all its layers.
+    """A copy of a functional model that takes and returns the state of all its layers.
 
     The saved model stays a plain one, with one input and one output. The copy has the same
-    `weights` in the same order. Its state is one tensor `[batch, state_size]`.
+    `weights` in the same order. Its state is one tensor `[batch, state_size]`, and starts at zero.
+    A model that reads backwards has none, and takes whole sequences.
+
+    Raises:
+        NotStreamable: if another layer would lose its memory between chunks.
     """
 
     def __init__(self, model: keras.Model, every_step: bool = False) -> None:
         """With `every_step`, a model that answers once answers at each step, if it streams."""
-        self.streams = not any(isinstance(one, keras.layers.Bidirectional) for one in model.layers)
         last = model.layers[-1]
+        self._every_step = every_step
         self._softmax = isinstance(last, keras.layers.Softmax) or (
             last.get_config().get("activation") == "softmax"
         )
-        (_, self._encoder, self._encoded), *self._layers = [
-            (
-                layer.input,
-                _copy(layer, every_step and self.streams, linear=self._softmax and layer is last),
-                layer.output,
-            )
-            for layer in model.layers[1:]
-        ]
-        copies = [self._encoder, *(layer for _, layer, _ in self._layers)]
-        self.weights = [weight for layer in copies for weight in layer.weights]
+        copy = keras.models.clone_model(
+            model, clone_function=lambda layer: _copy(layer, linear=self._softmax and layer is last)
+        )
+        self.weights = copy.weights
         self.seeds = [
             variable
-            for layer in copies
+            for layer in copy.layers
             for variable in layer.non_trainable_variables
             if variable.name == "seed_generator_state"
         ]
-        self._state_sizes = [
-            size for layer in copies if _has_state(layer) for size in layer.state_size
-        ]
-        self.state_size = sum(self._state_sizes)
         self.set_weights(model.get_weights())
+
+        first = copy.layers[1]
+        encodes = isinstance(first, keras.layers.Normalization | keras.layers.Embedding)
+        self._encoder = first if encodes else tf.identity
+        self._body = keras.Model(first.output, copy.output) if encodes else copy
+        self._body.supports_masking = True  # It passes a mask on, yet would warn that it does not.
+        self._streamed = _streamed(self._body)
+        self.streams = self._streamed is not None
+        self._state_sizes = self._streamed.state_sizes if self._streamed else []
+        self.state_size = sum(self._state_sizes)
 
     def set_weights(self, values: Sequence[np.ndarray]) -> None:
         for weight, value in zip(self.weights, values, strict=True):
             weight.assign(value)
 
     def encode(self, x: Any) -> Any:
-        """The first layer alone: the normalised features, or the vectors of the tokens."""
+        """The normalised features, or the vectors of the tokens, if the first layer makes them."""
         return self._encoder(x)
 
     def __call__(self, encoded: Any, mask: Any, state: Any, training: bool) -> tuple[Any, Any]:
         """The outputs and the next state. In training a final softmax is left to the loss."""
-        given = iter(tf.split(state, self._state_sizes, axis=1) if self.state_size else ())
-        values, states = {id(self._encoded): encoded}, []
-        for inputs, layer, output in self._layers:
-            y = keras.tree.map_structure(lambda symbol: values[id(symbol)], inputs)
-            if _has_state(layer):
-                initial = [next(given) for _ in layer.state_size]
-                y, *final = layer(y, initial_state=initial, mask=mask, training=training)
-                states += final
-            elif isinstance(layer, keras.layers.Bidirectional):
-                y = layer(y, mask=mask, training=training)
-            else:
-                y = layer(y, training=training)
-            values[id(output)] = y
+        states = tf.split(state, self._state_sizes, axis=1) if self.state_size else []
+        if self._streamed:
+            mode = ChunkMode(mask, training, self._every_step)
+            y, states = self._streamed.chunk(encoded, states, mode)
+        else:
+            y = self._body(encoded, mask=mask, training=training)
         if self._softmax and not training:
             y = keras.activations.softmax(y)
         return y, tf.concat(states, axis=1) if states else state
 
 
 class KerasRunner(Runner):
-    """Runs a model from `build_model` through one traced function, many sequences at a time."""
+    """Runs a functional model through one traced function, many sequences at a time."""
 
     def __init__(self, model: keras.Model) -> None:
         self.network = Network(model, every_step=True)
@@ -131,16 +129,19 @@ class KerasRunner(Runner):
         return (y if y.shape.rank == 3 else y[:, None]), state
 
 
-def _has_state(layer: keras.Layer) -> bool:
-    return isinstance(layer, keras.layers.RNN)
-
-
-def _copy(layer: keras.Layer, every_step: bool, linear: bool) -> keras.Layer:
+def _copy(layer: keras.Layer, linear: bool) -> keras.Layer:
     if linear and isinstance(layer, keras.layers.Softmax):
         return keras.layers.Identity()
     config = layer.get_config() | ({"activation": "linear"} if linear else {})
-    if _has_state(layer):
-        config |= {"return_state": True, "return_sequences": layer.return_sequences or every_step}
-    copy = type(layer).from_config(config)
-    copy.build(keras.tree.map_structure(lambda symbol: symbol.shape, layer.input))
-    return copy
+    return type(layer).from_config(config)
+
+
+def _streamed(model: keras.Model) -> StreamedModel | None:
+    """None for a model that reads backwards."""
+    (x,) = model.inputs
+    try:
+        return StreamedModel(model, tf.zeros([1, 1, *x.shape[2:]], x.dtype))
+    except NotStreamable as obstacle:
+        if obstacle.backwards:
+            return None
+        raise

@@ -1,7 +1,10 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
+import kgate
+from kgate.streaming import NotStreamable
 from pipelines.settings.config import CELLS
 from pipelines.training.model import build_model
 from pipelines.training.network import KerasRunner, Network
@@ -79,3 +82,28 @@ def test_in_training_only_a_final_softmax_is_left_out(last, in_training):
     np.testing.assert_allclose(served, model(x), atol=1e-6)
     trained = keras.ops.softmax(trained) if in_training == "logits" else trained
     np.testing.assert_allclose(trained, model(x), atol=1e-6)
+
+
+def test_the_compiled_scan_serves_a_batch_of_chunks():
+    job = toys.job("tag", layers=2)
+    runner = KerasRunner(build_model(job))
+    recurrent = [one for one in runner.network._body.layers if isinstance(one, kgate.RNN)]
+    assert [layer.last_path.name for layer in recurrent] == ["compiled"] * 2
+
+
+def test_a_layer_that_would_lose_its_memory_between_chunks_is_refused():
+    x = keras.Input((None, 2))
+    y = keras.layers.Dense(2)(keras.layers.Softmax(axis=1)(x))
+    with pytest.raises(NotStreamable, match="mixes time steps"):
+        Network(keras.Model(x, y))
+
+
+@pytest.mark.filterwarnings("error:.*does not support masking")
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_dropout_acts_in_training_only(bidirectional):
+    job = toys.job("tag", dropout=0.5, bidirectional=bidirectional)
+    network, x = Network(build_model(job)), job.splits.test[0].x[None, :5]
+    state, mask = tf.zeros([1, network.state_size]), tf.sequence_mask([5])
+    for training in (False, True):
+        first, second = (network(network.encode(x), mask, state, training)[0] for _ in range(2))
+        assert np.array_equal(first, second) != training
