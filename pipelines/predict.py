@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from export.plumbing.console import one_line_errors
 from export.plumbing.flags import NOT_NEGATIVE, POSITIVE, FlagError, flag
-from pipelines.data.options import Need
-from pipelines.data.textfile import is_live
+from pipelines.data.plumbing.textfile import is_live
 from pipelines.inference.options import InferenceOptions, open_run, runnable
 
 if TYPE_CHECKING:
@@ -47,9 +46,9 @@ class PredictOptions(InferenceOptions):
 
 def main(arguments: Sequence[str]) -> None:
     options, folder, task = open_run(arguments, __doc__, PredictOptions)
-    if options.sample and task.encoding.need is not Need.NEXT_TOKEN:
+    if options.sample and (task.label_spec.kind, task.predicts_input) != ("token", True):
         raise FlagError(
-            f"--sample needs a language_model; this run's task is {task.encoding.need}."
+            f"--sample needs a language_model; this run's task is {task.encoding.task}."
         )
     from pipelines.inference.devices import open_runner
 
@@ -77,7 +76,7 @@ def write_predictions(task: "Task", runner: "Runner", options: PredictOptions) -
 def write_text(task: "Task", runner: "Runner", options: PredictOptions) -> None:
     import numpy as np
 
-    from pipelines.data.vocabulary import decode_text, encode_text
+    from pipelines.data.encoding.vocabulary import decode_text, encode_text
     from pipelines.tasks.language_model import sample
 
     prompt = encode_text(options.prompt, task.encoding)

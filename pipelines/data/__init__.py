@@ -1,5 +1,8 @@
 """From a path to encoded, split examples.
 
-This module imports nothing, so that flags can be checked at once. The entry points are
-`loading.load`, `loading.load_encoded` and `streaming.stream`.
+`sources` (helped by `tables`) read `recordings`. Then come `labels`, `splitting` and `encoding`,
+which give `examples` and their `summary`. `loading` runs these stages on a whole data set, and
+`streaming` on steps as they arrive.
+
+This module imports nothing, so that flags can be checked at once.
 """

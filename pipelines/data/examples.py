@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from export.audio import LogMel
-from pipelines.data.options import DataOptions, Need
+from pipelines.data.options import DataOptions
 
 UNLABELLED = -1
 
@@ -20,10 +20,7 @@ class Example:
     Attributes:
         name: Where it came from, for people to read.
         x: Raw float32 `[time, features]`, all finite, or int32 token ids `[time]`.
-        y: By need. SEQUENCE_CLASS: int32 `[]`. SEQUENCE_NUMBER: float32 `[outputs]`. STEP_CLASS:
-            int32 `[time]`, with UNLABELLED where there is no label. ABNORMAL: as STEP_CLASS with
-            0 for normal and 1 for abnormal, or None without labels. FUTURE and NEXT_TOKEN: None,
-            since the targets are later steps of `x` (see `Encoding.targets`).
+        y: The target, in the form that the task's `LabelSpec` gives; None if there is none.
         missing: Bool `[time, features]`, true where `x` was filled in; None if nothing was.
         samples: For audio, gives back the float32 PCM `[samples]` that `x` was computed from.
     """
@@ -66,19 +63,19 @@ class Encoding:
     """All that turns files into examples, fitted on the training part alone.
 
     Attributes:
-        need: What the examples were made for.
+        task: The name of the task that the examples were made for.
         options: How to read more such data, with the roles of columns as they were worked out.
         columns: The input columns or mel bands; empty for text.
         mean: Of each feature. `x` is not normalised: the model does that.
         deviation: Of each feature; never 0.
         labels: Class names, or the names of the numbers that are regressed or forecast.
-        targets: For FUTURE and ABNORMAL, the indices of the features to predict.
+        targets: Where inputs are forecast, the indices of those features.
         vocabulary: The token of each id. Id 0 is the unknown token; none is kept for padding.
         audio: The front end, for audio.
-        normal_label: For ABNORMAL without `abnormal_labels`, the one label that is normal.
+        normal_label: For anomalies without `abnormal_labels`, the one label that is normal.
     """
 
-    need: Need
+    task: str
     options: DataOptions = dataclasses.field(default_factory=DataOptions)
     columns: tuple[Column, ...] = ()
     mean: tuple[float, ...] = ()
@@ -99,17 +96,20 @@ class Encoding:
         return tuple(f"{name}[{sample}]" for sample in range(samples) for name in names)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        """The task's key is `need`, in the files of every release."""
+        stored = dataclasses.asdict(self)
+        return {"need": stored.pop("task"), **stored}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
+        fields = with_tuples(stored)
         parts: dict[str, Any] = {
-            "need": Need(stored["need"]),
+            "task": fields.pop("need"),
             "options": DataOptions.restore(stored["options"]),
-            "columns": tuple(Column(**_with_tuples(column)) for column in stored["columns"]),
+            "columns": tuple(Column(**with_tuples(column)) for column in stored["columns"]),
             "audio": stored["audio"] and LogMel(**stored["audio"]),
         }
-        return cls(**_with_tuples(stored) | parts)
+        return cls(**fields | parts)
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Dataset:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class InputStep:
     """One step of a stream.
 
     Attributes:
@@ -158,5 +158,5 @@ class Step:
         return self.samples if hop and self.samples is not None else self.x
 
 
-def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+def with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}

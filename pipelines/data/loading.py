@@ -5,32 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipelines.data import labels, splitting, targets
+from pipelines.data import splitting
+from pipelines.data.encoding.features import ColumnMatch, StepEncoder, fit_columns
+from pipelines.data.encoding.vocabulary import TokenEncoder, fit_vocabulary
 from pipelines.data.examples import Dataset, Encoding, Example, Splits
-from pipelines.data.features import ColumnMatch, StepEncoder, fit_columns
-from pipelines.data.options import DataError, DataOptions, Need
-from pipelines.data.recordings import PARTS, TEST, TRAIN, Corpus, Notes, Recording, Request
-from pipelines.data.sources import DEFAULT_DATA, read_corpus
+from pipelines.data.labels.suggestion import suggest_task
+from pipelines.data.options import DataError, DataOptions
+from pipelines.data.recordings import PARTS, TEST, TRAIN, Corpus, ReadRequest, Recording
+from pipelines.data.sources.finding import DEFAULT_DATA, read_corpus
 from pipelines.data.summary import summarize
-from pipelines.data.vocabulary import TokenEncoder, fit_vocabulary
-
-_CLASS_NEEDS = (Need.SEQUENCE_CLASS, Need.STEP_CLASS)
 
 
-def load(options: DataOptions, need: Need | None = None) -> Splits:
+def load(options: DataOptions, task: str | None = None) -> Splits:
     """Reads, splits and encodes the data for a task; without one, for the task it suggests."""
-    request = Request(options, need)
+    request = ReadRequest(options, task or "")
     corpus = read_recordings(request)
-    need = need or labels.suggest_need(corpus)
-    corpus, names = labels.prepare(corpus, need, request)
-    if need in _CLASS_NEEDS:
-        labels.check_several(names)
-    classes = 0 if need is Need.SEQUENCE_NUMBER else len(names)
-    split = splitting.split(corpus, need, classes, request.notes)
-    encoding = _fit(corpus, need, names, split.parts[TRAIN], request)
-    encoder = ExampleEncoder(corpus, encoding, names, request.notes)
+    request = replace(request, task=task or suggest_task(corpus))
+    spec = request.label_spec
+    corpus, names = spec.prepare(corpus, request)
+    split = splitting.split(corpus, spec, len(names) if spec.kind == "class" else 0, request.notes)
+    encoding = spec.fit(
+        _fit_inputs(corpus, split.parts[TRAIN], request), names, split.parts[TRAIN], corpus
+    )
+    encoder = ExampleEncoder(corpus, replace(request, encoding=encoding), names)
     parts = {part: encoder.encode(split.parts[part], f"The {part} part") for part in PARTS}
-    summary = summarize(corpus, encoding, parts, split.methods, request.notes)
+    summary = summarize(corpus, encoding, parts, split.methods, request)
     train, validation, test = parts.values()
     return Splits(train, validation, test, encoding, summary)
 
@@ -45,20 +44,20 @@ def load_encoded(path: str, encoding: Encoding) -> Dataset:
         outside = sum(map(len, corpus.recordings)) - sum(map(len, test))
         request.notes["rows outside the test part, not scored"] += outside
         corpus = replace(corpus, recordings=test)
-    corpus, names = labels.prepare(corpus, encoding.need, request)
-    encoder = ExampleEncoder(corpus, encoding, names, request.notes)
+    corpus, names = request.label_spec.prepare(corpus, request)
+    encoder = ExampleEncoder(corpus, request, names)
     examples = encoder.encode(corpus.recordings, path)
     parts = {TEST if test else "all": examples}
-    return Dataset(examples, summarize(corpus, encoding, parts, {}, request.notes))
+    return Dataset(examples, summarize(corpus, encoding, parts, {}, request))
 
 
-def request_under(path: str, encoding: Encoding) -> Request:
+def request_under(path: str, encoding: Encoding) -> ReadRequest:
     """The request that reads `path` for a trained model."""
     options = replace(encoding.options, data=str(path), validation_from="")
-    return Request(options, encoding.need, encoding)
+    return ReadRequest(options, encoding.task, encoding)
 
 
-def read_recordings(request: Request) -> Corpus:
+def read_recordings(request: ReadRequest) -> Corpus:
     """The corpus, without its empty sequences."""
     corpus = read_corpus(request)
     recordings = [recording for recording in corpus.recordings if len(recording)]
@@ -68,33 +67,29 @@ def read_recordings(request: Request) -> Corpus:
     return replace(corpus, recordings=recordings)
 
 
-def _fit(
-    corpus: Corpus, need: Need, names: tuple[str, ...], train: list[Recording], request: Request
-) -> Encoding:
+def _fit_inputs(corpus: Corpus, train: list[Recording], request: ReadRequest) -> Encoding:
     # The encoding travels inside exported files, where the user's paths have no place.
     options = replace(corpus.options, data="", validation_data="", test_data="")
     # A format that was only worked out must not bind later files.
     options = replace(options, data_format=request.options.data_format)
-    encoding = Encoding(need, options, audio=corpus.audio)
+    encoding = Encoding(request.task, options, audio=corpus.audio)
     if corpus.tokens:
         if options.samples_per_step > 1:
             raise DataError("--samples_per_step does not apply to text; leave it out.")
         counts = np.bincount(np.concatenate([recording.values for recording in train]))
         seen = Counter({corpus.tokens[i]: int(counts[i]) for i in np.flatnonzero(counts)})
-        encoding = replace(encoding, vocabulary=fit_vocabulary(seen, options, need))
-    else:
-        encoding = fit_columns(encoding, corpus.columns, train, request.notes)
-    return targets.fit_targets(encoding, names, train, corpus.columns)
+        return replace(encoding, vocabulary=fit_vocabulary(seen, options, request.label_spec))
+    return fit_columns(encoding, corpus.columns, train, request.notes)
 
 
 class ExampleEncoder:
     """Turns the recordings of one corpus into examples."""
 
-    def __init__(
-        self, corpus: Corpus, encoding: Encoding, names: tuple[str, ...], notes: Notes
-    ) -> None:
-        self._encoding, self._notes = encoding, notes
-        self._abnormal = targets.abnormal_table(encoding, names)
+    def __init__(self, corpus: Corpus, request: ReadRequest, names: tuple[str, ...] = ()) -> None:
+        assert request.encoding is not None
+        encoding = request.encoding
+        self._encoding, self._notes, self._spec = encoding, request.notes, request.label_spec
+        self._classes = self._spec.recode(encoding, names)
         if encoding.vocabulary:
             if not corpus.tokens:
                 raise DataError(f"The model takes text, which {corpus.options.data} is not.")
@@ -117,21 +112,39 @@ class ExampleEncoder:
         return encoded
 
     def encode(self, recordings: list[Recording], subject: str) -> tuple[Example, ...]:
-        encoding, examples = self._encoding, []
+        examples = []
         for recording in recordings:
-            for piece in targets.sequences(recording, encoding, self._notes):
+            for piece in self._sequences(recording):
                 x, missing = self.inputs(piece)
-                y = targets.target(piece, len(x), encoding, self._abnormal)
+                y = self._target(piece.labels, len(x))
                 if not len(x):
                     self._notes["sequences left out for being shorter than a step"] += 1
                 elif y is None and piece.labels is not None:
                     self._notes["sequences left out for having no label"] += 1
                 else:
                     examples.append(Example(piece.name, x, y, missing, piece.samples))
-        tagged = encoding.need is not Need.STEP_CLASS or any(e.labelled.any() for e in examples)
-        if not (examples and tagged):
+        spec = self._spec
+        tags = spec.kind == "class" and spec.per_step and not spec.optional
+        if not examples or (tags and not any(example.labelled.any() for example in examples)):
             raise DataError(
                 f"{subject} has no labelled sequence of at least one step. Add data, or lower "
                 "--samples_per_step or --window."
             )
         return tuple(examples)
+
+    def _sequences(self, recording: Recording) -> list[Recording]:
+        """The recording's spans, or their windows."""
+        options, spans = (
+            self._encoding.options,
+            self._spec.spans(recording, self._encoding, self._notes),
+        )
+        if not (rows := options.window * options.samples_per_step):
+            return spans
+        self._notes["last rows that do not fill a window"] += sum(len(s) % rows for s in spans)
+        return [s.cut(end - rows, end) for s in spans for end in range(rows, len(s) + 1, rows)]
+
+    def _target(self, labels: np.ndarray | None, steps: int) -> np.ndarray | None:
+        if labels is None:
+            return None
+        labels = labels if self._classes is None else self._classes[labels]
+        return self._spec.target(labels, steps, self._encoding)

@@ -1,29 +1,16 @@
-"""What a user can say about their data, and what a task can ask of it."""
+"""What a user can say about their data."""
 
 import codecs
-import enum
 import re
 from dataclasses import dataclass
 
 from export.plumbing.errors import UserError
 from export.plumbing.flags import FlagError, Options, at_least, flag
-
-FORMATS = ("table", "wav", "ts", "ucr", "npz", "conll", "lines", "text")
+from pipelines.data.sources import file_formats
 
 
 class DataError(UserError):
     """The data, or a flag that describes it, cannot be used as it is."""
-
-
-class Need(enum.StrEnum):
-    """What a task wants beside the inputs. Each value is the name of the task that suits it."""
-
-    SEQUENCE_CLASS = "classify"
-    SEQUENCE_NUMBER = "regress"
-    STEP_CLASS = "tag"
-    FUTURE = "forecast"
-    ABNORMAL = "anomaly"
-    NEXT_TOKEN = "language_model"
 
 
 @dataclass(frozen=True)
@@ -42,7 +29,7 @@ class DataOptions(Options):
     test_data: str = flag("", "A file or folder to test on. Default: part of --data.")
     file_pattern: str = flag("", "In a folder, read only files whose path matches this.")
     data_format: str = flag(
-        "", "How to read the files. Default: by name and content.", choices=FORMATS
+        "", "How to read the files. Default: by name and content.", choices=file_formats
     )
     text_encoding: str = flag("utf-8", "Encoding of text files, such as cp1252 or utf-16.")
 

@@ -5,12 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from export.audio import LogMel
 from pipelines.data.examples import Column, Encoding
-from pipelines.data.options import DataOptions, Need
+from pipelines.data.options import DataOptions
+
+if TYPE_CHECKING:
+    from pipelines.data.labels.spec import LabelSpec
 
 TRAIN, VALIDATION, TEST = PARTS = ("train", "validation", "test")
 
@@ -23,17 +27,28 @@ class Notes(Counter[str]):
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What a source is asked for.
 
     With an `encoding`, the inputs must be the ones it names. Unless `labelled`, no labels are read.
     """
 
     options: DataOptions
-    need: Need | None = None
+    task: str = ""  # Empty while the data is yet to suggest one.
     encoding: Encoding | None = None
     labelled: bool = True
     notes: Notes = field(default_factory=Notes)
+
+    @property
+    def label_spec(self) -> "LabelSpec":
+        """What the task, which must be known, states about its labels."""
+        from pipelines.tasks import TASKS
+
+        return TASKS[self.task].label_spec
+
+    def wants(self, **facts: object) -> bool:
+        """Whether a task is named, and its `label_spec` has these values: `wants(kind="class")`."""
+        return bool(self.task) and all(getattr(self.label_spec, k) == v for k, v in facts.items())
 
 
 @dataclass(frozen=True)
@@ -58,7 +73,7 @@ class Recording:
         values: Float32 `[rows, columns]`, with NaN where missing and categories as codes; or,
             for text, int32 `[rows]` indices into `Corpus.tokens`.
         labels: Float32 `[rows, label columns]`, coded like `values`; a single row labels the whole
-            recording. `labels.code_classes` turns them into int32 `[rows]` or `[1]`.
+            recording. `LabelSpec.prepare` may turn them into int32 `[rows]` or `[1]`.
         times: Float64 `[rows]`, never decreasing.
         group: The person or device, where the file's content names one.
         samples: Reads an audio clip's PCM again.

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.data.labels import class_counts, has_one_class
-from pipelines.data.names import listing
-from pipelines.data.options import DataError, Need
+from pipelines.data.labels.classes import class_counts, has_one_class
+from pipelines.data.labels.spec import LabelSpec
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, Notes, Recording, runs
 
 Pair = tuple[list[Recording], list[Recording]]  # What is kept, and what is held out.
@@ -27,7 +28,7 @@ class Split:
     methods: dict[str, str]
 
 
-def split(corpus: Corpus, need: Need, classes: int, notes: Notes) -> Split:
+def split(corpus: Corpus, labels: LabelSpec, classes: int, notes: Notes) -> Split:
     """Keeps the parts that the user named, and holds the others out of the training part."""
     options = corpus.options
     parts, methods = named_parts(corpus), dict.fromkeys((VALIDATION, TEST), "as given")
@@ -43,7 +44,7 @@ def split(corpus: Corpus, need: Need, classes: int, notes: Notes) -> Split:
             if not parts[part]:
                 raise DataError(f"--{part}_from={start} leaves no rows for the {part} part.")
         elif not parts[part]:
-            chooser = _HoldOut(corpus, need, classes, fraction / left, random)
+            chooser = _HoldOut(corpus, labels, classes, fraction / left, random)
             (parts[TRAIN], parts[part]), methods[part] = chooser.choose(parts[TRAIN], part)
             left -= fraction
     return Split(parts, methods)
@@ -110,7 +111,7 @@ class _HoldOut:
     """Holds out `fraction` of the data by the safest method that it allows."""
 
     corpus: Corpus
-    need: Need
+    labels: LabelSpec
     classes: int
     fraction: float
     random: np.random.Generator
@@ -124,7 +125,7 @@ class _HoldOut:
         groups = {group_of(recording) for recording in recordings} - {""}
         timed = all(recording.times is not None for recording in recordings)
         # Places measured over the same days share their weather: only later days are unseen.
-        by_date = self.need is Need.FUTURE and corpus.dated and timed
+        by_date = self.labels.from_inputs and corpus.dated and timed
         if by_date and not options.declares_groups and all(cut := self._by_date(recordings)):
             return cut, "by time"
         if len(groups) > 1 and (pair := self._by_unit(recordings, grouped=True, coverage=0.51)):
@@ -134,7 +135,7 @@ class _HoldOut:
                 f"The groups ({listing(sorted(groups), 5)}) are too few to test on unseen ones and "
                 "still train on every class. Add groups, or drop the flag that names them."
             )
-        whole = self.need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER) and not options.window
+        whole = not (self.labels.per_step or options.window)
         cuttable = corpus.continuous and not (whole and all(map(has_one_class, recordings)))
         pair = self._by_unit(recordings, grouped=False, coverage=cuttable)
         if pair and not (cuttable and self._is_too_much(pair)):
@@ -222,7 +223,7 @@ class _HoldOut:
 
     def _is_balanced(self, pair: Pair) -> bool:
         """Whether both sides see every common class, and training sees most of each class."""
-        if not self.classes or self.need is Need.ABNORMAL:
+        if not self.classes or self.labels.optional:
             return True
         kept, held = (class_counts(side, self.classes) for side in pair)
         common = kept + held >= _COMMON_SHARE * (kept + held).sum()

@@ -6,13 +6,14 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from pipelines.data.examples import Encoding, Step
+from pipelines.data.examples import Encoding, InputStep
 from pipelines.data.loading import ExampleEncoder, read_recordings, request_under
-from pipelines.data.options import DataError, Need
-from pipelines.data.paths import find_sidecars
-from pipelines.data.recordings import Request
-from pipelines.data.sources import PREFIXES, SOURCES, find_files
-from pipelines.data.textfile import display_name, is_live
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.textfile import display_name, is_live
+from pipelines.data.recordings import ReadRequest
+from pipelines.data.sources import SOURCES
+from pipelines.data.sources.finding import find_files, prefixed_source
+from pipelines.data.sources.paths import find_sidecars
 
 
 def _to_stderr(line: str) -> None:
@@ -21,7 +22,7 @@ def _to_stderr(line: str) -> None:
 
 def stream(
     path: str, encoding: Encoding, report: Callable[[str], None] = _to_stderr
-) -> Iterator[Step]:
+) -> Iterator[InputStep]:
     """Yields the steps of `path`, or of standard input if it is `-`. Labels are not needed.
 
     Afterwards `report` is given a line for each kind of thing that was skipped or filled in.
@@ -30,10 +31,10 @@ def stream(
     unlabelled = replace(request.options, label_column="", label_pattern="", label_filter="")
     request = replace(request, options=unlabelled, labelled=False)
     if is_live(live := Path(path)):
-        source = SOURCES[request.options.data_format or _usual_format(encoding)]
-        if not source.streamer:
+        source = SOURCES[request.options.data_format or _usual_format(request)]
+        if not source.stream:
             raise DataError(f"{request.options.data_format} data cannot be piped in; give a path.")
-        steps = source.function(source.streamer)(live, _named(request, display_name(live)))
+        steps = source.stream(live, _named(request, display_name(live)))
     else:
         steps = _from_path(request)
     if (first := next(steps, None)) is None:
@@ -43,31 +44,31 @@ def stream(
         report(line)
 
 
-def _usual_format(encoding: Encoding) -> str:
-    if encoding.vocabulary:
-        return "text" if encoding.need is Need.NEXT_TOKEN else "lines"
-    return "wav" if encoding.audio else "table"
+def _usual_format(request: ReadRequest) -> str:
+    assert request.encoding is not None
+    if request.encoding.vocabulary:
+        return "text" if request.wants(kind="token", from_inputs=True) else "lines"
+    return "wav" if request.encoding.audio else "table"
 
 
-def _named(request: Request, name: str) -> Request:
-    """Streamers call their sequences after `options.data`."""
+def _named(request: ReadRequest, name: str) -> ReadRequest:
+    """Sources call their sequences after `options.data`."""
     return replace(request, options=replace(request.options, data=name))
 
 
-def _from_path(request: Request) -> Iterator[Step]:
-    if request.options.data.partition(":")[0] in PREFIXES:
+def _from_path(request: ReadRequest) -> Iterator[InputStep]:
+    if prefixed_source(request.options.data):
         yield from _from_memory(request)
         return
     data_format, files = find_files(request)
-    assert request.encoding is not None
     if data_format in ("text", "lines") and not request.options.data_format:
-        data_format = _usual_format(request.encoding)  # Without labels, content cannot tell.
+        data_format = _usual_format(request)  # Without labels, content cannot tell.
     source = SOURCES[data_format]
-    if not source.streamer:
+    if not source.stream:
         yield from _from_memory(request)
         return
     for file in find_sidecars(files)[0]:
-        steps = source.function(source.streamer)(file.path, _named(request, file.name))
+        steps = source.stream(file.path, _named(request, file.name))
         if held := next(steps, None):
             for step in steps:
                 yield held
@@ -75,13 +76,12 @@ def _from_path(request: Request) -> Iterator[Step]:
             yield replace(held, last=True)
 
 
-def _from_memory(request: Request) -> Iterator[Step]:
+def _from_memory(request: ReadRequest) -> Iterator[InputStep]:
     """Formats that hold whole arrays are read whole."""
-    assert request.encoding is not None
     corpus = read_recordings(request)
-    encoder = ExampleEncoder(corpus, request.encoding, (), request.notes)
+    encoder = ExampleEncoder(corpus, request)
     for recording in corpus.recordings:
         x, missing = encoder.inputs(recording)
         for index, row in enumerate(x):
             gaps = None if missing is None else missing[index]
-            yield Step(recording.name, index, row, missing=gaps, last=index == len(x) - 1)
+            yield InputStep(recording.name, index, row, missing=gaps, last=index == len(x) - 1)

@@ -3,12 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-import numpy as np
-
 from pipelines.data.examples import Encoding, Example
-from pipelines.data.names import listing
-from pipelines.data.options import Need
-from pipelines.data.recordings import Corpus, Notes
+from pipelines.data.plumbing.names import listing
+from pipelines.data.recordings import Corpus, ReadRequest
 
 
 def summarize(
@@ -16,17 +13,17 @@ def summarize(
     encoding: Encoding,
     parts: dict[str, tuple[Example, ...]],
     methods: dict[str, str],
-    notes: Notes,
+    request: ReadRequest,
 ) -> str:
     files = len({recording.file.path for recording in corpus.recordings})
     source = corpus.options.data_format or "generated"
     rows = [
-        ("read", f"{_count(files, 'file')} ({source}), to {encoding.need}".replace("_", " ")),
+        ("read", f"{_count(files, 'file')} ({source}), to {encoding.task}".replace("_", " ")),
         ("inputs", _inputs(encoding)),
         *corpus.roles,
-        *_outputs(corpus, encoding, next(iter(parts.values()))),
+        *request.label_spec.describe(corpus, encoding, next(iter(parts.values()))),
         *((part, _sizes(examples, methods.get(part, ""))) for part, examples in parts.items()),
-        *(("note", line) for line in notes.lines()),
+        *(("note", line) for line in request.notes.lines()),
     ]
     return "\n".join(f"{title:<11}{text}" for title, text in rows)
 
@@ -46,25 +43,6 @@ def _inputs(encoding: Encoding) -> str:
     )
     samples = encoding.options.samples_per_step
     return names + (f"; {samples} rows a step" if samples > 1 else "")
-
-
-def _outputs(
-    corpus: Corpus, encoding: Encoding, examples: Sequence[Example]
-) -> list[tuple[str, str]]:
-    if encoding.need in (Need.FUTURE, Need.SEQUENCE_NUMBER):
-        return [("predicted", listing(encoding.labels))]
-    if not corpus.label_columns:
-        return []
-    counts = np.zeros(len(encoding.labels) + 1, np.int64)
-    for example in examples:
-        labels = np.atleast_1d(np.asarray(example.y))
-        for block in np.array_split(labels, len(labels) // 500_000 + 1):
-            counts += np.bincount(block + 1, minlength=len(counts))
-    classes = [f"{name} ({n:,})" for name, n in zip(encoding.labels, counts[1:], strict=True)]
-    unlabelled = f"; {counts[0]:,} steps unlabelled" if counts[0] else ""
-    normal = f", where {encoding.normal_label} is normal" if encoding.normal_label else ""
-    label = corpus.label_columns[0].name + normal
-    return [("label", label), ("classes", listing(classes, 20) + unlabelled)]
 
 
 def _sizes(examples: Sequence[Example], method: str) -> str:

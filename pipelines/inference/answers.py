@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from export.runner import Runner
-from pipelines.data.examples import Step
+from pipelines.data.examples import InputStep
 from pipelines.tasks.base import Task
 
 Row = tuple[Any, ...]
@@ -18,7 +18,7 @@ def header(task: Task) -> Row:
 
 
 def answers(
-    task: Task, runner: Runner, steps: Iterable[Step], *, every_step: bool, block: int
+    task: Task, runner: Runner, steps: Iterable[InputStep], *, every_step: bool, block: int
 ) -> Iterator[Row]:
     """One row under `header` for each step, or else for the last step of each sequence.
 
@@ -44,15 +44,15 @@ def answers(
 class _Sequence:
     def __init__(self, task: Task, runner: Runner, every_step: bool) -> None:
         runner.reset()
-        self._runner, self._state, self._read = runner, runner.state, task.reader()
+        self._runner, self._state, self._read = runner, runner.state, task.decoder()
         self._every_step = task.per_step or (every_step and runner.streams)
         self._limit = None if self._every_step else task.options.max_length
         self._delay = task.options.label_delay
-        self._recent: collections.deque[Step] = collections.deque(maxlen=self._delay + 1)
+        self._recent: collections.deque[InputStep] = collections.deque(maxlen=self._delay + 1)
         self._final: list[Row] = []
-        self.pending: list[Step] = []
+        self.pending: list[InputStep] = []
 
-    def add(self, step: Step) -> None:
+    def add(self, step: InputStep) -> None:
         if self._limit is None or step.index < self._limit:
             self.pending.append(step)
 
@@ -81,5 +81,5 @@ class _Sequence:
         return self.run() + self._final
 
 
-def _row(step: Step, values: Row) -> Row:
+def _row(step: InputStep, values: Row) -> Row:
     return (step.sequence, step.index, step.at, *values)

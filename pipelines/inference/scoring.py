@@ -3,15 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from export.runner import Runner
 from pipelines.data.examples import Example
-from pipelines.data.options import Need
-from pipelines.inference.baselines import NeverReset
 from pipelines.tasks.base import Metrics, Predictions, Task
-
-NEVER_RESET = "accuracy_never_reset"
 
 
 @dataclass(frozen=True)
@@ -21,20 +15,13 @@ class Score:
 
 
 def score(task: Task, runner: Runner, examples: Sequence[Example]) -> Score:
-    """A classifier of signals is also scored on all clips back to back, with no reset between."""
     predictions = task.predict(runner, examples)
-    metrics = task.metrics(predictions)
-    if task.encoding.need is Need.SEQUENCE_CLASS and runner.streams and task.encoding.columns:
-        # Files are often sorted by class, and then a state left over would give the answer away.
-        shuffled = [examples[i] for i in np.random.default_rng(0).permutation(len(examples))]
-        unbroken = task.predict(NeverReset(runner), shuffled)
-        metrics[NEVER_RESET] = task.metrics(unbroken)["accuracy"]
-    return Score(metrics, predictions)
+    return Score(task.metrics(predictions) | task.stress_metrics(runner, examples), predictions)
 
 
 def metric_cells(task: Task, scores: Mapping[str, Score]) -> dict[str, dict[str, str]]:
     """The metrics worth showing, as text by row and column; the leading one comes first."""
-    names = dict.fromkeys([task.options.metric, *task.shown, NEVER_RESET])
+    names = dict.fromkeys([task.options.metric, *task.shown])
     return {
         row: {
             name: _figure(name, one.metrics[name]) for name in names if name in one.metrics and name

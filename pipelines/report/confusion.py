@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipelines.report.parts import Matrix, Panel, Table
+from pipelines.report.parts import CountMatrix, Panel, Table
 from pipelines.run.outcome import Outcome
 
 _MOST_CLASSES = 20
@@ -38,7 +38,7 @@ def panels(outcome: Outcome) -> Iterator[Panel]:
         )
 
 
-def matrix(truth: np.ndarray, answers: np.ndarray, labels: Sequence[str]) -> Matrix:
+def matrix(truth: np.ndarray, answers: np.ndarray, labels: Sequence[str]) -> CountMatrix:
     """Of many classes, keeps those in the most mistakes, and pools the other answers."""
     wrong = truth != answers
     trouble = np.bincount(np.append(truth[wrong], answers[wrong]), minlength=len(labels))
@@ -50,4 +50,4 @@ def matrix(truth: np.ndarray, answers: np.ndarray, labels: Sequence[str]) -> Mat
     np.add.at(counts, (place[truth], place[answers]), 1)
     names = [labels[index] for index in kept]
     columns = names if len(names) == len(labels) else [*names, "(any other)"]
-    return Matrix(names, columns, counts[:-1, : len(columns)].tolist())
+    return CountMatrix(names, columns, counts[:-1, : len(columns)].tolist())

@@ -25,7 +25,7 @@ _ERROR_LIMITS = (1e-6, 1e4)
 
 
 @dataclass(frozen=True)
-class State:
+class StateDrift:
     """One state of the integer model.
 
     Attributes:
@@ -45,7 +45,7 @@ class Drift:
     """`errors` is `[time]`: the root mean square error, as a share of how much outputs vary."""
 
     errors: np.ndarray
-    states: list[State]
+    states: list[StateDrift]
 
 
 def sections(outcome: Outcome) -> Iterator[Section]:
@@ -88,13 +88,13 @@ def measure(trained: Trained, micro: Path, x: np.ndarray) -> Drift:
     return Drift(np.sqrt(np.square(errors).mean(axis=1)), list(states))
 
 
-def _state(name: str, scale: float, counts: np.ndarray, floats: np.ndarray) -> State:
+def _state(name: str, scale: float, counts: np.ndarray, floats: np.ndarray) -> StateDrift:
     """`counts` and `floats` are magnitudes, `[time, units]` and `[blocks, units]`."""
     limit = scale * (_INT16_MAX + 1)
     # A tanh fills a range of exactly 1, and loses nothing at its ends.
     bounded = limit == 1 and floats.max() <= 1
     clipped = (counts >= _INT16_MAX).sum(axis=1) * (not bounded)
-    return State(name, limit, counts.max(axis=1) / _INT16_MAX, clipped)
+    return StateDrift(name, limit, counts.max(axis=1) / _INT16_MAX, clipped)
 
 
 def _state_names(model: keras.Model) -> list[str]:
@@ -136,7 +136,7 @@ def _error(errors: np.ndarray) -> Panel:
     )
 
 
-def _headroom(states: list[State]) -> Panel:
+def _headroom(states: list[StateDrift]) -> Panel:
     axes = charts.new_axes("step")
     fullest = sorted(states, key=lambda state: -state.used.max())[:2]
     for state in fullest:
@@ -153,7 +153,7 @@ def _headroom(states: list[State]) -> Panel:
     )
 
 
-def _saturation(states: list[State]) -> Panel:
+def _saturation(states: list[StateDrift]) -> Panel:
     rows = [
         [
             state.name,

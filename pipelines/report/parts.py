@@ -22,7 +22,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class CountMatrix:
     """`counts` is `[rows, columns]`. A row's own column has the same index."""
 
     rows: Sequence[str]
@@ -43,7 +43,7 @@ class Panel:
     """`caption` says how to read the body. A wide panel takes two columns where there is room."""
 
     title: str
-    body: Chart | Table | Matrix | Passage
+    body: Chart | Table | CountMatrix | Passage
     caption: str
     wide: bool = False
 

@@ -1,15 +1,14 @@
-"""What the model answers on the test set. Each task has its own pictures, in `PANELS`."""
+"""What the model answers on the test set. Each task picks its pictures in `Task.panels`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from pipelines.data.options import Need
-from pipelines.report import charts, confusion
+from pipelines.data.labels.anomalies import ABNORMAL
+from pipelines.report import charts
 from pipelines.report.parts import Panel, Passage, Section
 from pipelines.run.outcome import Outcome
-from pipelines.tasks.anomaly import ABNORMAL
 
 _MOST_OUTPUTS = 3
 _MOST_POINTS = 500
@@ -19,14 +18,11 @@ _TOKENS = 480
 
 
 def sections(outcome: Outcome) -> Iterator[Section]:
-    yield Section(
-        "Predictions",
-        "What the Keras model answers on the test set.",
-        list(PANELS[outcome.trained.task.encoding.need](outcome)),
-    )
+    if panels := list(outcome.trained.task.panels(outcome)):
+        yield Section("Predictions", "What the Keras model answers on the test set.", panels)
 
 
-def _scatter(outcome: Outcome) -> Iterator[Panel]:
+def scatter(outcome: Outcome) -> Iterator[Panel]:
     predictions, names = outcome.scores["keras"].predictions, outcome.trained.task.output_names
     rows = charts.evenly(len(predictions.truth), _MOST_POINTS)
     shown = charts.evenly(len(names), _MOST_OUTPUTS)
@@ -45,7 +41,7 @@ def _scatter(outcome: Outcome) -> Iterator[Panel]:
     yield _errors(outcome)
 
 
-def _forecasts(outcome: Outcome) -> Iterator[Panel]:
+def forecasts(outcome: Outcome) -> Iterator[Panel]:
     task, ours = outcome.trained.task, outcome.scores["keras"].predictions
     shown = charts.evenly(len(task.output_names), _MOST_OUTPUTS)
     for output in shown:
@@ -80,7 +76,7 @@ def _errors(outcome: Outcome) -> Panel:
     )
 
 
-def _anomalies(outcome: Outcome) -> Iterator[Panel]:
+def anomalies(outcome: Outcome) -> Iterator[Panel]:
     predictions, threshold = outcome.scores["keras"].predictions, outcome.trained.task.threshold
     assert threshold is not None
     scores, abnormal = predictions.predicted, predictions.truth == ABNORMAL
@@ -111,7 +107,7 @@ def _anomalies(outcome: Outcome) -> Iterator[Panel]:
     )
 
 
-def _surprise(outcome: Outcome) -> Iterator[Panel]:
+def surprise(outcome: Outcome) -> Iterator[Panel]:
     task, ours = outcome.trained.task, outcome.scores["keras"].predictions
     bits, naive = (
         -np.log2(np.maximum(one.predicted, 1e-30)) for one in (ours, outcome.baseline.predictions)
@@ -153,13 +149,3 @@ def _richest(marks: np.ndarray, length: int) -> np.ndarray:
 
 def _part(shown: np.ndarray, names: tuple[str, ...]) -> str:
     return f" {len(shown)} of {len(names)} outputs are drawn." if len(shown) < len(names) else ""
-
-
-PANELS: dict[Need, Callable[[Outcome], Iterator[Panel]]] = {
-    Need.SEQUENCE_CLASS: confusion.panels,
-    Need.SEQUENCE_NUMBER: _scatter,
-    Need.STEP_CLASS: confusion.panels,
-    Need.FUTURE: _forecasts,
-    Need.ABNORMAL: _anomalies,
-    Need.NEXT_TOKEN: _surprise,
-}

@@ -11,12 +11,6 @@ from pipelines.run.outcome import Outcome
 
 Tone = Literal["good", "doubt", "bad", "plain"]
 
-# 1 where more is better. A rate of alarms is neither better nor worse for being high.
-_DIRECTIONS = {
-    **dict.fromkeys(["accuracy", "macro_f1", "entity_f1", "f1", "auroc"], 1),
-    **dict.fromkeys(["rmse", "mae", "mse", "mean_score"], -1),
-    **dict.fromkeys(["bits_per_character", "bits_per_word", "perplexity"], -1),
-}
 _PURPOSES = {
     "keras": "as trained",
     "float": "float32 .tflite",
@@ -83,8 +77,7 @@ def _quality(outcome: Outcome, cells: dict[str, dict[str, str]]) -> Finding:
         return Finding("plain", score, "On the test set.")
     detail = f"On the test set, where the naive baseline ({task.baseline_name}) gets"
     detail += f" {cells['baseline'][metric]}."
-    direction = _DIRECTIONS.get(metric.partition(":")[0])
-    if direction is None:
+    if not (direction := task.direction(metric)):
         return Finding("plain", score, detail)
     if direction * (ours.metrics[metric] - naive.metrics[metric]) > 0:
         return Finding("good", f"Beats the baseline: {score}", detail)

@@ -1,6 +1,5 @@
 """Judging an exported target by the task's own metric, on validation data."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +16,6 @@ from pipelines.tasks.base import Predictions, Task
 _SHARE_OF_GAIN = 0.05
 # ...or this share of Keras's own figure, which matters where there is next to no gain.
 _SHARE_OF_FIGURE = 0.005
-_ALARM_POINTS = 0.01
-# Each target's outputs are held in memory, and a language model has thousands a step.
-_MOST_VALUES = 2**25
 
 
 @dataclass(frozen=True)
@@ -37,16 +33,11 @@ class Acceptance:
     def __call__(self, outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str:
         task = self.task
         predictions = [self._predictions(outputs), self._predictions(expected), self.naive]
+        if objection := task.objection(*predictions[:2]):
+            return objection
         got, exact, naive = map(task.metrics, predictions)
-        if abs(got.get("alarm_rate", 0) - exact.get("alarm_rate", 0)) > _ALARM_POINTS:
-            steps = len(self.naive.predicted)
-            if abs(got["alarm_rate"] - exact["alarm_rate"]) * steps > 1.5:  # One may be a near tie.
-                return (
-                    f"it raises an alarm on {got['alarm_rate']:.1%} of the validation steps, and "
-                    f"Keras on {exact['alarm_rate']:.1%}"
-                )
         name = task.leading_metric(exact)
-        sign = -1 if name.startswith(task.higher_is_better) else 1
+        sign = -1 if task.direction(name) > 0 else 1
         figures = [metrics.get(name, 0.0) for metrics in (got, exact, naive)]
         kept = _keeps_gain(*(sign * figure for figure in figures))
         if kept or task.differ_in_ties_only(*predictions[:2]):
@@ -63,8 +54,8 @@ class Acceptance:
 def export_data(model: keras.Model, task: Task, splits: Splits) -> dict[str, Any]:
     """`export.convert`'s calibration, check and judge."""
     steps = affordable_steps(model)
-    train = _shortened_texts(task, splits.train, 8 * steps)
-    examples = _checked_examples(task, splits.validation, steps)
+    train = task.export_examples(splits.train, 8 * steps)
+    examples = _checked_examples(task, splits.validation, task.export_steps(steps))
     acceptance = Acceptance(task, examples, task.predict(task.baseline(splits.train), examples))
     calibration = [task.inputs(example.x) for example in train]
     return {"calibration": calibration, "check": acceptance.inputs, "judge": acceptance}
@@ -72,18 +63,9 @@ def export_data(model: keras.Model, task: Task, splits: Splits) -> dict[str, Any
 
 def _checked_examples(task: Task, examples: Sequence[Example], steps: int) -> list[Example]:
     """All of them, or whole ones of about `steps` steps if there are more."""
-    if task.predicts_input and task.encoding.vocabulary:
-        steps = min(steps, _MOST_VALUES // len(task.encoding.vocabulary))
-    examples = _shortened_texts(task, examples, steps)
+    examples = task.export_examples(examples, steps)
     chosen = sample_indices([len(example.x) for example in examples], steps)
     return [examples[index] for index in sorted(chosen)]
-
-
-def _shortened_texts(task: Task, examples: Sequence[Example], steps: int) -> Sequence[Example]:
-    """A language model's text has no length that means anything, so its start stands for it."""
-    if task.predicts_input and task.encoding.vocabulary:
-        return [dataclasses.replace(example, x=example.x[:steps]) for example in examples]
-    return examples
 
 
 def _keeps_gain(got: float, exact: float, naive: float) -> bool:

@@ -1,7 +1,6 @@
 """A run's folder: claiming it for one run, and the files that describe the run."""
 
 import contextlib
-import dataclasses
 import json
 import shlex
 import shutil
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from export.plumbing.errors import UserError
 from export.plumbing.run_files import FLAGS, TASK, read_json, write_json
-from pipelines.settings.config import Config, RunOptions, TaskOptions
+from pipelines.settings.config import Config, RunOptions
 from pipelines.settings.flagfiles import completed, is_saved, training_flags
 
 if TYPE_CHECKING:
@@ -102,26 +101,18 @@ class RunFolder:
 
     def save_task(self, task: "Task") -> None:
         """`metadata` is for `python -m export`, which knows nothing of tasks."""
-        from pipelines.run.metadata import metadata_of
-
-        metadata = json.loads(metadata_of(task).to_json())
-        parts = {"encoding": task.encoding.to_json(), "metadata": metadata}
-        write_json(self.task, dataclasses.asdict(task) | parts)
+        metadata = json.loads(task.metadata().to_json())
+        write_json(self.task, task.to_json() | {"metadata": metadata})
 
     def load_task(self) -> "Task":
-        from pipelines.data.examples import Encoding
-        from pipelines.tasks import TASKS
+        from pipelines.tasks.base import Task
 
         if not self.task.is_file():
             raise UserError(f"--run_dir={self.path} holds no trained model: it has no task.json.")
         self.check_format()
         stored = read_json(self.task)
         try:
-            encoding = Encoding.from_json(stored["encoding"])
-            options = TaskOptions.restore(stored["options"])
-            return TASKS[encoding.need](
-                encoding, options, tuple(stored["unit"]), stored["threshold"]
-            )
+            return Task.from_json(stored)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UserError(f"{self.task} is damaged ({error!r}). Train the model again.") from None
 

@@ -12,7 +12,6 @@ from pipelines.inference.devices import open_runner
 from pipelines.inference.scoring import Score, metric_cells, score, table
 from pipelines.run.acceptance import export_data
 from pipelines.run.folder import RunFolder
-from pipelines.run.metadata import metadata_of
 from pipelines.training.fit import Trained
 from pipelines.training.job import Job
 
@@ -88,7 +87,7 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
             trained.model,
             out_dir=folder.export,
             targets=asked or tuple(TARGETS),
-            metadata=metadata_of(task),
+            metadata=task.metadata(),
             name=job.config.run.name,
             skip_unsupported=asked is None,
             **export_data(trained.model, task, job.splits),

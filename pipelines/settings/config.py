@@ -14,7 +14,8 @@ from export.plumbing.flags import (
     flag,
 )
 from export.targets import TARGETS
-from pipelines.data.options import DataOptions, Need
+from pipelines.data.options import DataOptions
+from pipelines.tasks import TASKS
 
 CELLS = ("gru", "lstm", "rnn", "peephole", "coupled", "projected", "fastgrnn")
 
@@ -23,7 +24,7 @@ CELLS = ("gru", "lstm", "rnn", "peephole", "coupled", "projected", "fastgrnn")
 class TaskOptions(Options):
     """What to learn"""
 
-    task: str | None = flag(None, "Default: what the data suggests.", choices=lambda: Need)
+    task: str | None = flag(None, "Default: what the data suggests.", choices=TASKS)
     metric: str | None = flag(None, "The metric to show first, such as macro_f1 or f1:LABEL.")
     max_length: int | None = flag(
         None,

@@ -1,17 +1,29 @@
-"""The jobs that a model can be trained for. A new one is a subclass of Task and a line here."""
+"""The table of tasks. A new one is a subclass of `base.Task` and a line here.
 
-from pipelines.data.options import Need
-from pipelines.tasks.anomaly import Anomaly
-from pipelines.tasks.base import Task
-from pipelines.tasks.classes import Classify, Tag
-from pipelines.tasks.language_model import LanguageModel
-from pipelines.tasks.numbers import Forecast, Regress
+Flags are checked against this table, so it imports only the standard library.
+"""
 
-TASKS: dict[Need, type[Task]] = {
-    Need.SEQUENCE_CLASS: Classify,
-    Need.SEQUENCE_NUMBER: Regress,
-    Need.STEP_CLASS: Tag,
-    Need.FUTURE: Forecast,
-    Need.ABNORMAL: Anomaly,
-    Need.NEXT_TOKEN: LanguageModel,
-}
+import pkgutil
+from collections import UserDict
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipelines.tasks.base import Task
+
+
+class _Tasks(UserDict[str, Any]):
+    """An entry is a class, or the `module:Class` of one that is imported when it is first used."""
+
+    def __getitem__(self, name: str) -> "type[Task]":
+        entry = self.data[name]
+        return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+
+
+TASKS = _Tasks(
+    classify="pipelines.tasks.classes:Classify",
+    regress="pipelines.tasks.numbers:Regress",
+    tag="pipelines.tasks.classes:Tag",
+    forecast="pipelines.tasks.numbers:Forecast",
+    anomaly="pipelines.tasks.anomaly:Anomaly",
+    language_model="pipelines.tasks.language_model:LanguageModel",
+)

@@ -1,48 +1,73 @@
 """Anomaly detection: forecast normal data, and flag the steps that the forecast misses."""
 
-import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from pipelines.data.examples import UNLABELLED, Example, Step
+from export.metadata import Metadata
+from pipelines.data.examples import UNLABELLED, Example, InputStep
+from pipelines.data.labels.anomalies import ABNORMAL, AbnormalSteps
 from pipelines.data.options import DataError
-from pipelines.tasks.base import Lesson, Metrics, Predictions, Reader, repeat_last
+from pipelines.tasks.base import Decoder, Metrics, Predictions, TrainingExample, repeat_last
 from pipelines.tasks.numbers import Forecast
 
-ABNORMAL = 1
+if TYPE_CHECKING:
+    from pipelines.report.parts import Panel
+    from pipelines.run.outcome import Outcome
+
+# An exported file's rate of alarms may differ from Keras's by this much.
+_ALARM_POINTS = 0.01
+
+
+class Scorer:
+    """The anomaly scores of one sequence, whether it comes whole or step by step.
+
+    A step's error is the root mean square of (value - forecast) / unit over the targets, and its
+    score is the mean of the last `window` errors. With squares, the sharp peaks of a normal signal
+    would drown a long, mild departure from it. The first step, steps before it, and values that
+    were filled in have no error.
+    """
+
+    def __init__(self, unit: Sequence[float], window: int) -> None:
+        self._unit, self._window = unit, window
+        self._forecast = np.full((1, len(unit)), np.nan, np.float32)
+        self._errors = np.zeros(window)
+
+    def push(self, values: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Scores `[time]` from values (NaN where filled in) and outputs, each `[time, targets]`."""
+        forecasts = np.concatenate([self._forecast, outputs])
+        squares = np.square((values - forecasts[:-1]) / self._unit)
+        errors = np.append(self._errors, np.sqrt(np.nansum(squares, axis=-1) / len(self._unit)))
+        self._forecast, self._errors = forecasts[-1:], errors[-self._window :]
+        sums = np.cumsum(errors)
+        return (sums[self._window :] - sums[: -self._window]) / self._window
 
 
 class Anomaly(Forecast):
-    """A step's error is the root mean square of (value - forecast) / unit over the targets.
+    """A step is judged by the score of the step `label_delay` after it."""
 
-    Its score is the mean error of the `score_window` steps that end `label_delay` steps after it.
-    With squares, the sharp peaks of a normal signal would drown a long, mild departure from it.
-    Steps before the start, and values that were filled in, have no error.
-    """
-
+    label_spec = AbnormalSteps()
     flags = ("label_delay", "score_window", "false_alarm_rate")
     shown = ("auroc", "f1", "mean_score", "alarm_rate")
     higher_is_better = ("auroc", "f1")
+    neutral = ("alarm_rate",)
 
     def fitted(self, train: Sequence[Example]) -> Self:
         return super().fitted(_normal_parts(train))
 
-    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
-        return super().lessons(_normal_parts(train))
+    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
+        return super().training_examples(_normal_parts(train))
 
     def calibrated(self, validation: Predictions) -> Self:
         threshold = np.quantile(_normal_scores(validation), 1 - self.options.false_alarm_rate)
         return dataclasses.replace(self, threshold=float(threshold))
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
-        delay, window = self.options.label_delay, self.options.score_window
+        delay = self.options.label_delay
         values = repeat_last(self._readings(example)[0], delay)
-        errors = np.concatenate([np.zeros(window + 1), self._errors(values[1:], outputs[:-1])])
-        sums = np.cumsum(errors)
-        scores = (sums[window:] - sums[:-window])[delay:] / window
+        scores = Scorer(self.unit, self.options.score_window).push(values, outputs)[delay:]
         if example.y is None or not example.labelled.any():
             return Predictions(np.full(len(scores), UNLABELLED), scores)
         return Predictions(example.y[example.labelled], scores[example.labelled])
@@ -63,27 +88,39 @@ class Anomaly(Forecast):
                 result["f1"] = float(f1_score(abnormal, scores > self.threshold))
         return result
 
+    def objection(self, got: Predictions, exact: Predictions) -> str:
+        ours, keras = (self.metrics(one).get("alarm_rate", 0) for one in (got, exact))
+        # One alarm may be a near tie.
+        if abs(ours - keras) <= max(_ALARM_POINTS, 1.5 / len(exact.predicted)):
+            return ""
+        return f"it raises an alarm on {ours:.1%} of the validation steps, and Keras on {keras:.1%}"
+
     @property
     def columns(self) -> tuple[str, ...]:
         return ("score", "anomaly")
 
-    def reader(self) -> Reader:
-        targets, window = list(self.encoding.targets), self.options.score_window
-        recent: collections.deque[float] = collections.deque(maxlen=window)
-        forecast = np.full(len(targets), np.nan)
+    def decoder(self) -> Decoder:
+        targets = list(self.encoding.targets)
+        scorer = Scorer(self.unit, self.options.score_window)
 
-        def read(step: Step, outputs: np.ndarray) -> tuple[Any, ...]:
+        def read(step: InputStep, outputs: np.ndarray) -> tuple[Any, ...]:
             x = step.x if step.missing is None else np.where(step.missing, np.nan, step.x)
-            recent.append(float(self._errors(x[targets], forecast)))
-            forecast[:] = outputs
-            score = sum(recent) / window
+            score = float(scorer.push(x[None, targets], outputs[None])[0])
             return score, int(self.threshold is not None and score > self.threshold)
 
         return read
 
-    def _errors(self, values: np.ndarray, forecasts: np.ndarray) -> np.ndarray:
-        squares = np.square((values - forecasts) / self.unit)
-        return np.sqrt(np.nansum(squares, axis=-1) / len(self.unit))
+    def metadata(self) -> Metadata:
+        known = super().metadata()
+        if self.threshold is None:
+            return known
+        alarm = {"threshold": self.threshold, "unit": self.unit, "targets": self.encoding.targets}
+        return dataclasses.replace(known, extra={**known.extra, **alarm})
+
+    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
+        from pipelines.report import predictions
+
+        return predictions.anomalies(outcome)
 
 
 def _normal_scores(predictions: Predictions) -> np.ndarray:

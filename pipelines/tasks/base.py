@@ -1,23 +1,32 @@
-"""What every task answers: what to learn from an example, and how to judge the outputs."""
+"""What every task answers: its labels, head, loss, decoder, metrics, baseline and pictures."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from export.metadata import Metadata
 from export.runner import Runner
-from pipelines.data.examples import Encoding, Example, Step
+from pipelines.data.examples import Encoding, Example, InputStep, with_tuples
+from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
 from pipelines.settings.config import TaskOptions
+from pipelines.tasks import TASKS
+from pipelines.tasks.heads import Head
+
+if TYPE_CHECKING:
+    from pipelines.report.parts import Panel
+    from pipelines.run.outcome import Outcome
 
 Metrics = dict[str, float]
-Reader = Callable[[Step, np.ndarray], tuple[Any, ...]]
+Decoder = Callable[[InputStep, np.ndarray], tuple[Any, ...]]
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class TrainingExample:
     """One sequence to learn from.
 
     Attributes:
@@ -30,32 +39,6 @@ class Lesson:
     x: np.ndarray
     y: np.ndarray
     weight: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Units:
-    """How outputs that are numbers relate to the data; each array is `[outputs]`.
-
-    Attributes:
-        mean, deviation: They undo the normalisation.
-        naive_error: The baseline's RMSE, by which the loss divides.
-        base: The input feature that each output is predicted as a change from.
-    """
-
-    mean: np.ndarray
-    deviation: np.ndarray
-    naive_error: np.ndarray
-    base: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Head:
-    """What the model puts out: `size` classes or, given `units`, `size` numbers."""
-
-    size: int
-    units: Units | None = None
-    softmax: bool = True  # Whether classes come as probabilities, or else as logits.
-    span: int = 1  # The rows of `Lesson.y` that one step predicts.
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,12 +80,30 @@ class Task(abc.ABC):
     unit: tuple[float, ...] = ()
     threshold: float | None = None
 
-    per_step: ClassVar[bool] = True  # Or else one answer per sequence.
+    label_spec: ClassVar[LabelSpec]
     predicts_input: ClassVar[bool] = False  # The targets are later inputs.
     flags: ClassVar[tuple[str, ...]] = ()  # The fields of TaskOptions that not every task has.
     shown: ClassVar[tuple[str, ...]]  # Metrics for the table; the first that exists leads.
     higher_is_better: ClassVar[tuple[str, ...]] = ()  # How the names of such metrics start.
+    neutral: ClassVar[tuple[str, ...]] = ()  # Metrics of which neither more nor less is better.
     baseline_name: ClassVar[str]
+
+    @property
+    def per_step(self) -> bool:
+        """Whether it answers at every step, or else once a sequence."""
+        return self.label_spec.per_step
+
+    def to_json(self) -> dict[str, Any]:
+        """All fields, so a subclass's own are saved too: numbers, texts or tuples of them."""
+        return dataclasses.asdict(self) | {"encoding": self.encoding.to_json()}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Task":
+        encoding = Encoding.from_json(stored["encoding"])
+        kind = TASKS[encoding.task]
+        fields = with_tuples({field.name: stored[field.name] for field in dataclasses.fields(kind)})
+        fields.update(encoding=encoding, options=TaskOptions.restore(stored["options"]))
+        return kind(**fields)
 
     def fitted(self, train: Sequence[Example]) -> Self:
         """This task, with what it takes from the training data."""
@@ -120,7 +121,7 @@ class Task(abc.ABC):
     def head(self, train: Sequence[Example]) -> Head: ...
 
     @abc.abstractmethod
-    def lessons(self, train: Sequence[Example]) -> list[Lesson]: ...
+    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]: ...
 
     @abc.abstractmethod
     def baseline(self, train: Sequence[Example]) -> Runner:
@@ -152,8 +153,28 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def metrics(self, predictions: Predictions) -> Metrics: ...
 
+    def stress_metrics(self, runner: Runner, examples: Sequence[Example]) -> Metrics:
+        """Further test metrics, for which the model has to be run in another way."""
+        return {}
+
+    def direction(self, metric: str) -> int:
+        """1 if more of it is better, -1 if less is, and 0 if neither."""
+        return 1 if metric.startswith(self.higher_is_better) else -(metric not in self.neutral)
+
     def leading_metric(self, metrics: Metrics) -> str:
         return next(name for name in (self.options.metric, *self.shown) if name in metrics and name)
+
+    def export_examples(self, examples: Sequence[Example], steps: int) -> Sequence[Example]:
+        """What stands for `examples` in an export that can afford to run about `steps` steps."""
+        return examples
+
+    def export_steps(self, affordable: int) -> int:
+        """On how many steps to judge an export."""
+        return affordable
+
+    def objection(self, got: Predictions, exact: Predictions) -> str:
+        """Why an exported file will not do, whatever its leading metric; or else empty."""
+        return ""
 
     def differ_in_ties_only(self, a: Predictions, b: Predictions) -> bool:
         """Whether two models decide otherwise only where both are all but undecided."""
@@ -165,12 +186,24 @@ class Task(abc.ABC):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """What `reader` gives."""
+        """What `decoder` gives."""
         return self.output_names
 
-    def reader(self) -> Reader:
+    def decoder(self) -> Decoder:
         """A function that turns each step of one sequence, and its outputs, into `columns`."""
         return lambda step, outputs: tuple(outputs)
+
+    def metadata(self) -> Metadata:
+        """All that a program on the device needs in order to read the outputs."""
+        encoding = self.encoding
+        extra = {"task": encoding.task} | {name: getattr(self.options, name) for name in self.flags}
+        return Metadata(
+            encoding.features, self.output_names, encoding.vocabulary, encoding.audio, extra
+        )
+
+    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
+        """The report's pictures of the answers on the test set."""
+        return ()
 
 
 def repeat_last(rows: np.ndarray, times: int) -> np.ndarray:

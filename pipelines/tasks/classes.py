@@ -1,24 +1,31 @@
 """Tasks that answer with a class: once per sequence, or at every step."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from export.runner import Runner
 from pipelines.data.examples import UNLABELLED, Example
-from pipelines.inference.baselines import Memoryless
+from pipelines.data.labels.classes import SequenceClass, StepClasses
+from pipelines.data.labels.spec import LabelSpec
 from pipelines.tasks.base import (
-    Head,
-    Lesson,
+    Decoder,
     Metrics,
     Predictions,
-    Reader,
     Task,
+    TrainingExample,
     labels_of,
     long_memory_defaults,
 )
+from pipelines.tasks.baselines import Memoryless, NeverReset
+from pipelines.tasks.heads import ClassHead, Head
 
+if TYPE_CHECKING:
+    from pipelines.report.parts import Panel
+    from pipelines.run.outcome import Outcome
+
+_NEVER_RESET = "accuracy_never_reset"
 _LEAST_PROBABILITY = 1e-12  # Keeps the logarithm finite.
 _TIE = 0.01  # Probabilities this close are the same answer.
 
@@ -26,9 +33,9 @@ _TIE = 0.01  # Probabilities this close are the same answer.
 class Classify(Task):
     """One class per sequence, read at its last step."""
 
-    per_step = False
+    label_spec: ClassVar[LabelSpec] = SequenceClass()
     flags: ClassVar[tuple[str, ...]] = ("class_weights",)
-    shown: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1")
+    shown: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", _NEVER_RESET)
     higher_is_better = ("accuracy", "macro_f1", "f1", "entity_f1")
     baseline_name = "majority class"
 
@@ -38,17 +45,19 @@ class Classify(Task):
         return {"carry": carry} | long_memory_defaults(train, self.options.max_length)
 
     def head(self, train: Sequence[Example]) -> Head:
-        return Head(len(self.encoding.labels))
+        return ClassHead(len(self.encoding.labels))
 
     def targets(self, example: Example) -> np.ndarray:
         """The class that is due at each of the model's last outputs, or UNLABELLED."""
         return labels_of(example).reshape(1)
 
-    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
         targets = [self.targets(example) for example in train]
         weights = self._class_weights(np.concatenate(targets))
         return [
-            Lesson(self.inputs(example.x), np.maximum(y, 0), weights[y] * (y != UNLABELLED))
+            TrainingExample(
+                self.inputs(example.x), np.maximum(y, 0), weights[y] * (y != UNLABELLED)
+            )
             for example, y in zip(train, targets, strict=True)
         ]
 
@@ -83,6 +92,14 @@ class Classify(Task):
             f"f1:{names[label]}": float(score) for label, score in zip(present, f1, strict=True)
         }
 
+    def stress_metrics(self, runner: Runner, examples: Sequence[Example]) -> Metrics:
+        """A classifier of signals is also scored on all clips back to back, with no reset."""
+        if self.per_step or not (runner.streams and self.encoding.columns):
+            return {}
+        # Files are often sorted by class, and then a state left over would give the answer away.
+        shuffled = [examples[i] for i in np.random.default_rng(0).permutation(len(examples))]
+        return {_NEVER_RESET: self.metrics(self.predict(NeverReset(runner), shuffled))["accuracy"]}
+
     def differ_in_ties_only(self, a: Predictions, b: Predictions) -> bool:
         differ = a.predicted.argmax(axis=1) != b.predicted.argmax(axis=1)
         few = differ.sum() <= max(2, 0.002 * len(differ))
@@ -92,8 +109,13 @@ class Classify(Task):
     def columns(self) -> tuple[str, ...]:
         return ("label", "probability")
 
-    def reader(self) -> Reader:
+    def decoder(self) -> Decoder:
         return lambda step, outputs: (self.encoding.labels[outputs.argmax()], outputs.max())
+
+    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
+        from pipelines.report import confusion
+
+        return confusion.panels(outcome)
 
     def _counts(self, y: np.ndarray) -> np.ndarray:
         return np.bincount(y[y != UNLABELLED], minlength=len(self.encoding.labels))
@@ -110,7 +132,7 @@ class Classify(Task):
 class Tag(Classify):
     """One class per step, given `label_delay` steps later."""
 
-    per_step = True
+    label_spec = StepClasses()
     flags = ("class_weights", "label_delay")
     shown = ("entity_f1", "accuracy", "macro_f1")
 

@@ -1,31 +1,41 @@
 """Language modelling: at every step, the logit of each next character or word."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from export.runner import Runner
 from pipelines.data.examples import Example
-from pipelines.inference.baselines import Memoryless
-from pipelines.tasks.base import Head, Lesson, Metrics, Predictions, Reader, Task
+from pipelines.data.labels.future import NextTokens
+from pipelines.tasks.base import Decoder, Metrics, Predictions, Task, TrainingExample
+from pipelines.tasks.baselines import Memoryless
+from pipelines.tasks.heads import ClassHead, Head
+
+if TYPE_CHECKING:
+    from pipelines.report.parts import Panel
+    from pipelines.run.outcome import Outcome
 
 # Tokens run at a time, since a whole text's outputs would take tokens x vocabulary floats.
 _BLOCK = 1_024
+# An export's check holds each target's outputs in memory.
+_MOST_CHECKED_VALUES = 2**25
 
 
 class LanguageModel(Task):
+    label_spec = NextTokens()
     predicts_input = True
     shown = ("bits_per_character", "perplexity")
     baseline_name = "unigram"
 
     def head(self, train: Sequence[Example]) -> Head:
         # In int16, the probabilities of rare tokens would round to 0.
-        return Head(len(self.encoding.vocabulary), softmax=False)
+        return ClassHead(len(self.encoding.vocabulary), softmax=False)
 
-    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
         texts = [example.x for example in train if len(example.x) > 1]
-        return [Lesson(x[:-1], x[1:], np.ones(len(x) - 1, bool)) for x in texts]
+        return [TrainingExample(x[:-1], x[1:], np.ones(len(x) - 1, bool)) for x in texts]
 
     def baseline(self, train: Sequence[Example]) -> Runner:
         tokens = np.concatenate([example.x for example in train])
@@ -53,11 +63,23 @@ class LanguageModel(Task):
         token = "word" if self.encoding.options.tokens == "words" else "character"
         return {f"bits_per_{token}": float(nats / np.log(2)), "perplexity": float(np.exp(nats))}
 
+    def export_examples(self, examples: Sequence[Example], steps: int) -> Sequence[Example]:
+        """A text has no length that means anything, so its start stands for it."""
+        return [dataclasses.replace(example, x=example.x[:steps]) for example in examples]
+
+    def export_steps(self, affordable: int) -> int:
+        return min(affordable, _MOST_CHECKED_VALUES // len(self.encoding.vocabulary))
+
+    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
+        from pipelines.report import predictions
+
+        return predictions.surprise(outcome)
+
     @property
     def columns(self) -> tuple[str, ...]:
         return ("next", "probability")
 
-    def reader(self) -> Reader:
+    def decoder(self) -> Decoder:
         tokens = self.encoding.vocabulary
         return lambda step, logits: (tokens[logits.argmax()], _softmax(logits).max())
 

@@ -1,24 +1,30 @@
 """Tasks that answer with numbers in the data's own units."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from export.runner import Runner
 from pipelines.data.examples import Example
-from pipelines.inference.baselines import Memoryless
+from pipelines.data.labels.future import FutureValues
+from pipelines.data.labels.numbers import SequenceNumbers
+from pipelines.data.labels.spec import LabelSpec
 from pipelines.tasks.base import (
-    Head,
-    Lesson,
     Metrics,
     Predictions,
     Task,
-    Units,
+    TrainingExample,
     labels_of,
     long_memory_defaults,
 )
+from pipelines.tasks.baselines import Memoryless
+from pipelines.tasks.heads import ChangeHead, Head, NumberHead
+
+if TYPE_CHECKING:
+    from pipelines.report.parts import Panel
+    from pipelines.run.outcome import Outcome
 
 
 class _Numbers(Task):
@@ -41,7 +47,7 @@ class _Numbers(Task):
 class Regress(_Numbers):
     """One or more numbers per sequence, read at its last step."""
 
-    per_step = False
+    label_spec = SequenceNumbers()
     baseline_name = "mean"
 
     def fitted(self, train: Sequence[Example]) -> Self:
@@ -53,17 +59,22 @@ class Regress(_Numbers):
 
     def head(self, train: Sequence[Example]) -> Head:
         unit = np.array(self.unit)
-        return Head(len(unit), Units(_answers(train).mean(axis=0), unit, unit))
+        return NumberHead(len(unit), _answers(train).mean(axis=0), unit, unit)
 
-    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
         weight = np.ones((1, len(self.unit)), bool)
-        return [Lesson(self.inputs(one.x), labels_of(one)[None], weight) for one in train]
+        return [TrainingExample(self.inputs(one.x), labels_of(one)[None], weight) for one in train]
 
     def baseline(self, train: Sequence[Example]) -> Runner:
         return Memoryless.always(_answers(train).mean(axis=0))
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         return Predictions(labels_of(example)[None], outputs[-1:].copy())
+
+    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
+        from pipelines.report import predictions
+
+        return predictions.scatter(outcome)
 
 
 class Forecast(_Numbers):
@@ -72,6 +83,7 @@ class Forecast(_Numbers):
     The network gives the change from the latest value, so it starts out as good as the baseline.
     """
 
+    label_spec: ClassVar[LabelSpec] = FutureValues()
     predicts_input = True
     flags: ClassVar[tuple[str, ...]] = ("horizon",)
     baseline_name = "last value"
@@ -94,13 +106,13 @@ class Forecast(_Numbers):
     def head(self, train: Sequence[Example]) -> Head:
         base, encoding = self._base, self.encoding
         mean, deviation = np.take(encoding.mean, base), np.take(encoding.deviation, base)
-        units = Units(mean, deviation, np.array(self.unit), base)
-        return Head(len(base), units, span=self.options.horizon)
+        unit = np.array(self.unit)
+        return ChangeHead(len(base), mean, deviation, unit, base, span=self.options.horizon)
 
-    def lessons(self, train: Sequence[Example]) -> list[Lesson]:
+    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
         futures = (self._future(example) for example in train)
         return [
-            Lesson(example.x, np.nan_to_num(future), np.isfinite(future))
+            TrainingExample(example.x, np.nan_to_num(future), np.isfinite(future))
             for example, future in zip(train, futures, strict=True)
         ]
 
@@ -114,6 +126,11 @@ class Forecast(_Numbers):
         ahead = range(self.options.horizon)
         truth = np.hstack([np.where(stale, np.nan, future[h : h + steps]) for h in ahead])
         return Predictions(truth, outputs[:steps])
+
+    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
+        from pipelines.report import predictions
+
+        return predictions.forecasts(outcome)
 
     @property
     def output_names(self) -> tuple[str, ...]:

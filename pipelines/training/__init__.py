@@ -1,1 +1,1 @@
-"""From lessons to trained weights: `fit.fit` drives the rest."""
+"""From examples to trained weights: `fit.fit` drives the rest."""

@@ -41,19 +41,23 @@ class Batch(NamedTuple):
 class Feed:
     def __init__(self, job: Job) -> None:
         self._job, self._options = job, job.config.training
-        lessons = [lesson for lesson in job.task.lessons(job.splits.train) if lesson.weight.any()]
-        if not lessons:
+        examples = [
+            example
+            for example in job.task.training_examples(job.splits.train)
+            if example.weight.any()
+        ]
+        if not examples:
             raise DataError(f"The training data gives --task={job.config.task.task} no target.")
-        lengths = np.array([len(lesson.x) for lesson in lessons])
+        lengths = np.array([len(example.x) for example in examples])
         self._x_starts = _starts(lengths)
-        self._y_starts = _starts(np.array([len(lesson.y) for lesson in lessons]))
-        x = np.concatenate([lesson.x for lesson in lessons])
+        self._y_starts = _starts(np.array([len(example.y) for example in examples]))
+        x = np.concatenate([example.x for example in examples])
         # To change their speed, steps are taken apart into their samples.
         samples = job.splits.encoding.options.samples_per_step
         self._parts, self._step_shape = samples if self._options.random_speed else 1, x.shape[1:]
         self._x = tf.constant(x.reshape(len(x) * self._parts, -1))
-        self._y = tf.constant(np.concatenate([lesson.y for lesson in lessons]))
-        weights = np.concatenate([lesson.weight for lesson in lessons])
+        self._y = tf.constant(np.concatenate([example.y for example in examples]))
+        weights = np.concatenate([example.weight for example in examples])
         self._weight = tf.constant(weights)
 
         self._schedule = Schedule(

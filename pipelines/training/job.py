@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from export.plumbing.flags import FlagError
 from pipelines.data.examples import Splits
-from pipelines.data.options import Need
 from pipelines.settings.config import Config, TaskOptions
 from pipelines.tasks import TASKS
-from pipelines.tasks.base import Head, Metrics, Task
+from pipelines.tasks.base import Metrics, Task
+from pipelines.tasks.heads import Head
 
 _DEFAULTS = {"chrono": 0, "carry": 0.0, "dropout": 0.1, "word_dropout": 0.0}
 # A table of word vectors holds far more weights than the rest, and memorises at once.
@@ -30,17 +30,17 @@ class Job:
 def load_splits(config: Config) -> Splits:
     from pipelines.data.loading import load
 
-    return load(config.data, Need(config.task.task) if config.task.task else None)
+    return load(config.data, config.task.task)
 
 
 def prepare(config: Config, splits: Splits) -> Job:
     """Chooses the task, fits it to the training part, and fills in the flags left to the data."""
     encoding = splits.encoding
-    task = TASKS[encoding.need](encoding, config.task)
+    task = TASKS[encoding.task](encoding, config.task)
     _check(config, task)
     task = task.fitted(splits.train)
 
-    defaults = _DEFAULTS | task.defaults(splits.train) | {"task": str(encoding.need)}
+    defaults = _DEFAULTS | task.defaults(splits.train) | {"task": encoding.task}
     if encoding.vocabulary and encoding.options.tokens != "characters":
         defaults |= _WORD_DEFAULTS
     if config.model.bidirectional:
@@ -67,7 +67,7 @@ def _leading_metric(task: Task, metrics: Metrics) -> str:
 
 def _check(config: Config, task: Task) -> None:
     """Refuses a flag that would be ignored or do harm, which can only be known from the data."""
-    name, text = task.encoding.need, bool(task.encoding.vocabulary)
+    name, text = task.encoding.task, bool(task.encoding.vocabulary)
     idle = {flag for other in TASKS.values() for flag in other.flags} - set(task.flags)
     for flag in sorted(idle):
         if getattr(config.task, flag) != getattr(TaskOptions, flag):

@@ -14,7 +14,6 @@ from export.plumbing.errors import UserError
 from export.plumbing.files import replacing
 from export.plumbing.run_files import read_json, write_json
 from pipelines.run.folder import RunFolder, how_to_resume
-from pipelines.run.metadata import metadata_of
 from pipelines.tasks.base import Task
 from pipelines.training.checkpoints import DATA_CHANGED, Checkpoint, checksum
 from pipelines.training.job import Job
@@ -53,7 +52,7 @@ class ModelFile:
     def save(self, task: Task) -> None:
         """Writes the model, unless the file was changed while it trained."""
         with replacing(self._folder.model) as draft:
-            save_with_metadata(self._model, metadata_of(task), draft)
+            save_with_metadata(self._model, task.metadata(), draft)
             self.record(coming := _digest(draft))
             if _digest(self._folder.model) not in ("", *self._own):
                 raise self._changed()

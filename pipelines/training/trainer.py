@@ -164,11 +164,7 @@ class Trainer:
     def _loss(self, encoded: Any, batch: Batch, state: Any) -> tuple[Any, Any]:
         """The weighted sum of the batch's losses, and its final state."""
         outputs, state = self._network(encoded, batch.mask, state, training=True)
-        if (units := self._head.units) is None:
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(batch.y, outputs)
-        else:
-            losses = tf.square((outputs - batch.y) / units.naive_error.astype(np.float32))
-        return tf.reduce_sum(losses * batch.weight), state
+        return tf.reduce_sum(self._head.losses(batch.y, outputs) * batch.weight), state
 
     def _worst_nudge(self, batch: Batch, state: Any) -> Any:
         """The change to each encoded sequence, of a set share of its size, that hurts the most.

@@ -85,10 +85,23 @@ class SearchFolder:
                 write_file(self.path / name, content)
 
 
+# How fingerprints have spelled these tasks from the start. Saved searches depend on it.
+_FIRST_RELEASE_TASKS = {
+    "classify": "SEQUENCE_CLASS",
+    "regress": "SEQUENCE_NUMBER",
+    "tag": "STEP_CLASS",
+    "forecast": "FUTURE",
+    "anomaly": "ABNORMAL",
+    "language_model": "NEXT_TOKEN",
+}
+
+
 def fingerprint(splits: Splits) -> str:
     """Of what a search learns from and is judged on, wherever the files lie."""
     encoding = splits.encoding
-    digest = hashlib.sha256(repr((encoding.need, encoding.targets, len(splits.train))).encode())
+    known = _FIRST_RELEASE_TASKS.get(encoding.task)
+    task = f"<Need.{known}: {encoding.task!r}>" if known else encoding.task
+    digest = hashlib.sha256(f"({task}, {encoding.targets}, {len(splits.train)})".encode())
     for example in (*splits.train, *splits.validation):
         for values in (example.x, example.y, example.missing):
             if values is not None:

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from pipelines.data.examples import Step
+from pipelines.data.examples import InputStep
 from pipelines.inference.answers import answers
 from pipelines.training.model import build_model
 from pipelines.training.network import KerasRunner
@@ -11,7 +11,9 @@ from tests.pipelines import toys
 
 
 def interleaved(examples):
-    streams = [[Step(str(i), t, x) for t, x in enumerate(one.x)] for i, one in enumerate(examples)]
+    streams = [
+        [InputStep(str(i), t, x) for t, x in enumerate(one.x)] for i, one in enumerate(examples)
+    ]
     return [step for steps in itertools.zip_longest(*streams) for step in steps if step]
 
 

@@ -17,7 +17,6 @@ from pipelines import train
 from pipelines.data.examples import Column
 from pipelines.data.options import DataOptions
 from pipelines.run.folder import RunFolder
-from pipelines.run.metadata import metadata_of
 from pipelines.training.model import build_model
 from tests.pipelines import toys
 
@@ -79,7 +78,7 @@ def test_a_model_that_keras_saved_is_described_by_task_json(tmp_path, name, flag
         del stored["metadata"]
         folder.task.write_text(json.dumps(stored))
     build_model(job).save(folder.model)
-    assert found(folder.model)[0].to_json() == metadata_of(task).to_json()
+    assert found(folder.model)[0].to_json() == task.metadata().to_json()
 
 
 def test_task_json_serves_only_as_far_as_it_fits(tmp_path):

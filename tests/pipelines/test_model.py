@@ -9,7 +9,6 @@ import pytest
 import export
 import kgate
 from pipelines.data.examples import Example, Splits
-from pipelines.data.options import Need
 from pipelines.training.model import build_model
 from tests.pipelines import toys
 
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*of type Functional.*does not s
 def text_job(task, **flags):
     """A job on tokens, for a task that also takes signals."""
     texts = toys.splits("language_model")
-    encoding = dataclasses.replace(texts.encoding, need=Need(task), labels=("even", "odd"))
+    encoding = dataclasses.replace(texts.encoding, task=task, labels=("even", "odd"))
     examples = tuple(
         Example("text", one.x, one.x % 2 if task == "tag" else np.int32(index % 2))
         for index, one in enumerate(texts.train)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipelines.data.examples import Column, Encoding, Example, Splits
-from pipelines.data.options import DataOptions, Need
+from pipelines.data.options import DataOptions
 from pipelines.settings.config import Config
 from pipelines.training.fit import fit
 from pipelines.training.job import prepare
@@ -55,7 +55,7 @@ def language_model(rng):
 def encoding(task, **changes):
     if task == "language_model":
         options = DataOptions(tokens="characters")
-        return Encoding(Need(task), options, vocabulary=("?", "a", "b", "c"))
+        return Encoding(task, options, vocabulary=("?", "a", "b", "c"))
     labels = {"classify": ("a", "b", "=c"), "regress": ("sum",), "tag": ("down", "up")}
     fields = {
         "columns": (Column("pressure"), Column("strain")),
@@ -64,7 +64,7 @@ def encoding(task, **changes):
         "labels": labels.get(task, ()),
         "targets": () if task in labels else (0, 1),
     }
-    return Encoding(Need(task), **fields | changes)
+    return Encoding(task, **fields | changes)
 
 
 def splits(task):

@@ -1,194 +1,80 @@
-"""The table of sources, and the choice of one from a path."""
+"""The table of sources. A new one is a function that reads it, and a line here.
 
-import importlib
-import re
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+Flags are checked against this table, so it imports only the standard library.
+"""
+
+import pkgutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pipelines.data import paths
-from pipelines.data.examples import Column
-from pipelines.data.names import Codebook, find_name, listing
-from pipelines.data.options import DataError, Need
-from pipelines.data.recordings import TEST, VALIDATION, Corpus, File, Request, whole_label
-from pipelines.data.sources.sniff import sniff_format
+if TYPE_CHECKING:
+    from pipelines.data.examples import InputStep
+    from pipelines.data.recordings import Corpus, ReadRequest
+    from pipelines.data.sources.sniff import FileHead
 
 
 @dataclass(frozen=True)
-class Source:
-    """A file format. Its functions are named, not imported, since each needs other libraries.
+class DataSource:
+    """How to recognise one kind of data, and how to read it.
 
     Attributes:
-        module: Under `pipelines.data`.
-        reader: `(files, request) -> Corpus`.
+        read: Takes the list of `File`s; or with `prefixed`, the NAME.
         suffixes: The file name endings that settle the format.
-        streamer: `(path, request) -> Iterator[Step]`, if it can be read as it arrives.
+        recognises: For text whose name settles nothing, whether its first lines are of this kind.
+        contests: A pattern of file names that go by their content, whatever their suffix.
+        stream: Gives one file's steps as they arrive. Without it, files are read whole.
+        prefixed: Whether it is asked for as `--data=KEY:NAME`, and not by a path.
     """
 
-    module: str
-    reader: str
+    read: "Callable[[Any, ReadRequest], Corpus]"
     suffixes: tuple[str, ...] = ()
-    streamer: str = ""
+    recognises: "Callable[[FileHead], bool] | None" = None
+    contests: str = ""
+    stream: "Callable[[Path, ReadRequest], Iterator[InputStep]] | None" = None
+    prefixed: bool = False
 
-    def function(self, name: str) -> Callable[..., Any]:
-        return getattr(importlib.import_module(f"pipelines.data.{self.module}"), name)
+
+def _lazy(name: str) -> Callable[..., Any]:
+    """A function of this package, imported when it is called: each needs other libraries."""
+    return lambda *arguments: pkgutil.resolve_name(f"{__name__}.{name}")(*arguments)
 
 
+# Of two that recognise a file the later one reads it, so the general come before the specific.
 SOURCES = {
-    "table": Source("tables.reader", "read", (".csv", ".tsv", ".parquet", ".pq"), "stream"),
-    "wav": Source("sources.audio", "read", (".wav", ".flac"), "stream"),
-    "ts": Source("sources.archives", "read_ts", (".ts",)),
-    "ucr": Source("sources.archives", "read_ucr"),
-    "npz": Source("sources.npz", "read", (".npz",)),
-    "conll": Source("sources.text", "read_conll", (".conll", ".conllu"), "stream_conll"),
-    "lines": Source("sources.text", "read_labelled_lines", (), "stream_lines"),
-    "text": Source("sources.text", "read_plain", (), "stream_plain"),
+    "text": DataSource(
+        _lazy("text:read_plain"), (), lambda head: True, stream=_lazy("text:stream_plain")
+    ),
+    "lines": DataSource(
+        _lazy("text:read_labelled_lines"),
+        (),
+        _lazy("sniff:is_labelled_lines"),
+        stream=_lazy("text:stream_lines"),
+    ),
+    "table": DataSource(
+        _lazy("table:read"),
+        (".csv", ".tsv", ".parquet", ".pq"),
+        _lazy("sniff:is_table"),
+        stream=_lazy("table:stream"),
+    ),
+    "wav": DataSource(_lazy("audio:read"), (".wav", ".flac"), stream=_lazy("audio:stream")),
+    "ts": DataSource(_lazy("archives:read_ts"), (".ts",)),
+    "npz": DataSource(_lazy("npz:read"), (".npz",)),
+    "conll": DataSource(
+        _lazy("text:read_conll"),
+        (".conll", ".conllu"),
+        _lazy("sniff:is_conll"),
+        stream=_lazy("text:stream_conll"),
+    ),
+    "ucr": DataSource(
+        _lazy("archives:read_ucr"), (), _lazy("sniff:is_ucr"), contests=r".+_(TRAIN|TEST)\.(?i:tsv)"
+    ),
+    "synthetic": DataSource(_lazy("synthetic:read"), prefixed=True),
+    "tfds": DataSource(_lazy("tfds:read"), prefixed=True),
 }
-# For `--data=PREFIX:NAME`. Their readers take the name in place of files.
-PREFIXES = {
-    "synthetic": Source("sources.synthetic", "read"),
-    "tfds": Source("sources.tfds", "read"),
-}
-DEFAULT_DATA = "JapaneseVowels"
-_UCR_NAME = re.compile(r"(.+_)(TRAIN|TEST)(\.\w+)")
 
 
-def read_corpus(request: Request) -> Corpus:
-    """Reads --data, --validation_data and --test_data."""
-    options = request.options
-    prefix, _, name = options.data.partition(":")
-    if source := PREFIXES.get(prefix):
-        if options.test_data or options.validation_data:
-            raise DataError(f"{prefix}: data has its own splits; drop --test_data and the like.")
-        return source.function(source.reader)(name, request)
-    data_format, files = find_files(request)
-    request = replace(request, options=replace(options, data_format=data_format))
-    source = SOURCES[data_format]
-    corpus = source.function(source.reader)(files, request)
-    labelled = _with_path_labels(corpus, request)
-    return _with_folder_groups(labelled, folders_are_labels=labelled is not corpus)
-
-
-def format_of(path: Path, request: Request) -> str:
-    """The key in SOURCES for a file, or "" if it is not data."""
-    name = path.name.lower().removesuffix(".gz")
-    known = next((key for key, s in SOURCES.items() if name.endswith(s.suffixes)), "")
-    archive = bool(_UCR_NAME.fullmatch(path.name))
-    if known and not (archive and name.endswith(".tsv")):
-        return known
-    return sniff_format(path, request, archive, known)
-
-
-def find_files(request: Request) -> tuple[str, list[File]]:
-    """The format of the data, and its files in every part."""
-    options = request.options
-    data_format, files = _find(options.data or DEFAULT_DATA, request, options.data_format)
-    if request.encoding is None:
-        paths.check_patterns(files, options)
-    files = paths.with_pattern_parts(files, options)
-    for part, place in ((VALIDATION, options.validation_data), (TEST, options.test_data)):
-        if place:
-            given = _find(place, request, data_format, part)[1]
-            taken = {file.path.resolve() for file in given}
-            others = [file for file in files if file.path.resolve() not in taken]
-            files = [file for file in others if file.part != part]
-            request.notes[f"files replaced by --{part}_data"] += len(others) - len(files)
-            if not files:
-                raise DataError(f"--{part}_data holds all of --data: nothing is left to train on.")
-            files += given
-    return data_format, files
-
-
-def _find(place: str, request: Request, data_format: str, part: str = "") -> tuple[str, list[File]]:
-    """The format and the data files of one path or archive name."""
-    root = Path(place).expanduser()
-    if not root.exists():
-        if not re.fullmatch(r"[A-Z]\w+", place):
-            raise DataError(f"{place} does not exist. Give a file or a folder.")
-        root, data_format = SOURCES["ts"].function("locate")(place), "ts"
-    if not (root.is_file() or root.is_dir()):
-        raise DataError(f"{place} is a pipe or a device. Save its data to a file first.")
-    listed = paths.list_files(root)
-    if (pair := _UCR_NAME.fullmatch(root.name)) and pair[2] == "TRAIN" and not request.encoding:
-        test = root.with_name(f"{pair[1]}TEST{pair[3]}")
-        listed += paths.list_files(test) if test.is_file() and not part else []
-    by_format = defaultdict(list)
-    pattern = request.options.file_pattern if root.is_dir() else ""
-    candidates = [file for file in listed if re.search(pattern, file.name)]
-    for file in candidates:
-        by_format[format_of(file.path, request)].append(file)
-    if not data_format:
-        data_format = _main_format(by_format, place, request)
-    # Content can mislead, so files go with the chosen ones if they have the same suffix.
-    suffixes = {file.path.suffix for file in by_format.get(data_format, [])}
-    if not suffixes and (not root.is_dir() or data_format not in ("wav", "ts", "npz")):
-        suffixes = {file.path.suffix for file in candidates}
-    files = [file for file in candidates if file.path.suffix in suffixes]
-    if not files:
-        raise DataError(f"{place} holds no {data_format} files.")
-    files = paths.with_named_parts(files)
-    if part:
-        chosen = [file for file in files if file.part == part] or files
-        files = [replace(file, part=part) for file in chosen]
-    used = {file.path for file in files}
-    if unread := [file.name for file in listed if file.path not in used]:
-        request.notes[f"other files not read ({listing(unread, 3)})"] += len(unread)
-    return data_format, paths.with_labels(
-        paths.with_groups(files, request.options), request.options
-    )
-
-
-def _main_format(by_format: dict[str, list[File]], place: str, request: Request) -> str:
-    """The format that holds the most bytes: the rest is usually notes and lists."""
-    sizes = {
-        key: sum(file.path.stat().st_size for file in files if file.path.exists())
-        for key, files in by_format.items()
-        if key
-    }
-    if not sizes:
-        suffixes = listing((s for source in SOURCES.values() for s in source.suffixes), 20)
-        raise DataError(
-            f"{place} holds nothing that can be read: expected {request.options.text_encoding} "
-            f"text (see --text_encoding) or {suffixes}."
-        )
-    return "ts" if "ts" in sizes else max(sizes, key=lambda key: sizes[key])
-
-
-def _with_folder_groups(corpus: Corpus, folders_are_labels: bool) -> Corpus:
-    """A folder that is not the label is likely a person, a device or a day."""
-    recordings = corpus.recordings
-    grouped = any(recording.group or recording.file.group for recording in recordings)
-    files = [recording.file for recording in recordings]
-    folders = [
-        "/".join(name for name in f.folders if name != f.label) if folders_are_labels else f.label
-        for f in files
-    ]
-    if grouped or len(set(folders)) < 3 or corpus.options.label_pattern or not corpus.label_columns:
-        return corpus
-    pairs = zip(recordings, folders, strict=True)
-    return replace(corpus, recordings=[replace(r, group=folder) for r, folder in pairs])
-
-
-def _with_path_labels(corpus: Corpus, request: Request) -> Corpus:
-    """Labels each recording by its path, unless the files hold labels of their own."""
-    options, files = request.options, [recording.file for recording in corpus.recordings]
-    if request.need in (Need.FUTURE, Need.NEXT_TOKEN) or not request.labelled:
-        return corpus
-    found = {file.label for file in files} - {""}
-    if not options.label_pattern and (corpus.label_columns or len(found) < 1 + (not request.need)):
-        return corpus
-    meant = options.label_pattern or options.abnormal_labels
-    if request.need is Need.ABNORMAL and not (meant or find_name("normal", [*found])):
-        return corpus  # Folders of normal data are as likely to be days or machines.
-    if stray := next((file for file in files if not file.label), None):
-        why = "does not match --label_pattern" if options.label_pattern else "is in no label folder"
-        raise DataError(f"{stray.path} {why}, so it has no label. Move it, or mend the pattern.")
-    book = Codebook()
-    recordings = [
-        replace(recording, labels=whole_label(book.code(recording.file.label)))
-        for recording in corpus.recordings
-    ]
-    label = Column("file name" if options.label_pattern else "folder", tuple(book.values))
-    return replace(corpus, recordings=recordings, label_columns=(label,))
+def file_formats() -> list[str]:
+    """What --data_format takes."""
+    return [key for key, source in SOURCES.items() if not source.prefixed]

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.data.names import find_name, tidy
 from pipelines.data.options import DataError
-from pipelines.data.recordings import Corpus, File, Request
+from pipelines.data.plumbing.names import find_name, tidy
+from pipelines.data.plumbing.textfile import read_lines
+from pipelines.data.recordings import Corpus, File, ReadRequest
 from pipelines.data.sources.arrays import ArrayCorpus
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers
 from pipelines.data.tables.roles import require
 from pipelines.data.tables.rows import open_table
-from pipelines.data.textfile import read_lines
 
 
 def locate(name: str) -> Path:
@@ -44,7 +44,7 @@ def locate(name: str) -> Path:
     return cache / name
 
 
-def read_ts(files: list[File], request: Request) -> Corpus:
+def read_ts(files: list[File], request: ReadRequest) -> Corpus:
     """`.ts` files, through sktime."""
     from sktime.datasets import load_from_tsfile_to_dataframe
 
@@ -67,7 +67,7 @@ def read_ts(files: list[File], request: Request) -> Corpus:
     return corpus.finish()
 
 
-def _has_numeric_targets(path: Path, request: Request) -> bool:
+def _has_numeric_targets(path: Path, request: ReadRequest) -> bool:
     for _, line in read_lines(path, request.options.text_encoding):
         words = line.lower().split()
         if words == ["@targetlabel", "true"] or words == ["@data"]:
@@ -75,7 +75,7 @@ def _has_numeric_targets(path: Path, request: Request) -> bool:
     raise DataError(f"{path} is not a .ts file: it has no @data line.")
 
 
-def read_ucr(files: list[File], request: Request) -> Corpus:
+def read_ucr(files: list[File], request: ReadRequest) -> Corpus:
     """One sequence a row, with its label first or in --label_column."""
     corpus = ArrayCorpus(request)
     for file in files:
@@ -94,7 +94,7 @@ def read_ucr(files: list[File], request: Request) -> Corpus:
     return corpus.finish()
 
 
-def _label_column(block: Block, request: Request) -> str | None:
+def _label_column(block: Block, request: ReadRequest) -> str | None:
     """Where labels are not wanted, a named one may be absent, but must not be taken for a value."""
     named = (request.encoding or request).options.label_column
     if not named:

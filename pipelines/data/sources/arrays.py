@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.data import limits
 from pipelines.data.examples import Column
-from pipelines.data.names import Codebook
 from pipelines.data.options import DataError
-from pipelines.data.recordings import Corpus, File, Recording, Request
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import Codebook
+from pipelines.data.recordings import Corpus, File, ReadRequest, Recording
 
 
 class ArrayCorpus:
     """Collects sequences, checking that they are numbers of one width."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ReadRequest) -> None:
         self._request = request
         self._recordings: list[Recording] = []
         self._book = Codebook()

@@ -13,12 +13,12 @@ import soundfile
 import soxr
 
 from export.audio import LogMel, LogMelStream
-from pipelines.data import limits
-from pipelines.data.examples import Column, Step
-from pipelines.data.names import tidy
+from pipelines.data.examples import Column, InputStep
 from pipelines.data.options import DataError
-from pipelines.data.recordings import TRAIN, Corpus, File, Recording, Request
-from pipelines.data.textfile import STDIN, display_name, is_live
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import tidy
+from pipelines.data.plumbing.textfile import STDIN, display_name, is_live
+from pipelines.data.recordings import TRAIN, Corpus, File, ReadRequest, Recording
 
 _HIGHEST_DEFAULT_RATE = 16_000
 _MOST_RESAMPLING = 64
@@ -27,7 +27,7 @@ _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 0x7FFF0000
 
 
-def read(files: list[File], request: Request) -> Corpus:
+def read(files: list[File], request: ReadRequest) -> Corpus:
     training = [file for file in files if file.part == TRAIN] or files
     front_end = choose_front_end((_rate(file.path) for file in training), request)
     recordings = []
@@ -39,7 +39,7 @@ def read(files: list[File], request: Request) -> Corpus:
     return Corpus(recordings, request.options, band_columns(front_end), audio=front_end)
 
 
-def choose_front_end(rates: Iterable[int], request: Request) -> LogMel:
+def choose_front_end(rates: Iterable[int], request: ReadRequest) -> LogMel:
     """The saved front end, or one for the commonest of the training clips' rates."""
     if request.encoding:
         if request.encoding.audio is None:
@@ -68,7 +68,7 @@ def convert_samples(pcm: np.ndarray, given_rate: int, rate: int) -> np.ndarray:
     return mono if given_rate == rate else soxr.resample(mono, given_rate, rate)
 
 
-def stream(path: Path, request: Request) -> Iterator[Step]:
+def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     """The frames of a sound file, or of a WAV stream on standard input."""
     front_end = choose_front_end((), request)
     rate, frames = front_end.sample_rate, LogMelStream(front_end)
@@ -78,7 +78,7 @@ def stream(path: Path, request: Request) -> Iterator[Step]:
         pending = np.concatenate([pending, block])
         for x in frames.push(block):
             at = f"{(index + 1) * hop / rate:.3f}"
-            yield Step(request.options.data, index, x, at, samples=pending[:hop])
+            yield InputStep(request.options.data, index, x, at, samples=pending[:hop])
             index, pending = index + 1, pending[hop:]
 
 

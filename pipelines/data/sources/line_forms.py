@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import product
 
-from pipelines.data.options import Need
+from pipelines.data.recordings import ReadRequest
 
 _MARKED_LABEL = re.compile(r"__label__\S+|[-+]?\d+(\.\d+)?")
 
@@ -35,7 +35,7 @@ LINE_FORMS = [
 ]
 
 
-def find_line_form(lines: list[str], need: Need | None) -> LineForm | None:
+def find_line_form(lines: list[str], request: ReadRequest) -> LineForm | None:
     """The form under which nearly all lines have a text, and a label that is short and recurs."""
     for form in LINE_FORMS:
         pairs = [pair for pair in map(form.split, lines) if pair[1]]
@@ -45,7 +45,7 @@ def find_line_form(lines: list[str], need: Need | None) -> LineForm | None:
         marked = sum(bool(_MARKED_LABEL.fullmatch(label)) for label in labels) >= 0.9 * len(lines)
         recurring = len(set(labels)) <= len(set(texts)) / 5
         # Lines of prose may well start with the same few words.
-        likely = form.separator != " " or need is Need.SEQUENCE_CLASS
+        likely = form.separator != " " or request.wants(kind="class", per_step=False)
         if form.separator == "\t" or marked or (recurring and likely):
             return form
     return None

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.data import limits
-from pipelines.data.names import listing, tidy
-from pipelines.data.options import DataError, Need
-from pipelines.data.recordings import TEST, TRAIN, VALIDATION, Corpus, File, Request
+from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import listing, tidy
+from pipelines.data.recordings import TEST, TRAIN, VALIDATION, Corpus, File, ReadRequest
 from pipelines.data.sources.arrays import ArrayCorpus
 
 _ROLES = {
@@ -25,7 +25,7 @@ _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": 
 _PARTS |= {"test": TEST}
 
 
-def read(files: list[File], request: Request) -> Corpus:
+def read(files: list[File], request: ReadRequest) -> Corpus:
     corpus, continuous = ArrayCorpus(request), True
     for file in files:
         for part, arrays in _by_part(_load(file.path), file.path, request).items():
@@ -68,7 +68,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
 
 
 def _by_part(
-    arrays: dict[str, np.ndarray], path: Path, request: Request
+    arrays: dict[str, np.ndarray], path: Path, request: ReadRequest
 ) -> dict[str, dict[str, np.ndarray]]:
     options = request.options
     named = {"y": options.label_column, "groups": options.group_column}
@@ -91,7 +91,9 @@ def _by_part(
     return parts
 
 
-def _add(corpus: ArrayCorpus, file: File, arrays: dict[str, np.ndarray], request: Request) -> bool:
+def _add(
+    corpus: ArrayCorpus, file: File, arrays: dict[str, np.ndarray], request: ReadRequest
+) -> bool:
     """Adds the sequences of `x`, and says whether it was one long recording."""
     x, y = arrays["x"], arrays.get("y")
     for role, array in arrays.items():
@@ -103,7 +105,8 @@ def _add(corpus: ArrayCorpus, file: File, arrays: dict[str, np.ndarray], request
     lengths = arrays.get("lengths", np.full(len(x), x.shape[1]))
     if lengths.ndim > 1 or lengths.dtype.kind not in "iu" or not _within(lengths, x.shape[1]):
         raise DataError(f"{file.path}: lengths must be whole numbers from 0 to {x.shape[1]}.")
-    if y is not None and _is_one_hot(y, x.shape[1]) and request.need is not Need.SEQUENCE_NUMBER:
+    numbers = request.wants(kind="number", from_inputs=False)
+    if y is not None and _is_one_hot(y, x.shape[1]) and not numbers:
         y = y.argmax(axis=-1)
     per_step = y is not None and y.shape[1:2] == x.shape[1:2]
     for index, length in enumerate(lengths):
@@ -117,19 +120,19 @@ def _add(corpus: ArrayCorpus, file: File, arrays: dict[str, np.ndarray], request
     return False
 
 
-def _is_time_by_channels(file: File, arrays: dict[str, np.ndarray], request: Request) -> bool:
+def _is_time_by_channels(file: File, arrays: dict[str, np.ndarray], request: ReadRequest) -> bool:
     """Tells `[time, channels]` from `[sequences, time]`."""
     x, y = arrays["x"], arrays.get("y")
     if request.encoding:
         return len(request.encoding.columns) == x.shape[1]
     if y is None or y.ndim > 1 or "lengths" in arrays:
         return arrays.keys() == {"x"} and len(x) > x.shape[1]
-    if request.need is None and x.shape[1] <= _USUAL_CHANNELS:
+    if not request.task and x.shape[1] <= _USUAL_CHANNELS:
         raise DataError(
             f"{file.path}: x has shape {x.shape}. Pass --task=tag if its rows are steps of one "
             "recording, or --task=classify or regress if each row is a sequence."
         )
-    return request.need in (Need.STEP_CLASS, Need.FUTURE)
+    return request.wants(per_step=True, optional=False)
 
 
 def _within(lengths: np.ndarray, most: int) -> bool:

@@ -1,52 +1,87 @@
-"""Tells text formats apart by their first lines, for names such as `.txt` that say nothing."""
+"""Which source reads a file: by its suffix, or else by its first lines."""
 
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from pipelines.data.names import name_key
-from pipelines.data.options import DataError, Need
-from pipelines.data.recordings import Request
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import name_key
+from pipelines.data.plumbing.textfile import read_lines
+from pipelines.data.recordings import ReadRequest
+from pipelines.data.sources import SOURCES
 from pipelines.data.sources.line_forms import find_line_form
 from pipelines.data.tables.layout import HEAD_LINES, find_layout, is_remark
-from pipelines.data.textfile import read_lines
 
 _NUMBER = re.compile(r"\"?[-+]?[.,]?\d[-+\d.,:/eETZ]*\"?|nan", re.IGNORECASE)
+UCR_NAME = re.compile(r"(.+_)(TRAIN|TEST)(\.\w+)")
 
 
-def sniff_format(path: Path, request: Request, archive: bool, known: str) -> str:
-    """A key of SOURCES, or "" for a file that is not text.
+@dataclass(frozen=True)
+class FileHead:
+    """The first lines of a text file: all in `raw`, and in `lines` those that hold data."""
 
-    `archive` says that it is named like a UCR file, and `known` what its suffix alone suggests.
-    """
-    options = request.options
+    path: Path
+    raw: list[str]
+    lines: list[str]
+    request: ReadRequest
+
+    def most(self, test: Callable[[str], object], share: float = 0.9) -> bool:
+        return sum(bool(test(line)) for line in self.lines) >= share * len(self.lines)
+
+
+def format_of(path: Path, request: ReadRequest) -> str:
+    """The key in SOURCES for a file, or "" if it is not data."""
+    name, sources = path.name.lower().removesuffix(".gz"), [*reversed(SOURCES.items())]
+    known = next((key for key, source in sources if name.endswith(source.suffixes)), "")
+    if known and not any(re.fullmatch(source.contests, path.name) for _, source in sources):
+        return known
     try:
-        head = [line for _, line in islice(read_lines(path, options.text_encoding), HEAD_LINES)]
+        numbered = islice(read_lines(path, request.options.text_encoding), HEAD_LINES)
+        raw = [line for _, line in numbered]
     except DataError:
         return known
-    lines = [line.strip()[:10_000] for line in head if line.strip() and not is_remark(line)]
+    lines = [line.strip()[:10_000] for line in raw if line.strip() and not is_remark(line)]
     if sum(line.count("\0") for line in lines) > len(lines) / 2:
         return known
-    if request.need is Need.NEXT_TOKEN or not lines:
+    if request.wants(kind="token", from_inputs=True) or not lines:
         return "text"
+    head = FileHead(path, raw, lines, request)
+    return next(
+        key
+        for key, source in sources
+        if key == known
+        or (source.recognises and (source.contests or not known) and source.recognises(head))
+    )
 
-    def most(test: Callable[[str], object], share: float = 0.9) -> bool:
-        return sum(bool(test(line)) for line in lines) >= share * len(lines)
 
-    numbers = most(_is_row_of_numbers, 0.6)
-    if archive and numbers and not find_layout(head, (), str(path)).headed:
-        return "ucr"
-    label = name_key(options.label_column)
-    if known or (label and not label.isdecimal() and label in name_key(" ".join(lines[:20]))):
-        return "table"
-    width, count = Counter(len(line.split()) for line in lines).most_common(1)[0]
-    columns = width > 1 and count >= 0.95 * len(lines) and not most(lambda x: re.search("[,;]", x))
-    words = most(lambda line: re.search(r"[^\W\d]", "".join(line.split()[:2])), 0.6)
-    if columns and words and sum(not line.strip() for line in head[1:]) > 1:
-        return "conll"
-    return "table" if numbers else "lines" if find_line_form(lines, request.need) else "text"
+def is_ucr(head: FileHead) -> bool:
+    archive = UCR_NAME.fullmatch(head.path.name) and head.most(_is_row_of_numbers, 0.6)
+    return bool(archive) and not find_layout(head.raw, (), str(head.path)).headed
+
+
+def is_conll(head: FileHead) -> bool:
+    width, count = Counter(len(line.split()) for line in head.lines).most_common(1)[0]
+    columns = width > 1 and count >= 0.95 * len(head.lines)
+    separated = head.most(lambda line: re.search("[,;]", line))
+    words = head.most(lambda line: re.search(r"[^\W\d]", "".join(line.split()[:2])), 0.6)
+    sentences = sum(not line.strip() for line in head.raw[1:]) > 1
+    return columns and words and sentences and not (separated or _names_the_label(head))
+
+
+def is_table(head: FileHead) -> bool:
+    return _names_the_label(head) or head.most(_is_row_of_numbers, 0.6)
+
+
+def is_labelled_lines(head: FileHead) -> bool:
+    return find_line_form(head.lines, head.request) is not None
+
+
+def _names_the_label(head: FileHead) -> bool:
+    label = name_key(head.request.options.label_column)
+    return bool(label) and not label.isdecimal() and label in name_key(" ".join(head.lines[:20]))
 
 
 def _is_row_of_numbers(line: str) -> bool:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.data import limits
 from pipelines.data.examples import UNLABELLED
 from pipelines.data.options import DataError
-from pipelines.data.recordings import Corpus, File, Request
+from pipelines.data.plumbing import limits
+from pipelines.data.recordings import Corpus, File, ReadRequest
 from pipelines.data.sources.arrays import ArrayCorpus
 
 _SYMBOLS = 8
@@ -53,7 +53,7 @@ _PROBLEMS: dict[str, tuple[Callable[..., tuple[np.ndarray, np.ndarray]], tuple[s
 }
 
 
-def read(name: str, request: Request) -> Corpus:
+def read(name: str, request: ReadRequest) -> Corpus:
     if name not in _PROBLEMS:
         raise DataError(f"synthetic:{name} is unknown. Choose from {', '.join(_PROBLEMS)}.")
     options, (generate, channels) = request.options, _PROBLEMS[name]

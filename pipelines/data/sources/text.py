@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.data import limits
-from pipelines.data.examples import Column, Step
-from pipelines.data.names import Codebook, listing, name_key
-from pipelines.data.options import DataError, Need
-from pipelines.data.recordings import Corpus, File, Recording, Request
+from pipelines.data.encoding.vocabulary import TokenEncoder, split_text
+from pipelines.data.examples import Column, InputStep
+from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import Codebook, listing, name_key
+from pipelines.data.plumbing.textfile import display_name, is_live, read_blocks, read_lines
+from pipelines.data.recordings import Corpus, File, ReadRequest, Recording
 from pipelines.data.sources.line_forms import LINE_FORMS, LineForm, find_line_form
 from pipelines.data.tables.layout import HEAD_LINES, is_remark
-from pipelines.data.textfile import display_name, is_live, read_blocks, read_lines
-from pipelines.data.vocabulary import TokenEncoder, split_text
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _LABEL_HEADINGS = ("label", "labels", "class", "category", "target", "sentiment", "intent")
@@ -28,7 +28,7 @@ _FASTTEXT = "__label__"
 class TextCorpus:
     """Collects token sequences, numbering tokens and labels as they come."""
 
-    def __init__(self, request: Request, default_tokens: str = "words") -> None:
+    def __init__(self, request: ReadRequest, default_tokens: str = "words") -> None:
         self.options = replace(request.options, tokens=request.options.tokens or default_tokens)
         self._recordings: list[Recording] = []
         self._tokens: dict[str, int] = defaultdict(count().__next__)
@@ -66,10 +66,10 @@ class TextCorpus:
         )
 
 
-def read_plain(files: list[File], request: Request) -> Corpus:
+def read_plain(files: list[File], request: ReadRequest) -> Corpus:
     """Each file is one sequence: running text, or a document that its path labels."""
     labelled = request.options.label_pattern or len({file.label for file in files}) > 1
-    running = request.need is Need.NEXT_TOKEN or (request.need is None and not labelled)
+    running = request.wants(kind="token", from_inputs=True) if request.task else not labelled
     corpus = TextCorpus(request, "characters" if running else "words")
     for file in files:
         blocks = read_blocks(file.path, request.options.text_encoding)
@@ -78,13 +78,13 @@ def read_plain(files: list[File], request: Request) -> Corpus:
     return corpus.finish(continuous=running)
 
 
-def read_labelled_lines(files: list[File], request: Request) -> Corpus:
+def read_labelled_lines(files: list[File], request: ReadRequest) -> Corpus:
     """`LABEL text` on each line, or the two in either order around a tab, semicolon or comma."""
     corpus = TextCorpus(request)
     for file in files:
         lines = [*_filled_lines(file.path, request)]
         head = [line for _, line in lines[:HEAD_LINES] if not is_remark(line)]
-        form = find_line_form(head, request.need) or LineForm(" ", label_last=False)
+        form = find_line_form(head, request) or LineForm(" ", label_last=False)
         for place, (number, line) in enumerate(lines):
             label, text = form.split(line)
             heading = place == 0 and name_key(label) in _LABEL_HEADINGS
@@ -102,7 +102,7 @@ def read_labelled_lines(files: list[File], request: Request) -> Corpus:
     return corpus.finish("label")
 
 
-def _filled_lines(path: Path, request: Request) -> Iterator[tuple[int, str]]:
+def _filled_lines(path: Path, request: ReadRequest) -> Iterator[tuple[int, str]]:
     for number, line in read_lines(path, request.options.text_encoding):
         if line.strip():
             yield number, line.strip()
@@ -110,7 +110,7 @@ def _filled_lines(path: Path, request: Request) -> Iterator[tuple[int, str]]:
             request.notes["blank lines skipped"] += 1
 
 
-def read_conll(files: list[File], request: Request) -> Corpus:
+def read_conll(files: list[File], request: ReadRequest) -> Corpus:
     """A token a line and a blank line between sentences. The tag is UPOS, or the last column."""
     corpus = TextCorpus(request)
     if corpus.options.tokens != "words":
@@ -146,7 +146,7 @@ def _tag_column(row: list[str], named: str) -> int:
     return _CONLLU.index(name_key(named))
 
 
-def _sentences(path: Path, request: Request) -> Iterator[tuple[int, list[list[str]]]]:
+def _sentences(path: Path, request: ReadRequest) -> Iterator[tuple[int, list[list[str]]]]:
     """The first line number and the rows of each sentence."""
     lines, width = read_lines(path, request.options.text_encoding), 0
     for filled, sentence in groupby(lines, lambda line: bool(line[1].strip())):
@@ -172,20 +172,20 @@ def _sentences(path: Path, request: Request) -> Iterator[tuple[int, list[list[st
             yield first, rows
 
 
-def stream_plain(path: Path, request: Request) -> Iterator[Step]:
+def stream_plain(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     """The whole input as one sequence."""
     encoder, index = _encoder(request), 0
     for block in read_blocks(path, request.options.text_encoding):
         tokens = split_text(block, request.options.tokens)
         for token, x in zip(tokens, encoder.encode(tokens), strict=True):
-            yield Step(request.options.data, index, x, token)
+            yield InputStep(request.options.data, index, x, token)
             index += 1
 
 
-def stream_lines(path: Path, request: Request) -> Iterator[Step]:
+def stream_lines(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     """A sequence a line. A known label before or after the text, as in training, is left out."""
     assert request.encoding is not None
-    known = Codebook(request.encoding.labels if request.need is Need.SEQUENCE_CLASS else ())
+    known = Codebook(request.encoding.labels if request.wants(kind="class", per_step=False) else ())
 
     def is_labelled(line: str, form: LineForm) -> bool:
         label, text = form.split(line)
@@ -209,23 +209,23 @@ def stream_lines(path: Path, request: Request) -> Iterator[Step]:
     return stream_sequences(split, request)
 
 
-def stream_conll(path: Path, request: Request) -> Iterator[Step]:
+def stream_conll(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     sentences = _sentences(path, request)
     return stream_sequences(((n, [*map(_word, rows)]) for n, rows in sentences), request)
 
 
 def stream_sequences(
-    sequences: Iterable[tuple[int, Sequence[str]]], request: Request
-) -> Iterator[Step]:
+    sequences: Iterable[tuple[int, Sequence[str]]], request: ReadRequest
+) -> Iterator[InputStep]:
     """The steps of token sequences, each given with its line number."""
     encoder = _encoder(request)
     for number, tokens in sequences:
         name = f"{request.options.data}:{number}"
         for index, x in enumerate(encoder.encode(tokens)):
-            yield Step(name, index, x, tokens[index], last=index == len(tokens) - 1)
+            yield InputStep(name, index, x, tokens[index], last=index == len(tokens) - 1)
 
 
-def _encoder(request: Request) -> TokenEncoder:
+def _encoder(request: ReadRequest) -> TokenEncoder:
     if not (request.encoding and request.encoding.vocabulary):
         raise DataError(f"{request.options.data} is text, but the model does not take text.")
     return TokenEncoder(request.encoding)

@@ -11,27 +11,27 @@ from typing import Any
 import numpy as np
 
 from export.plumbing.console import import_tensorflow
+from pipelines.data.encoding.vocabulary import split_text
 from pipelines.data.examples import Column
-from pipelines.data.names import Codebook, listing, tidy
-from pipelines.data.options import DataError, Need
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import Codebook, listing, tidy
 from pipelines.data.recordings import (
     PARTS,
     Corpus,
     File,
+    ReadRequest,
     Recording,
-    Request,
     whole_label,
 )
 from pipelines.data.sources import audio
 from pipelines.data.sources.arrays import ArrayCorpus
 from pipelines.data.sources.text import TextCorpus
-from pipelines.data.vocabulary import split_text
 
 # The file, position, input, label and group of each example.
 Items = Iterator[tuple[File, int, Any, Any, str]]
 
 
-def read(name: str, request: Request) -> Corpus:
+def read(name: str, request: ReadRequest) -> Corpus:
     """Inputs and labels are the set's supervised keys, or --feature_columns and --label_column."""
     import_tensorflow()
     import tensorflow_datasets as tfds
@@ -72,7 +72,7 @@ def _explained(name: str) -> Iterator[None]:
         raise DataError(f"tfds:{name} cannot be read: {tidy(str(error))[:200]}") from None
 
 
-def choose_keys(info: Any, request: Request) -> tuple[str, str]:
+def choose_keys(info: Any, request: ReadRequest) -> tuple[str, str]:
     """The names of the input and of the label, which is "" if there is none."""
     options, names = request.options, list(info.features.keys())
     usual = [key for key in info.supervised_keys or () if isinstance(key, str)]
@@ -86,11 +86,10 @@ def choose_keys(info: Any, request: Request) -> tuple[str, str]:
             f"tfds:{info.name} has {listing(names)}. Name its input with --feature_columns and "
             "its label with --label_column."
         )
-    unlabelled = request.need in (Need.FUTURE, Need.NEXT_TOKEN)
-    return input_key, "" if unlabelled else label_key
+    return input_key, "" if request.wants(from_inputs=True) else label_key
 
 
-def _items(builder: Any, input_key: str, label_key: str, request: Request) -> Items:
+def _items(builder: Any, input_key: str, label_key: str, request: ReadRequest) -> Items:
     splits, group_key = builder.info.splits, request.options.group_column
     if not (parts := [part for part in PARTS if part in splits]):
         raise DataError(f"tfds:{builder.name} has no train split, only {listing(splits)}.")
@@ -113,7 +112,7 @@ def _decoded(builder: Any, part: str) -> Iterator[dict[str, Any]]:
         yield from builder.as_dataset(split=part).as_numpy_iterator()
 
 
-def _text(items: Items, label_key: str, request: Request) -> Corpus:
+def _text(items: Items, label_key: str, request: ReadRequest) -> Corpus:
     corpus = TextCorpus(request, "words" if label_key else "characters")
     for file, index, text, label, group in items:
         tokens = split_text(text.decode(errors="replace"), corpus.options.tokens)
@@ -121,7 +120,7 @@ def _text(items: Items, label_key: str, request: Request) -> Corpus:
     return corpus.finish(label_key, continuous=not label_key)
 
 
-def _audio(items: Items, feature: Any, label_key: str, request: Request) -> Corpus:
+def _audio(items: Items, feature: Any, label_key: str, request: ReadRequest) -> Corpus:
     rate = feature.sample_rate or request.options.sample_rate
     if not rate:
         raise DataError(f"{request.options.data} does not state its rate. Give --sample_rate.")

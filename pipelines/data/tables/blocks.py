@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.data import limits
-from pipelines.data.names import find_name, tidy
 from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import find_name, tidy
 
 _PARQUET_VALUES_AT_ONCE = 1 << 19
 

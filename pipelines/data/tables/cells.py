@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.data.names import Codebook, value_key
 from pipelines.data.options import DataOptions
+from pipelines.data.plumbing.names import Codebook, value_key
 from pipelines.data.tables.blocks import Block, is_text
 
 # "None" and "-" may be a category or a label, but they are never a number.

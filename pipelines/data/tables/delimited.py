@@ -10,20 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pipelines.data import limits
-from pipelines.data.names import tidy
 from pipelines.data.options import DataError
-from pipelines.data.recordings import Notes, Request
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import tidy
+from pipelines.data.plumbing.textfile import display_name, read_blocks
+from pipelines.data.recordings import Notes, ReadRequest
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.layout import HEAD_LINES, Layout, find_layout, is_enough, is_remark
-from pipelines.data.textfile import display_name, read_blocks
 
 # Else Arrow starts a thread for each block, to catch a Ctrl-C that Python sees soon enough.
 pa.enable_signal_handlers(False)
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.IGNORECASE)
 
 
-def delimited_blocks(path: Path, wanted: Sequence[str], request: Request) -> Iterator[Block]:
+def delimited_blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
     """The blocks of a file whose header, wherever it is, should hold the `wanted` names."""
     source, texts, head = display_name(path), read_blocks(path, request.options.text_encoding), ""
     for text in texts:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.data.names import listing
 from pipelines.data.options import DataError
-from pipelines.data.recordings import Notes, Request
+from pipelines.data.plumbing.names import listing
+from pipelines.data.recordings import Notes, ReadRequest
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers
 from pipelines.data.tables.roles import Roles, assign_labels, require, words_of
-from pipelines.data.tables.rows import Decoder, Rows, open_table
+from pipelines.data.tables.rows import RowDecoder, Rows, open_table
 from pipelines.data.tables.times import Times, is_date_column
 
 _ROW = re.compile(r"(.*_)?(sample|row|index|frame)(_.*)?")
@@ -24,14 +24,14 @@ _END = re.compile(r"(end|stop|last|to|offset)(_.*)?")
 class Events:
     """Reads files of events. Rows count from 0, and a span includes both its ends."""
 
-    def __init__(self, example: Path, request: Request) -> None:
+    def __init__(self, example: Path, request: ReadRequest) -> None:
         self._request = request
         first, _ = open_table(example, (), replace(request, notes=Notes()))
         self.roles = Roles()
         assign_labels(self.roles, first, request)
         self._positions = _position_columns(first, request)
         self.roles.ignored = dict.fromkeys(first.columns, "")
-        self.decoder = Decoder(self.roles, request)
+        self.decoder = RowDecoder(self.roles, request)
 
     def labels(self, path: Path, rows: Rows, times: Times) -> np.ndarray:
         """Float32 `[rows, label columns]` for a recording, NaN where no event falls."""
@@ -76,7 +76,7 @@ class Events:
         return positions.astype(np.int64), positions.astype(np.int64)
 
 
-def _position_columns(block: Block, request: Request) -> list[str]:
+def _position_columns(block: Block, request: ReadRequest) -> list[str]:
     if request.options.event_column:
         return list(request.options.event_column[:2])
     start, end, position = (

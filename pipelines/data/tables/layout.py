@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipelines.data import limits
-from pipelines.data.names import find_name, name_key, tidy
 from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import find_name, name_key, tidy
 
 HEAD_LINES = 100
 # In order of preference: commas may also be decimal marks, and spaces may be anywhere.

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.data import limits
-from pipelines.data.names import find_name, listing, name_key, split_names
-from pipelines.data.options import DataError, Need
-from pipelines.data.recordings import Request
+from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import find_name, listing, name_key, split_names
+from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, is_text
 from pipelines.data.tables.cells import NO_NUMBER, present
 from pipelines.data.tables.times import CALENDAR, is_date_column
@@ -76,7 +76,12 @@ def require(block: Block, name: str, hint: str) -> str:
     return found
 
 
-def assign_roles(block: Block, request: Request, has_events: bool = False) -> Roles:
+def is_forecast(request: ReadRequest) -> bool:
+    """Whether the label columns are inputs too."""
+    return request.wants(kind="number", from_inputs=True)
+
+
+def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -> Roles:
     """Decides on the first block of a data set. With `has_events`, labels are in another file."""
     options, names, roles = request.options, list(block.columns), Roles()
 
@@ -97,7 +102,7 @@ def assign_roles(block: Block, request: Request, has_events: bool = False) -> Ro
         _follow_encoding(roles, block, request)
         return roles
     roles.features = named("feature_columns", *options.feature_columns)
-    if request.need in (None, Need.FUTURE):  # What is forecast joins the inputs later.
+    if not request.task or is_forecast(request):  # What is forecast joins the inputs later.
         roles.features = [name for name in roles.features if name not in roles.labels]
     if leaks := set(roles.features) & set(roles.labels):
         raise DataError(f"{listing(leaks)} is the label, so it cannot be in --feature_columns.")
@@ -109,13 +114,13 @@ def assign_roles(block: Block, request: Request, has_events: bool = False) -> Ro
     return roles
 
 
-def assign_labels(roles: Roles, block: Block, request: Request) -> None:
+def assign_labels(roles: Roles, block: Block, request: ReadRequest) -> None:
     """Finds the label columns and --label_filter's, in a recording or in its file of events."""
     options, names = request.options, list(block.columns)
-    if request.need is Need.FUTURE and request.encoding:
+    if is_forecast(request) and request.encoding:
         return  # What is forecast is among the inputs.
     wanted = split_names(options.label_column, names)
-    if request.need is Need.ABNORMAL and wanted and not find_name(wanted[0], names):
+    if request.wants(optional=True) and wanted and not find_name(wanted[0], names):
         # Files of normal data often have no labels, while the test files do.
         roles.labels = wanted[:1]
         roles.categorical.add(wanted[0])
@@ -124,21 +129,20 @@ def assign_labels(roles: Roles, block: Block, request: Request) -> None:
     if not wanted and not options.label_pattern and not request.encoding:
         found = [name for name in _free(roles, block) if _LABEL.fullmatch(words_of(name))]
         found = [name for name in found if not find_name(name, options.feature_columns)]
-        if request.need is not Need.FUTURE:
+        if not is_forecast(request):
             roles.labels = found[:1]
     if options.label_filter and roles.labels:
         roles.filter = [require(block, options.label_filter.split("=")[0], "from --label_filter")]
     for name in roles.labels:
-        wants_numbers = request.need in (Need.FUTURE, Need.SEQUENCE_NUMBER)
-        classes = request.need in (Need.SEQUENCE_CLASS, Need.STEP_CLASS, Need.ABNORMAL)
         absent = (*options.unlabelled, *options.missing_values)
         share = _share_of_numbers(block.columns[name], absent)
         # Labels such as 1, 2, walk are classes; a few misspelt numbers among many are mistakes.
-        if classes or (not wants_numbers and (share is None or share < 0.9)):
+        words = share is None or share < 0.9
+        if request.wants(kind="class") or (words and not request.wants(kind="number")):
             roles.categorical.add(name)
 
 
-def _follow_encoding(roles: Roles, block: Block, request: Request) -> None:
+def _follow_encoding(roles: Roles, block: Block, request: ReadRequest) -> None:
     assert request.encoding is not None
     if request.encoding.vocabulary:
         longest = max(block.columns, key=lambda name: block.columns[name].nbytes)
@@ -190,7 +194,7 @@ def _first(block: Block, name: str) -> str:
     return next(filter(None, block.texts(name, count=20)), "")
 
 
-def _find_ids(roles: Roles, block: Block, request: Request) -> None:
+def _find_ids(roles: Roles, block: Block, request: ReadRequest) -> None:
     """Columns named like ids become the group, tell sequences apart, or are left out."""
     options = request.options
     # A person comes first: one who wore two devices must not be in two parts.
@@ -261,7 +265,7 @@ def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:
     return one_to_one and (alike or pairs > 1)
 
 
-def _find_features(roles: Roles, block: Block, request: Request) -> None:
+def _find_features(roles: Roles, block: Block, request: ReadRequest) -> None:
     options = request.options
     if options.feature_columns:
         roles.ignored |= dict.fromkeys(_free(roles, block), "not in --feature_columns")

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pipelines.data import limits
 from pipelines.data.examples import Column
-from pipelines.data.names import Codebook, find_name, listing
-from pipelines.data.options import DataError, Need
-from pipelines.data.recordings import Request
+from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import Codebook, find_name, listing
+from pipelines.data.plumbing.textfile import display_name
+from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, parquet_blocks
 from pipelines.data.tables.cells import Numbers, read_codes
 from pipelines.data.tables.delimited import delimited_blocks
 from pipelines.data.tables.roles import Roles, require
 from pipelines.data.tables.times import Times, is_date_column
-from pipelines.data.textfile import display_name
 
 
 def open_table(
-    path: Path, wanted: Sequence[str], request: Request
+    path: Path, wanted: Sequence[str], request: ReadRequest
 ) -> tuple[Block, Iterator[Block]]:
     """The first block of a table, and all its blocks."""
     parquet = path.suffix.lower() in (".parquet", ".pq")
@@ -44,7 +44,7 @@ class Rows:
         values: Float32 `[rows, features]`, NaN where missing.
         labels: Float32 `[rows, label columns]`, NaN where unlabelled.
         times: Float64 `[rows]`.
-        keys: Int32 `[rows]`: which of `Decoder.keys` the row belongs to.
+        keys: Int32 `[rows]`: which of `RowDecoder.keys` the row belongs to.
     """
 
     values: np.ndarray
@@ -53,10 +53,10 @@ class Rows:
     keys: np.ndarray | None
 
 
-class Decoder:
+class RowDecoder:
     """Decodes the files of one data set, so that a code means the same in all of them."""
 
-    def __init__(self, roles: Roles, request: Request, patient: bool = False) -> None:
+    def __init__(self, roles: Roles, request: ReadRequest, patient: bool = False) -> None:
         self.roles, self._request = roles, request
         self.times = Times(request.options, patient)
         self.keys: dict[tuple[str, ...], int] = {}  # Values of the group and sequence columns.
@@ -83,7 +83,7 @@ class Decoder:
 
     def _respell(self, block: Block, count: bool) -> Block:
         """The block under the first file's names."""
-        if self._request.need is Need.ABNORMAL:  # Here, and only here, labels are optional.
+        if self._request.wants(optional=True):
             lacking = [name for name in self.roles.labels if not find_name(name, [*block.columns])]
             nothing = dict.fromkeys(lacking, pa.nulls(len(block), pa.string()))
             block = replace(block, columns=block.columns | nothing)
@@ -165,7 +165,7 @@ class Growing:
         return np.frombuffer(self._bytes, like.dtype).reshape(self._rows, *like.shape[1:])
 
 
-def decode_whole(decoder: Decoder, blocks: Iterator[Block]) -> Rows:
+def decode_whole(decoder: RowDecoder, blocks: Iterator[Block]) -> Rows:
     """All rows of one file."""
     parts, count = [Growing() for _ in range(4)], 0
     for block, rows in decoder.decode(blocks):

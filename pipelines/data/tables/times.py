@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.data.names import name_key
 from pipelines.data.options import DataError, DataOptions
+from pipelines.data.plumbing.names import name_key
 from pipelines.data.tables.blocks import Block, is_text
 from pipelines.data.tables.cells import NO_NUMBER, Numbers, plain_numbers, present
 

@@ -44,14 +44,14 @@ def write(path, content):
     return path
 
 
-def read(path, need=None, **flags):
-    return load(DataOptions(data=str(path), **flags), need)
+def read(path, task=None, **flags):
+    return load(DataOptions(data=str(path), **flags), task)
 
 
-def refusal(path, need=None, **flags):
+def refusal(path, task=None, **flags):
     """The message with which the data is refused, which must be one line."""
     with pytest.raises(DataError) as caught:
-        read(path, need, **flags)
+        read(path, task, **flags)
     assert "\n" not in str(caught.value)
     return str(caught.value)
 

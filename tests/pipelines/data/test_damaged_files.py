@@ -16,8 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import tables
-from pipelines.data import limits
-from pipelines.data.options import DataError, Need
+from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.tasks import TASKS
 from tests.pipelines.data.samples import as_text, log_rows, read, refusal, write
 
 
@@ -64,11 +65,11 @@ def test_damage_never_gives_a_traceback(tmp_path, name, place, junk):
         st.sampled_from([*'1,,;\t\n\n\n "#', "2.5", "a", "label", "NA", "1:30"]), max_size=30
     ),
     name=st.sampled_from(["a.csv", "a.txt", "a.conll", "A_TRAIN.txt"]),
-    need=st.sampled_from([None, *Need]),
+    task=st.sampled_from([None, *TASKS]),
 )
-def test_jumbled_text_never_gives_a_traceback(tmp_path, cells, name, need):
+def test_jumbled_text_never_gives_a_traceback(tmp_path, cells, name, task):
     with contextlib.suppress(DataError):
-        assert read(write(tmp_path / name, "".join(cells) * 3), need).train
+        assert read(write(tmp_path / name, "".join(cells) * 3), task).train
 
 
 def test_pickled_arrays_are_never_loaded(tmp_path):

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from pipelines.data.options import Need
 from tests.pipelines.data.samples import everything, joined, parts, read, refusal, write
 
 
@@ -53,7 +52,7 @@ def test_text_sets_keep_their_official_splits(shared_data):
 
 def test_other_sets_need_no_flags_but_the_target(shared_data):
     oil = read(shared_data / "forecasting" / "ETTh1.csv", label_column="OT")
-    assert oil.encoding.need is Need.FUTURE and joined(oil).shape == (17_420, 7)
+    assert oil.encoding.task == "forecast" and joined(oil).shape == (17_420, 7)
     beats = everything(read(shared_data / "heart" / "ecg5000"))
     assert np.bincount([beat.y for beat in beats]).tolist() == [292, 177, 10, 19, 2]
 

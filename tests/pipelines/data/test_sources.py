@@ -8,13 +8,13 @@ import pytest
 import soundfile
 
 from export.plumbing.flags import FlagError
+from pipelines.data.encoding.vocabulary import decode_text, encode_text, split_text
 from pipelines.data.loading import load_encoded
-from pipelines.data.options import DataOptions, Need
-from pipelines.data.recordings import Request
+from pipelines.data.options import DataOptions
+from pipelines.data.recordings import ReadRequest
 from pipelines.data.sources import archives, synthetic
 from pipelines.data.sources.tfds import choose_keys
 from pipelines.data.streaming import stream
-from pipelines.data.vocabulary import decode_text, encode_text, split_text
 from tests.pipelines.data.samples import everything, joined, parts, read, refusal, write
 
 X = np.random.default_rng(0).normal(size=(20, 6, 3)).astype(np.float32)
@@ -79,19 +79,19 @@ def test_a_wide_table_has_a_sequence_a_row_on_request(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("y", "need", "first"),
+    ("y", "task", "first"),
     [
-        (Y, Need.SEQUENCE_CLASS, 0),
-        (np.eye(2)[1 - Y], Need.SEQUENCE_CLASS, 1),
-        (np.array(["b", "a"])[Y], Need.SEQUENCE_CLASS, 1),
-        (X[:, 0, :2], Need.SEQUENCE_NUMBER, X[0, 0, :2]),
-        (np.tile([0, 1, 1], (20, 2)), Need.STEP_CLASS, [0, 1, 1, 0]),
+        (Y, "classify", 0),
+        (np.eye(2)[1 - Y], "classify", 1),
+        (np.array(["b", "a"])[Y], "classify", 1),
+        (X[:, 0, :2], "regress", X[0, 0, :2]),
+        (np.tile([0, 1, 1], (20, 2)), "tag", [0, 1, 1, 0]),
     ],
 )
-def test_npz_labels_suggest_the_task(tmp_path, y, need, first):
+def test_npz_labels_suggest_the_task(tmp_path, y, task, first):
     np.savez(tmp_path / "d.npz", X=X, y=y, lengths=np.full(20, 4))
     splits = read(tmp_path / "d.npz")
-    assert splits.encoding.need is need
+    assert splits.encoding.task == task
     np.testing.assert_array_equal([example.x for example in by_position(splits)], X[:, :4])
     np.testing.assert_array_equal(by_position(splits)[0].y, first)
 
@@ -109,8 +109,8 @@ def test_npz_names_its_parts_and_streams(tmp_path):
 def test_a_two_dimensional_npz_needs_the_task(tmp_path):
     np.savez(tmp_path / "d.npz", x=X[:, 0], y=Y)
     assert "--task=tag" in refusal(tmp_path / "d.npz")
-    assert joined(read(tmp_path / "d.npz", Need.STEP_CLASS)).shape == (20, 3)
-    assert joined(read(tmp_path / "d.npz", Need.SEQUENCE_CLASS)).shape == (60, 1)
+    assert joined(read(tmp_path / "d.npz", "tag")).shape == (20, 3)
+    assert joined(read(tmp_path / "d.npz", "classify")).shape == (60, 1)
 
 
 def write_tone(path, hertz, rate=8000, subtype="PCM_16", channels=1):
@@ -193,7 +193,7 @@ def test_plain_text_is_split_in_order_with_a_vocabulary_from_its_start(tmp_path)
     text = "To be, or not to be.\n" * 20
     path = write(tmp_path / "a.txt", text + "Z")
     splits = read(path)
-    assert splits.encoding.need is Need.NEXT_TOKEN
+    assert splits.encoding.task == "language_model"
     assert decode_text(joined(splits), splits.encoding) == text + "<unk>"
     words = read(path, tokens="words")
     assert decode_text(joined(words)[:-1], words.encoding) == text and len(joined(words)) == 181
@@ -208,7 +208,7 @@ def test_adding_sums_one_marked_value_from_each_half():
 
 def test_copy_asks_for_the_first_symbols_at_the_end():
     splits = read("synthetic:copy", synthetic_length=30, synthetic_count=40)
-    assert len(everything(splits)) == 40 and splits.encoding.need is Need.STEP_CLASS
+    assert len(everything(splits)) == 40 and splits.encoding.task == "tag"
     x, y = splits.test[0].x, splits.test[0].y
     assert y.tolist() == [-1] * 20 + x[:10].argmax(axis=1).tolist() and not x[10:, :8].any()
     fresh = load_encoded("synthetic:copy", splits.encoding).examples
@@ -307,7 +307,7 @@ def test_a_module_that_a_tfds_set_lacks_is_named(tmp_path, tfds, monkeypatch, mo
 )
 def test_well_known_tfds_sets_need_no_keys(tmp_path, tfds, name, key):
     info = tfds.builder_cls(name)(data_dir=tmp_path).info
-    assert choose_keys(info, Request(DataOptions())) == (key, "label")
+    assert choose_keys(info, ReadRequest(DataOptions())) == (key, "label")
     assert key == "text" or info.features[key].sample_rate in (8000, 16_000)
 
 

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.data.options import Need
 from tests.pipelines.data.samples import (
     everything,
     joined,
@@ -65,7 +64,7 @@ def test_a_folder_per_label_is_stratified_and_copies_stay_together(tmp_path):
 def test_one_recording_is_split_by_time_and_windows_never_overlap(tmp_path):
     rows = [["a", "label"]] + [[i, i // 50 % 2] for i in range(1000)]
     splits = read(write(tmp_path / "t.csv", rows), window=10)
-    assert splits.encoding.need is Need.SEQUENCE_CLASS
+    assert splits.encoding.task == "classify"
     assert joined(splits)[:, 0].tolist() == list(range(1000))
     assert all(e.y == e.x[0, 0] // 50 % 2 and not e.x.flags.owndata for e in everything(splits))
 

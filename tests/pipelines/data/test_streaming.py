@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipelines.data.loading import load_encoded
-from pipelines.data.options import DataError, Need
+from pipelines.data.options import DataError
 from pipelines.data.streaming import stream
 from tests.pipelines.data.samples import as_text, log_rows, read, write
 
@@ -55,7 +55,7 @@ def test_each_step_comes_before_the_next_row_is_read(tmp_path, monkeypatch):
 
 def test_interleaved_sequences_keep_their_own_last_values(tmp_path, monkeypatch):
     rows = [["device", "a"]] + [[k, k * i % 7] for k in range(1, 6) for i in range(9)]
-    encoding = read(write(tmp_path / "t.csv", rows), Need.FUTURE).encoding
+    encoding = read(write(tmp_path / "t.csv", rows), "forecast").encoding
     pipe(monkeypatch, ["device,a\nx,1\ny,2\n", "x,\n\ny,NA\n"])
     notes = []
     steps = [(s.sequence[-1], s.index, *s.x) for s in stream("-", encoding, notes.append)]

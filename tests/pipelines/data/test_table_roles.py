@@ -7,7 +7,7 @@ import pytest
 
 from pipelines.data.examples import Encoding
 from pipelines.data.loading import load_encoded
-from pipelines.data.options import DataError, Need
+from pipelines.data.options import DataError
 from pipelines.data.streaming import stream
 from tests.pipelines.data.samples import (
     everything,
@@ -58,7 +58,7 @@ def test_measurements_with_such_names_are_inputs(tmp_path, name):
 def test_an_id_column_tells_sequences_apart_unasked(tmp_path, name):
     rows = [[k, i, *row] for k in range(12) for i, row in enumerate(noise_rows(10, k, k % 2))]
     splits = read(write(tmp_path / "t.csv", [[name, "reading_id", "a", "b", "label"], *rows]))
-    assert splits.encoding.need is Need.SEQUENCE_CLASS
+    assert splits.encoding.task == "classify"
     assert [example.x.shape for example in everything(splits)] == [(10, 2)] * 12
 
 
@@ -94,7 +94,7 @@ def test_the_encoding_is_fitted_on_the_training_part_alone(tmp_path):
 
 def test_channels_of_very_different_size_each_get_their_own_statistics(tmp_path):
     values = np.random.default_rng(0).normal(size=(500, 3)) * [50, 0.01, 0] + [100_000, 0, 7]
-    splits = read(write(tmp_path / "t.csv", [["a", "b", "c"], *values]), Need.FUTURE)
+    splits = read(write(tmp_path / "t.csv", [["a", "b", "c"], *values]), "forecast")
     x, encoding = splits.train[0].x, splits.encoding
     scaled = (x - encoding.mean) / encoding.deviation
     np.testing.assert_allclose(scaled.mean(axis=0), 0, atol=1e-6)
@@ -125,7 +125,7 @@ def test_interleaved_sequences_are_told_apart(tmp_path):
     rows = [[f"s{k}", t, k + t % 3 / 10, k / 7] for t in range(6) for k in range(10)]
     path = write(tmp_path / "t.csv", [["item", "time", "a", "wear"], *rows])
     splits = read(path, label_column="wear", sequence_column=("item",))
-    assert splits.encoding.need is Need.SEQUENCE_NUMBER and len(everything(splits)) == 10
+    assert splits.encoding.task == "regress" and len(everything(splits)) == 10
     for example in everything(splits):
         k = int(example.name[-1])
         np.testing.assert_allclose(example.x[:, 0], k + np.arange(6) % 3 / 10, rtol=1e-6)
@@ -137,7 +137,7 @@ def test_a_row_per_city_and_day_is_a_sequence_per_city(tmp_path):
         [f"2024-01-{day:02}", city, day % 5] for day in range(1, 21) for city in ("Oslo", "Rome")
     ]
     splits = read(write(tmp_path / "t.csv", [["date", "city", "sold"], *rows]), label_column="sold")
-    assert splits.encoding.need is Need.FUTURE
+    assert splits.encoding.task == "forecast"
     assert [example.x[:3, 0].tolist() for example in splits.train] == [[1, 2, 3]] * 2
 
 
@@ -151,14 +151,14 @@ def test_a_clock_may_run_past_midnight(tmp_path):
 
 
 def test_classifying_a_long_recording_takes_its_labelled_spans(tmp_path):
-    splits = read(write(tmp_path / "log.csv", log_rows(200)), Need.SEQUENCE_CLASS)
+    splits = read(write(tmp_path / "log.csv", log_rows(200)), "classify")
     assert [(len(e.x), int(e.y)) for e in splits.train[:3]] == [(5, 1), (5, 0), (5, 1)]
 
 
 def test_a_forecast_column_is_an_input_whether_or_not_the_task_is_named(tmp_path):
     path = write(tmp_path / "log.csv", [row[:4] for row in log_rows()])
     encoding = read(path, label_column="PRESSURE").encoding
-    assert encoding == read(path, Need.FUTURE, label_column="PRESSURE").encoding
+    assert encoding == read(path, "forecast", label_column="PRESSURE").encoding
     assert [encoding.features[index] for index in encoding.targets] == ["pressure"]
 
 
@@ -184,10 +184,10 @@ def test_labels_come_from_a_file_of_events(tmp_path, events, expected):
 def test_anomaly_labels_may_be_in_the_test_files_only(tmp_path):
     write(tmp_path / "train.csv", [["a", "b"], *noise_rows(50, 0)])
     write(tmp_path / "test.csv", [["a", "b", "fault"], *noise_rows(3, 1, 0), *noise_rows(2, 2, 1)])
-    splits = read(tmp_path, Need.ABNORMAL, label_column="fault")
+    splits = read(tmp_path, "anomaly", label_column="fault")
     assert splits.test[0].y.tolist() == [0, 0, 0, 1, 1]
     assert splits.encoding.targets == (0, 1) and not splits.train[0].labelled.any()
-    assert "No file has a label" in refusal(tmp_path, Need.ABNORMAL, label_column="falt")
+    assert "No file has a label" in refusal(tmp_path, "anomaly", label_column="falt")
 
 
 def test_files_are_matched_by_column_name(tmp_path):

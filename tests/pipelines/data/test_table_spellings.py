@@ -11,8 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.data import textfile
-from pipelines.data.options import Need
+from pipelines.data.plumbing import textfile
 from tests.pipelines.data.samples import as_text, joined, log_rows, parts, read, refusal, write
 
 HEADER, *BODY = ROWS = log_rows()
@@ -114,9 +113,9 @@ def test_ambiguous_dates_stop_until_the_order_is_given(tmp_path):
 @pytest.mark.parametrize(("decimal", "first"), [("comma", 1.234), ("point", 1234)])
 def test_ambiguous_numbers_stop_until_the_mark_is_given(tmp_path, decimal, first):
     path = write(tmp_path / "n.csv", "a;b\n" + "1,234;7\n2,345;5\n" * 10)
-    message = refusal(path, Need.FUTURE)
+    message = refusal(path, "forecast")
     assert "line 2" in message and "'1,234'" in message and "--decimal" in message
-    assert read(path, Need.FUTURE, decimal=decimal).train[0].x[0, 0] == np.float32(first)
+    assert read(path, "forecast", decimal=decimal).train[0].x[0, 0] == np.float32(first)
 
 
 def test_one_column_with_decimal_commas_is_one_column(tmp_path):

@@ -3,20 +3,20 @@ import dataclasses
 import numpy as np
 import pytest
 
-from pipelines.data.examples import Example, Step
+from pipelines.data.examples import Example, InputStep
 from pipelines.data.options import DataOptions
-from pipelines.inference.baselines import Memoryless
 from pipelines.inference.scoring import score
 from pipelines.settings.config import TaskOptions
 from pipelines.tasks import TASKS
 from pipelines.tasks.base import Predictions
+from pipelines.tasks.baselines import Memoryless
 from pipelines.tasks.language_model import sample
 from tests.pipelines import toys
 
 
 def make(name, options=None, **encoding):
     encoding = toys.encoding(name, **encoding)
-    return TASKS[encoding.need](encoding, options or TaskOptions())
+    return TASKS[encoding.task](encoding, options or TaskOptions())
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,9 @@ def test_each_task_learns_what_its_baseline_cannot(task, flags, metric, bound):
 def test_a_delayed_label_is_due_later_and_none_is_lost():
     task = make("tag", TaskOptions(label_delay=2))
     example = Example("", np.float32([[1, 1], [2, 2], [3, 3]]), np.int32([1, -1, 0]))
-    (lesson,) = task.lessons([example])
-    assert lesson.x[:, 0].tolist() == [1, 2, 3, 3, 3]
-    assert lesson.weight.tolist() == [0, 0, 1, 0, 1]
+    (taught,) = task.training_examples([example])
+    assert taught.x[:, 0].tolist() == [1, 2, 3, 3, 3]
+    assert taught.weight.tolist() == [0, 0, 1, 0, 1]
     predictions = task.judge(example, np.arange(10).reshape(5, 2))
     assert predictions.truth.tolist() == [1, 0]
     assert predictions.predicted.tolist() == [[4, 5], [8, 9]]
@@ -51,9 +51,9 @@ def test_a_delayed_label_is_due_later_and_none_is_lost():
 
 def test_class_weights_make_classes_count_alike():
     example = Example("", np.zeros((10, 2), "float32"), np.int32([0] * 8 + [1, -1]))
-    (lesson,) = make("tag", TaskOptions(class_weights=True)).lessons([example])
-    assert lesson.weight[:8].sum() == pytest.approx(lesson.weight[8])
-    assert lesson.weight[9] == 0
+    (taught,) = make("tag", TaskOptions(class_weights=True)).training_examples([example])
+    assert taught.weight[:8].sum() == pytest.approx(taught.weight[8])
+    assert taught.weight[9] == 0
 
 
 def test_an_entity_counts_only_if_its_span_and_kind_are_right():
@@ -66,7 +66,7 @@ def test_filled_in_values_are_neither_learnt_nor_scored():
     x = np.float32([[1, 0], [3, 0], [3, 0], [9, 0], [13, 0]])
     example = Example("", x, missing=np.array([[0, 0], [0, 0], [1, 0], [0, 0], [0, 0]], bool))
     task = make("forecast", targets=(0,)).fitted([example])
-    assert task.lessons([example])[0].weight.ravel().tolist() == [1, 0, 1, 1, 0]
+    assert task.training_examples([example])[0].weight.ravel().tolist() == [1, 0, 1, 1, 0]
     assert score(task, task.baseline([]), [example]).metrics["mae"] == (2 + 4) / 2
 
 
@@ -82,7 +82,7 @@ def test_anomaly_trains_on_no_step_near_an_abnormal_label():
     y = np.full(30, -1, np.int32)
     y[[5, 15, 25]] = 0, 1, 0
     example = Example("", np.arange(60, dtype="float32").reshape(30, 2) // 2, y)
-    steps = [lesson.x[:, 0].tolist() for lesson in make("anomaly").lessons([example])]
+    steps = [one.x[:, 0].tolist() for one in make("anomaly").training_examples([example])]
     assert steps == [list(range(11)), list(range(21, 30))]
 
 
@@ -95,8 +95,8 @@ def test_anomaly_scores_are_the_same_streamed_as_whole():
     job = toys.job("anomaly", score_window=3)
     example, task = job.splits.test[0], job.baseline_task
     outputs = task.baseline([]).run(example.x)
-    read = task.reader()
-    streamed = [read(Step("", t, x), outputs[t])[0] for t, x in enumerate(example.x)]
+    read = task.decoder()
+    streamed = [read(InputStep("", t, x), outputs[t])[0] for t, x in enumerate(example.x)]
     np.testing.assert_allclose(streamed, task.judge(example, outputs).predicted, rtol=1e-6)
 
 

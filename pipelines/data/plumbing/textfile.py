@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from pipelines.data import limits
 from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
 
 STDIN = Path("-")
 BLOCK_BYTES = 2 << 20

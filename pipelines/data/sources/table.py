@@ -7,36 +7,36 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.data.examples import Step
-from pipelines.data.features import ColumnMatch, StepEncoder
-from pipelines.data.names import find_name, listing, name_key
-from pipelines.data.options import DataError, DataOptions, Need
-from pipelines.data.paths import find_sidecars
-from pipelines.data.recordings import TEST, TRAIN, Corpus, File, Notes, Recording, Request, runs
+from pipelines.data.encoding.features import ColumnMatch, StepEncoder
+from pipelines.data.encoding.vocabulary import split_text
+from pipelines.data.examples import InputStep
+from pipelines.data.options import DataError, DataOptions
+from pipelines.data.plumbing.names import find_name, listing, name_key
+from pipelines.data.recordings import TEST, TRAIN, Corpus, File, Notes, ReadRequest, Recording, runs
+from pipelines.data.sources.paths import find_sidecars
 from pipelines.data.sources.text import TextCorpus, stream_sequences
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import NO_VALUE
 from pipelines.data.tables.counters import find_counters
 from pipelines.data.tables.events import Events
-from pipelines.data.tables.roles import Roles, assign_roles, require
-from pipelines.data.tables.rows import Decoder, Rows, backwards_error, decode_whole, open_table
-from pipelines.data.vocabulary import split_text
+from pipelines.data.tables.roles import Roles, assign_roles, is_forecast, require
+from pipelines.data.tables.rows import RowDecoder, Rows, backwards_error, decode_whole, open_table
 
 
-def read(files: list[File], request: Request) -> Corpus:
+def read(files: list[File], request: ReadRequest) -> Corpus:
     """Roles are decided on the first training file; the others are matched to it by name."""
     files, sidecars = find_sidecars(files)
     files.sort(key=lambda file: file.part != TRAIN)
     first, blocks = open_table(files[0].path, _wanted(request), request)
     own_labels = find_name(request.options.label_column, list(first.columns))
     events = None
-    if sidecars and request.labelled and not own_labels and request.need is not Need.FUTURE:
+    if sidecars and request.labelled and not own_labels and not is_forecast(request):
         events = Events(next(iter(sidecars.values())), request)
         events = events if events.roles.labels else None
     roles = assign_roles(first, request, has_events=events is not None)
     if roles.text:
         return _read_texts(files, roles, request)
-    decoder, recordings, names = Decoder(roles, request), [], {*first.columns}
+    decoder, recordings, names = RowDecoder(roles, request), [], {*first.columns}
     for place, file in enumerate(files):
         if place:
             first, blocks = open_table(file.path, roles.used, request)
@@ -66,7 +66,7 @@ def read(files: list[File], request: Request) -> Corpus:
     )
 
 
-def _wanted(request: Request) -> list[str]:
+def _wanted(request: ReadRequest) -> list[str]:
     """Names that mark the header line."""
     options = request.options
     if request.encoding:
@@ -86,14 +86,16 @@ def _resolved(options: DataOptions, roles: Roles, labels: list[str]) -> DataOpti
     )
 
 
-def _describe(roles: Roles, request: Request) -> tuple[tuple[str, str], ...]:
+def _describe(roles: Roles, request: ReadRequest) -> tuple[tuple[str, str], ...]:
     ignored = [f"{name} ({reason})" for name, reason in roles.ignored.items()]
     lines = {"time": roles.time, "sequence": roles.sequence, "group": roles.group}
     lines["ignored"] = [] if request.encoding else ignored
     return tuple((role, listing(names)) for role, names in lines.items() if names)
 
 
-def _sequences(file: File, rows: Rows, decoder: Decoder, request: Request) -> list[Recording]:
+def _sequences(
+    file: File, rows: Rows, decoder: RowDecoder, request: ReadRequest
+) -> list[Recording]:
     """A file's rows as one recording for each value of the group and sequence columns."""
     places: dict[int, slice | np.ndarray] = {-1: slice(0, len(rows.values))}
     if (keys := rows.keys) is not None:
@@ -125,7 +127,7 @@ def _sequences(file: File, rows: Rows, decoder: Decoder, request: Request) -> li
     return recordings
 
 
-def _backwards(path: Path, row: int, roles: Roles, request: Request) -> DataError:
+def _backwards(path: Path, row: int, roles: Roles, request: ReadRequest) -> DataError:
     """Reads the file again to quote the row, which spares keeping every line's number."""
     for block in open_table(path, roles.used, replace(request, notes=Notes()))[1]:
         if row < len(block):
@@ -154,7 +156,7 @@ def _cells(block: Block, names: list[str]) -> list[str]:
     return ["" if text.lower() in NO_VALUE else text for text in texts]
 
 
-def _read_texts(files: list[File], roles: Roles, request: Request) -> Corpus:
+def _read_texts(files: list[File], roles: Roles, request: ReadRequest) -> Corpus:
     """A table whose one input is free text holds a sequence in each row."""
     corpus = TextCorpus(request)
     for file in files:
@@ -177,7 +179,7 @@ class _Track:
     time: float = np.nan
 
 
-def stream(path: Path, request: Request) -> Iterator[Step]:
+def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     """Yields each step as soon as its last row has been read."""
     encoding, notes = request.encoding, request.notes
     assert encoding is not None
@@ -188,7 +190,7 @@ def stream(path: Path, request: Request) -> Iterator[Step]:
         texts = ((n, split_text(t, encoding.options.tokens)) for rows in rows_of for n, t in rows)
         yield from stream_sequences(texts, request)
         return
-    decoder, samples = Decoder(roles, request, patient=True), encoding.options.samples_per_step
+    decoder, samples = RowDecoder(roles, request, patient=True), encoding.options.samples_per_step
     tracks = defaultdict[int, _Track](lambda: _Track(StepEncoder(encoding, notes)))
     names: list[tuple[str, ...]] = []
     for block, rows in decoder.decode(blocks):
@@ -209,7 +211,7 @@ def stream(path: Path, request: Request) -> Iterator[Step]:
             ends = range(start + samples - 1 - track.rows % samples, stop, samples)
             for step, end in enumerate(ends):
                 at, gaps = stamps[end] if stamps else "", None if missing is None else missing[step]
-                yield Step(name, track.rows // samples + step, x[step], at, gaps)
+                yield InputStep(name, track.rows // samples + step, x[step], at, gaps)
             track.rows += stop - start
     for track in tracks.values():
         track.encoder.finish()

@@ -12,9 +12,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pipelines.data import limits
 from pipelines.data.examples import Encoding
-from pipelines.data.options import DataError, DataOptions, Need
+from pipelines.data.labels.spec import LabelSpec
+from pipelines.data.options import DataError, DataOptions
+from pipelines.data.plumbing import limits
 
 UNKNOWN = "<unk>"
 _WORD = re.compile(r"\w+(?:[-'\u2019.]\w+)*|['\u2019]\w+|\.{2,}|-{2,}|[^\w\s]|\n")
@@ -39,20 +40,22 @@ def split_text(text: str, tokens: str) -> Sequence[str]:
     return text if tokens == "characters" else _WORD.findall(text)
 
 
-def fit_vocabulary(counts: Counter[str], options: DataOptions, need: Need) -> tuple[str, ...]:
+def fit_vocabulary(
+    counts: Counter[str], options: DataOptions, labels: LabelSpec
+) -> tuple[str, ...]:
     """The commonest training tokens, after UNKNOWN and the classes for the others."""
     limits.VOCABULARY.check(options.vocabulary_size, "--vocabulary_size")
-    if options.tokens == "stems" and need is Need.NEXT_TOKEN:
+    if options.tokens == "stems" and labels.from_inputs:
         raise DataError("A language model must write whole words. Leave out --tokens=stems.")
     words = options.tokens != "characters"
-    if words and need in (Need.SEQUENCE_CLASS, Need.SEQUENCE_NUMBER):
+    if words and not labels.per_step:
         # Case says little about a whole sentence, and halves the examples of each word.
         counts = _total((token.lower(), count) for token, count in counts.items())
     least = options.min_count if words else 1
     ranked = sorted(counts.keys() - {UNKNOWN}, key=lambda token: (-counts[token], token))
     common = [token for token in ranked if counts[token] >= least]
     classes: list[str] = []
-    if words and need is not Need.NEXT_TOKEN:  # A language model must write real words.
+    if words and not labels.from_inputs:  # A language model must write real words.
         kept = set(common[: options.vocabulary_size - 1])
         rare = [token for token in ranked if token not in kept and token.lower() not in kept]
         classes = _fit_classes(rare)[: options.vocabulary_size // 8]

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipelines.data import limits
 from pipelines.data.examples import Column, Encoding
-from pipelines.data.names import Codebook, find_name, listing, natural_order
 from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import Codebook, find_name, listing, natural_order
 from pipelines.data.recordings import Notes, Recording
 
 # Work arrays hold about this many values, however long a recording is.

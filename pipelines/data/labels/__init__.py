@@ -1,0 +1,1 @@
+"""From the labels in the files to the targets of a task. `spec.LabelSpec` is what a task states."""

@@ -1,0 +1,74 @@
+"""Labels that say which steps are abnormal."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines.data.examples import UNLABELLED, Encoding, Example
+from pipelines.data.labels.classes import by_step, class_counts, code_classes, describe_classes
+from pipelines.data.labels.future import numeric_features
+from pipelines.data.labels.spec import LabelSpec, Names, require_inputs, without_labels
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import Codebook, find_name, listing
+from pipelines.data.recordings import Corpus, ReadRequest, Recording
+
+ABNORMAL = 1
+
+
+class AbnormalSteps(LabelSpec):
+    """`y` is int32 `[time]` of 0, ABNORMAL and UNLABELLED, or None where there are no labels.
+
+    `Encoding.targets` lists the numeric features.
+    """
+
+    kind = "class"
+    optional = True
+
+    def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
+        require_inputs(corpus, request, text=False)
+        if not corpus.label_columns:
+            return without_labels(corpus), ()
+        corpus, classes = code_classes(corpus, None)
+        if not (classes or request.encoding):
+            name = corpus.label_columns[0].name
+            raise DataError(f"No file has a label in {name!r}. Check the name.")
+        return corpus if classes else without_labels(corpus), classes
+
+    def fit(
+        self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
+    ) -> Encoding:
+        targets, abnormal = numeric_features(encoding), encoding.options.abnormal_labels
+        if names and abnormal and max(map(Codebook(names).find, abnormal)) < 0:
+            raise DataError(f"--abnormal_labels names none of the labels: {listing(names)}.")
+        normal = _normal_label(names, train) if names and not abnormal else ""
+        return replace(
+            encoding, targets=targets, labels=("normal", "abnormal"), normal_label=normal
+        )
+
+    def recode(self, encoding: Encoding, names: Names) -> np.ndarray:
+        if abnormal := encoding.options.abnormal_labels:
+            flags = [Codebook(abnormal).find(name) >= 0 for name in names]
+        else:
+            normal = Codebook([encoding.normal_label] if encoding.normal_label else ["normal", "0"])
+            flags = [normal.find(name) < 0 for name in names]
+        return np.array([*flags, UNLABELLED], np.int32)
+
+    def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
+        return by_step(labels, steps, encoding).max(axis=1)
+
+    def describe(
+        self, corpus: Corpus, encoding: Encoding, examples: Sequence[Example]
+    ) -> list[tuple[str, str]]:
+        if not corpus.label_columns:
+            return []
+        normal = f", where {encoding.normal_label} is normal" if encoding.normal_label else ""
+        return describe_classes(corpus.label_columns[0].name + normal, encoding, examples)
+
+
+def _normal_label(names: tuple[str, ...], train: list[Recording]) -> str:
+    counts = class_counts(train, len(names))
+    commonest = names[int(counts.argmax())] if counts.any() else find_name("0", names)
+    if not (label := find_name("normal", names) or commonest):
+        raise DataError(f"Say which of {listing(names)} are abnormal with --abnormal_labels.")
+    return label

@@ -1,0 +1,174 @@
+"""Labels that are classes: one for a sequence, or one for each step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines.data.examples import UNLABELLED, Column, Encoding, Example
+from pipelines.data.labels.spec import LabelSpec, Names, require_inputs, require_labels
+from pipelines.data.options import DataError, DataOptions
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import Codebook, listing, natural_order
+from pipelines.data.recordings import Corpus, Notes, ReadRequest, Recording, runs
+
+_BLOCK_ROWS = 1 << 19
+
+
+class _Classes(LabelSpec):
+    kind = "class"
+
+    def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
+        require_inputs(corpus, request)
+        require_labels(corpus)
+        corpus, classes = code_classes(
+            corpus, request.encoding.labels if request.encoding else None
+        )
+        if len(classes) < 2:
+            found = f"only one class, {listing(classes)}" if classes else "no labels"
+            raise DataError(
+                f"The data has {found}. Classifying needs two; to learn from normal data alone, "
+                "use --task=anomaly."
+            )
+        kept = [r for r in corpus.recordings if r.labels is not None and r.labels.max() >= 0]
+        unlabelled = len(corpus.recordings) - len(kept)
+        request.notes["sequences left out for having no label"] += unlabelled
+        return replace(corpus, recordings=kept), classes
+
+    def fit(
+        self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
+    ) -> Encoding:
+        counts = class_counts(train, len(names))
+        if unseen := [name for name, count in zip(names, counts, strict=True) if not count]:
+            raise _unseen_error(unseen, "the validation or test part")
+        return replace(encoding, labels=names)
+
+    def describe(
+        self, corpus: Corpus, encoding: Encoding, examples: Sequence[Example]
+    ) -> list[tuple[str, str]]:
+        return describe_classes(corpus.label_columns[0].name, encoding, examples)
+
+
+class SequenceClass(_Classes):
+    """`y` is an int32 `[]`. A recording whose label changes gives an example for each span."""
+
+    per_step = False
+
+    def spans(self, recording: Recording, encoding: Encoding, notes: Notes) -> list[Recording]:
+        labels = np.asarray(recording.labels)
+        if len(labels) == 1 or (not encoding.options.window and has_one_class(recording)):
+            return [recording]
+        notes["unlabelled rows left out"] += int((labels < 0).sum())
+        return [recording.cut(start, stop) for start, stop in runs(labels) if labels[start] >= 0]
+
+    def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray | None:
+        return None if labels.max() < 0 else np.array(labels.max())
+
+
+class StepClasses(_Classes):
+    """`y` is int32 `[time]`, with UNLABELLED where there is no label."""
+
+    def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
+        result, *others = by_step(labels, steps, encoding).T
+        for later in others:  # A step takes the last label among its rows.
+            result = np.where(later == UNLABELLED, result, later)
+        return result
+
+
+def by_step(labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
+    """The labels of each step's rows, `[steps, rows]`."""
+    if len(labels) == 1:
+        return np.full((steps, 1), labels[0])
+    samples = encoding.options.samples_per_step
+    return labels[: steps * samples].reshape(steps, samples)
+
+
+def code_classes(corpus: Corpus, known: tuple[str, ...] | None) -> tuple[Corpus, tuple[str, ...]]:
+    """Gives every recording int32 labels that index the class names, `known` ones if given."""
+    column, options = corpus.label_columns[0], corpus.options
+    if len(corpus.label_columns) > 1:
+        raise DataError("There are several label columns, which suits regress and forecast only.")
+    values = distinct_labels(corpus.recordings)
+    limits.CLASSES.check(len(values), f"The label {column.name!r}")
+    names = [_class_name(_spelling(value, column), options) for value in values]
+    book = Codebook(known or sorted(set(filter(None, names)), key=natural_order))
+    if known is None and (absent := [name for name in options.classes if book.find(name) < 0]):
+        spelled = listing(_spelling(value, column) for value in values)
+        raise DataError(f"--classes names {listing(absent)}, but the labels are {spelled}.")
+    if unseen := [name for name in names if name and book.find(name) < 0]:
+        raise _unseen_error(unseen, "the data")
+    # NaN sorts after every value, and so finds the last entry.
+    table = np.array([*(book.find(n) if n else UNLABELLED for n in names), UNLABELLED], np.int32)
+    recordings = []
+    for recording in corpus.recordings:
+        assert recording.labels is not None
+        codes = np.empty(len(recording.labels), np.int32)
+        for start in range(0, len(codes), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            codes[rows] = table[np.searchsorted(values, recording.labels[rows, 0])]
+        recordings.append(replace(recording, labels=codes))
+    return replace(corpus, recordings=recordings), tuple(book.values)
+
+
+def _spelling(value: np.float32, column: Column) -> str:
+    if column.categories is None:
+        return np.format_float_positional(value + np.float32(0), trim="-")
+    return column.categories[int(value)]
+
+
+def _class_name(label: str, options: DataOptions) -> str:
+    """The class that a label stands for, or "" for none."""
+    if Codebook(options.unlabelled).find(label) >= 0:
+        return ""
+    if options.classes and Codebook(options.classes).find(label) < 0:
+        return options.other_class
+    return label
+
+
+def _unseen_error(names: list[str], where: str) -> DataError:
+    return DataError(
+        f"The label {listing(names)} is in {where} but not in the training part, so it cannot be "
+        f"learned. Train on examples of it, or leave it out with --unlabelled={names[0]}."
+    )
+
+
+def class_counts(recordings: list[Recording], classes: int) -> np.ndarray:
+    """How many labels each class has, `[classes]`."""
+    counts = np.zeros(classes + 1, np.int64)
+    for recording in recordings:
+        assert recording.labels is not None
+        for start in range(0, len(recording.labels), _BLOCK_ROWS):
+            block = recording.labels[start : start + _BLOCK_ROWS]
+            counts += np.bincount(block + 1, minlength=classes + 1)
+    return counts[1:]
+
+
+def distinct_labels(recordings: list[Recording]) -> np.ndarray:
+    """The sorted values of the first label column."""
+    found = [
+        np.unique(r.labels[start : start + _BLOCK_ROWS, 0])
+        for r in recordings
+        if r.labels is not None
+        for start in range(0, len(r.labels), _BLOCK_ROWS)
+    ]
+    # Enough to tell that these are no classes, without sorting every measurement again.
+    values = np.unique(np.concatenate([part[: limits.CLASSES.most + 2] for part in found]))
+    return values[~np.isnan(values)]
+
+
+def has_one_class(recording: Recording) -> bool:
+    labels = np.asarray(recording.labels)
+    return len(labels) == 1 or labels[labels >= 0].min(initial=labels.max()) == labels.max()
+
+
+def describe_classes(
+    label: str, encoding: Encoding, examples: Sequence[Example]
+) -> list[tuple[str, str]]:
+    counts = np.zeros(len(encoding.labels) + 1, np.int64)
+    for example in examples:
+        labels = np.atleast_1d(np.asarray(example.y))
+        for block in np.array_split(labels, len(labels) // 500_000 + 1):
+            counts += np.bincount(block + 1, minlength=len(counts))
+    classes = [f"{name} ({n:,})" for name, n in zip(encoding.labels, counts[1:], strict=True)]
+    unlabelled = f"; {counts[0]:,} steps unlabelled" if counts[0] else ""
+    return [("label", label), ("classes", listing(classes, 20) + unlabelled)]

@@ -1,0 +1,56 @@
+"""Labels that are numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines.data.examples import Encoding
+from pipelines.data.labels.spec import LabelSpec, Names, only_label, require_inputs, require_labels
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import listing
+from pipelines.data.recordings import Corpus, ReadRequest, Recording, whole_label
+
+
+class SequenceNumbers(LabelSpec):
+    """`y` is float32 `[outputs]`. A window of a changing quantity takes its last value."""
+
+    kind = "number"
+    per_step = False
+
+    def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
+        require_inputs(corpus, request)
+        require_labels(corpus)
+        kept = []
+        for recording in _with_numbers(corpus, request.task):
+            label = only_label(recording)
+            if label is None and not corpus.options.window:
+                raise DataError(
+                    f"The label changes within {recording.name}, but --task={request.task} needs "
+                    "one a sequence. Give --sequence_column or --window, or use --task=forecast."
+                )
+            if label is None:
+                kept.append(recording)
+            elif np.isnan(label).any():
+                request.notes["sequences left out for having no label"] += 1
+            else:
+                kept.append(replace(recording, labels=whole_label(*label)))
+        return replace(corpus, recordings=kept), tuple(c.name for c in corpus.label_columns)
+
+    def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray | None:
+        return None if np.isnan(labels[-1]).any() else labels[-1]
+
+
+def _with_numbers(corpus: Corpus, task: str) -> list[Recording]:
+    """The recordings, with the numbers that labels such as folder names spell."""
+    if (names := corpus.label_columns[0].categories) is None:
+        return corpus.recordings
+    try:
+        table = np.array([*names, "nan"], np.float32)
+        if np.isinf(table).any():
+            raise ValueError
+    except ValueError:
+        raise DataError(f"--task={task} needs numbers, not {listing(names, 5)}.") from None
+    return [
+        replace(r, labels=table[np.nan_to_num(np.asarray(r.labels), nan=-1).astype(int)])
+        for r in corpus.recordings
+    ]

@@ -1,0 +1,38 @@
+"""The task that the shape of the data suggests, where none is named."""
+
+import statistics
+
+from pipelines.data.labels.classes import distinct_labels
+from pipelines.data.labels.spec import (
+    only_label,
+    require_labels,
+)
+from pipelines.data.recordings import Corpus
+
+# Whole numbers with more values than this are taken for measurements unless a task is named.
+_MOST_SUGGESTED_CLASSES = 32
+_LONGEST_CLIP = 5_000
+
+
+def suggest_task(corpus: Corpus) -> str:
+    options = corpus.options
+    if not corpus.label_columns:
+        if corpus.tokens:
+            return "language_model"
+        varied = [c for c in corpus.columns if c.categories is None or len(c.categories) > 1]
+        if len(varied) == 1 and varied[0].categories is None and corpus.continuous:
+            return "forecast"
+    require_labels(corpus)
+    if not (corpus.columns or corpus.tokens) and corpus.label_columns[0].categories is None:
+        return "forecast"
+    values = distinct_labels(corpus.recordings)
+    whole = all(only_label(recording) is not None for recording in corpus.recordings)
+    integers = bool((values == values.round()).all()) and len(corpus.label_columns) == 1
+    few = len(values) <= max(_MOST_SUGGESTED_CLASSES, len(corpus.recordings) // 50 * whole)
+    if corpus.label_columns[0].categories is None and not (options.classes or (integers and few)):
+        return "regress" if whole else "forecast"
+    if options.window:
+        return "classify"
+    steps = statistics.median(map(len, corpus.recordings)) / options.samples_per_step
+    long = steps > _LONGEST_CLIP or len(corpus.recordings) < 3 * len(values)
+    return "classify" if whole and not (corpus.continuous and long) else "tag"

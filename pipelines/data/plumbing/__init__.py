@@ -1,0 +1,1 @@
+"""What every stage uses: size limits, the spelling of names, and reading text files."""
