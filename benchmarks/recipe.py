@@ -13,6 +13,7 @@ from typing import Any
 
 from export.plumbing.console import import_tensorflow, one_line_errors
 from export.plumbing.flags import FlagError
+from export.plumbing.tables import table
 from pipelines.train import read_config
 
 
@@ -42,7 +43,7 @@ def with_built_in_layers(model: Any, config: Any) -> Any:
 def main(arguments: Sequence[str]) -> None:
     config = read_config(arguments)
     import_tensorflow()
-    from pipelines.inference.scoring import metric_cells, score, table
+    from pipelines.inference.scoring import metric_cells, score
     from pipelines.training.fit import fit
     from pipelines.training.job import load_splits, prepare
     from pipelines.training.model import build_model

@@ -11,6 +11,7 @@ from unittest import mock
 
 from pipelines import train
 from pipelines.report import write_report
+from pipelines.run import stages
 from pipelines.run.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -27,6 +28,6 @@ def timed_report(outcome: "Outcome", folder: RunFolder) -> None:
 if __name__ == "__main__":
     with (
         tempfile.TemporaryDirectory() as run,
-        mock.patch.object(train, "write_report", timed_report),
+        mock.patch.object(stages, "write_report", timed_report),
     ):
         train.main([f"--run_dir={run}", *sys.argv[1:]])

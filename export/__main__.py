@@ -5,92 +5,101 @@ python -m export --model=any.keras --calibration=x.npy --out_dir=DIR
 
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from absl import flags
-
+import export
 from export.plumbing.console import one_line_errors
-from export.plumbing.errors import UserError, VerificationError
-from export.targets import TARGETS, checked_targets
+from export.plumbing.flags import FlagError, Options, Parser, flag
+from export.targets import TARGETS
+
+if TYPE_CHECKING:
+    import keras
+    import numpy as np
 
 
-def define_flags() -> flags.FlagValues:
-    values = flags.FlagValues()
-    for name, meaning in {
-        "model": "The .keras file.",
-        "calibration": "A .npy file of training data: [sequences, time, features], or one "
-        "recording [time, features]. Token ids have no features axis.",
-        "out_dir": "The folder to write into.",
-    }.items():
-        flags.DEFINE_string(name, None, meaning, values, required=True)
-    flags.DEFINE_list("targets", None, f"Any of {','.join(TARGETS)}. Default: all.", values)
-    flags.DEFINE_string("name", "model", "The prefix of the generated C, C++ and Java.", values)
-    flags.DEFINE_list("features", None, "The name of each input. Default: the run's.", values)
-    flags.DEFINE_list("labels", None, "The name of each output. Default: the run's.", values)
-    flags.DEFINE_bool("emulate", False, "Measure the C on emulated Cortex-M cores.", values)
-    return values
+@dataclasses.dataclass(frozen=True)
+class ExportOptions(Options):
+    """What to export"""
+
+    model: str = flag("", "The .keras file.")
+    calibration: str = flag(
+        "",
+        "A .npy file of training data: [sequences, time, features], or one recording "
+        "[time, features]. Token ids have no features axis.",
+    )
+    out_dir: str = flag("", "The folder to write into.")
+    targets: tuple[str, ...] | None = flag(None, "Default: all.", choices=TARGETS)
+    name: str = flag("model", "The prefix of the generated C, C++ and Java.")
+    features: tuple[str, ...] | None = flag(None, "The name of each input. Default: the run's.")
+    labels: tuple[str, ...] | None = flag(None, "The name of each output. Default: the run's.")
+    emulate: bool = flag(False, "Measure the C on emulated Cortex-M cores.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("model", "calibration", "out_dir"):
+            if not getattr(self, name):
+                raise FlagError(f"Give --{name}. See --help.")
+        if self.targets == ():
+            raise FlagError(f"--targets needs at least one of {', '.join(TARGETS)}.")
+        if self.emulate and "c" not in (self.targets or TARGETS):
+            raise FlagError("--emulate measures the generated C. Add c to --targets.")
 
 
-def parse(argv: list[str]) -> flags.FlagValues:
-    values = define_flags()
-    if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
-        print(__doc__, *(f"  --{name:<13}{values[name].help}" for name in values), sep="\n")
-        sys.exit(0)
-    try:
-        extra = values(argv)[1:]
-    except flags.Error as error:
-        raise UserError(f"{error} (see --help)") from error
-    if extra:
-        raise UserError(f"{extra[0]!r} is no flag. Write --name=value (see --help).")
-    if values.targets is not None:
-        checked_targets(values.targets)
-    if values.emulate and "c" not in (values.targets or TARGETS):
-        raise UserError("--emulate measures the generated C. Add c to --targets.")
-    return values
-
-
-def main(argv: list[str]) -> None:
-    options = parse(argv)
-
+def main(arguments: Sequence[str]) -> None:
+    options = ExportOptions(**Parser(__doc__).add(ExportOptions).parse(arguments))
     from export import c
     from export.c.text import check_name
-    from export.importers.keras_file import load_array, load_model
-    from export.importers.run_metadata import find_metadata
+    from export.importers.keras_file import load_array
 
     check_name(options.name)
     if options.emulate:
         c.require_emulator()
     data = load_array(options.calibration)
-    model = load_model(options.model)
+    model = export.load_model(options.model)
+    exported = convert(model, data, read_metadata(model, options), options)
+    if options.emulate and not exported.targets["c"].skipped:
+        print(c.emulate(Path(options.out_dir) / "c", options.name).table())
+
+
+def read_metadata(model: "keras.Model", options: ExportOptions) -> "export.Metadata":
+    """What the model's run knew of it, but for the names that the flags give."""
+    from export.importers.run_metadata import find_metadata
+
     metadata, remark = find_metadata(Path(options.model), model)
     if remark:
         print(remark, flush=True)
     if options.features is not None:
-        metadata = dataclasses.replace(metadata, features=tuple(options.features))
+        metadata = dataclasses.replace(metadata, features=options.features)
     if options.labels is not None:
-        metadata = dataclasses.replace(metadata, labels=tuple(options.labels))
+        metadata = dataclasses.replace(metadata, labels=options.labels)
+    return metadata
 
-    from export.conversion import convert
 
+def convert(
+    model: "keras.Model", data: "np.ndarray", metadata: "export.Metadata", options: ExportOptions
+) -> "export.Export":
+    """Prints the table, whether or not the files pass."""
     features = getattr(model, "input_shape", ())[2:]
     one_recording = data.ndim < 2 or (data.ndim == 2 and data.shape[1:] == features)
+    calibration = [data] if one_recording else data
     try:
-        export = convert(
+        exported = export.convert(
             model,
-            [data] if one_recording else data,
+            calibration,
             options.out_dir,
-            options.targets or None,
+            options.targets,
             metadata=metadata,
             name=options.name,
         )
-    except VerificationError as error:
+    except export.VerificationError as error:
         print(error.export.table())
         raise
-    print(export.table())
-    if options.emulate and not export.targets["c"].skipped:
-        print(c.emulate(Path(options.out_dir) / "c", options.name).table())
+    print(exported.table())
+    return exported
 
 
 if __name__ == "__main__":
     with one_line_errors():
-        main(sys.argv)
+        main(sys.argv[1:])

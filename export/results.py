@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from export.plumbing.tables import aligned
+
 
 @dataclass(frozen=True)
 class Check:
@@ -116,7 +118,4 @@ class Export:
 
     def table(self, metric: str = "", scores: Mapping[str, str] | None = None) -> str:
         """`rows` as aligned text, followed by `remarks`."""
-        rows = self.rows(metric, scores)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, *self.remarks()])
+        return "\n".join([aligned(self.rows(metric, scores)), *self.remarks()])

@@ -11,6 +11,7 @@ from pathlib import Path
 from export.plumbing.console import one_line_errors
 from export.plumbing.flags import FlagError, flag
 from export.plumbing.run_files import write_json
+from export.plumbing.tables import table
 from pipelines.inference.options import InferenceOptions, open_run, runnable
 
 
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str]) -> None:
     options, folder, task = open_run(arguments, __doc__, EvaluateOptions)
     from pipelines.data.loading import load_encoded
     from pipelines.inference.devices import open_runner
-    from pipelines.inference.scoring import metric_cells, score, table
+    from pipelines.inference.scoring import metric_cells, score
 
     runners = {target: open_runner(folder, task, target) for target in options.targets}
     dataset = load_encoded(options.data, task.encoding)

@@ -9,6 +9,7 @@ from pathlib import Path
 from export.c.text import TEMPLATES, render
 from export.c.tools import run_tool
 from export.plumbing.errors import UserError
+from export.plumbing.tables import aligned
 
 _TOOLS = ("arm-none-eabi-gcc", "qemu-system-arm")
 _OPTIONS = ("-mthumb", "-O2", "-ffunction-sections", "-fdata-sections")
@@ -55,14 +56,12 @@ class Emulation:
 
     def table(self) -> str:
         rows = [*self.step.items(), *((f"{c} front end", cost) for c, cost in self.audio.items())]
-        line = "{:<14}{:>18}{:>13}{:>12}{:>11}".format
-        return "\n".join(
-            [line("under QEMU", "instructions/step", "flash bytes", "of it code", "RAM bytes")]
-            + [
-                line(core, *(f"{n:,}" for n in (c.instructions, c.flash, c.code, c.ram)))
-                for core, c in rows
-            ]
+        header = ["under QEMU", "instructions/step", "flash bytes", "of it code", "RAM bytes"]
+        body = (
+            [core, *(f"{n:,}" for n in (c.instructions, c.flash, c.code, c.ram))]
+            for core, c in rows
         )
+        return aligned([header, *body], figures=True)
 
 
 def require_emulator() -> None:

@@ -35,28 +35,28 @@ class FlagError(UserError):
     """A flag is unknown, out of range, or at odds with another."""
 
 
-class Limit(NamedTuple):
+class Constraint(NamedTuple):
     wording: str
     holds: Callable[[Any], bool]
 
 
-def between(low: float, high: float) -> Limit:
-    return Limit(f"from {low:,} to {high:,}", lambda value: low <= value <= high)
+def between(low: float, high: float) -> Constraint:
+    return Constraint(f"from {low:,} to {high:,}", lambda value: low <= value <= high)
 
 
-def at_least(low: float) -> Limit:
-    return Limit(f"at least {low:,}", lambda value: low <= value < math.inf)
+def at_least(low: float) -> Constraint:
+    return Constraint(f"at least {low:,}", lambda value: low <= value < math.inf)
 
 
-POSITIVE = Limit("above 0", lambda value: 0 < value < math.inf)
-NOT_NEGATIVE = Limit("0 or more", lambda value: 0 <= value < math.inf)
-RATE = Limit("at least 0 and below 1", lambda value: 0 <= value < 1)
+POSITIVE = Constraint("above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Constraint("0 or more", lambda value: 0 <= value < math.inf)
+RATE = Constraint("at least 0 and below 1", lambda value: 0 <= value < 1)
 
 
 def flag(
     default: Any,
     text: str,
-    limit: Limit | None = None,
+    constraint: Constraint | None = None,
     choices: Choices = (),
     *,
     absent: Any = MISSING,
@@ -70,7 +70,7 @@ def flag(
         absent: What a saved run or search that lacks this flag did. A new flag must state it, as
             must one whose default changes: `flag("auto", "...", absent="none")`.
     """
-    declared = {"text": text, "limit": limit, "choices": choices, "absent": absent}
+    declared = {"text": text, "constraint": constraint, "choices": choices, "absent": absent}
     return dataclasses.field(default=default, metadata=declared)
 
 
@@ -82,7 +82,7 @@ class Flag:
     kind: type
     default: Any
     text: str
-    limit: Limit | None
+    constraint: Constraint | None
     choices: Choices
     absent: Any
 
@@ -98,8 +98,8 @@ class Flag:
     def check(self, value: Any) -> None:
         if value is None or value == self.default:
             return
-        if self.limit and not self.limit.holds(value):
-            raise FlagError(f"--{self.name} must be {self.limit.wording}, not {value}.")
+        if self.constraint and not self.constraint.holds(value):
+            raise FlagError(f"--{self.name} must be {self.constraint.wording}, not {value}.")
         allowed = self.allowed
         for item in value if isinstance(value, tuple) else (value,):
             if allowed and item not in allowed:

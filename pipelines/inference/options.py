@@ -36,7 +36,9 @@ def open_run(
     arguments: Sequence[str], usage: str | None, group: type[Group]
 ) -> tuple[Group, RunFolder, "Task"]:
     """The command's options, and the run's task, told by any reading flags how to read new data."""
-    given = Parser(usage).add(group).add(DataOptions, only=READING_FLAGS).parse(arguments)
+    parser = Parser(usage, common=[*group.flags(), "label_column"])
+    parser.add(group).add(DataOptions, only=READING_FLAGS)
+    given = parser.parse(arguments)
     reading = {name: given.pop(name) for name in READING_FLAGS if name in given}
     options = group(**given)
     folder = RunFolder(Path(options.run_dir))

@@ -1,4 +1,4 @@
-"""Scores one model on examples, and lays scores side by side as a table."""
+"""Scores one model on examples, and picks the scores worth showing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,17 +28,6 @@ def metric_cells(task: Task, scores: Mapping[str, Score]) -> dict[str, dict[str,
         }
         for row, one in scores.items()
     }
-
-
-def table(rows: Mapping[str, Mapping[str, str]]) -> str:
-    """Aligned text, with the columns in the order in which they first appear."""
-    columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
-    lines = [["", *columns]]
-    lines += [
-        [name, *(cells.get(column, "") for column in columns)] for name, cells in rows.items()
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def _figure(name: str, value: float) -> str:

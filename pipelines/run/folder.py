@@ -6,20 +6,22 @@ import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from export.plumbing.errors import UserError
+from export.plumbing.flags import FlagError
 from export.plumbing.run_files import FLAGS, TASK, read_json, write_json
 from pipelines.settings.config import Config, RunOptions
-from pipelines.settings.flagfiles import completed, is_saved, training_flags
+from pipelines.settings.flagfiles import NOT_REPEATED, completed, is_saved, training_flags
 
 if TYPE_CHECKING:
     from pipelines.tasks.base import Task
 
 _LOCK = ".lock"
+_MAY_CHANGE = (*NOT_REPEATED, "epochs", "patience", "targets", "name", "emulate", "replicas")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,21 @@ class RunFolder:
         except UserError as error:
             reason = str(error)
         raise UserError(f"{self.flags} is damaged, or was not written by this kgate. {reason}")
+
+    def resumed_config(self, given: Mapping[str, Any]) -> Config:
+        """The saved flags, with those `given`. Refuses any that would make it another run."""
+        if not self.flags.exists():
+            require_named_data(config := Config().replace(**given), "run")
+            return config
+        self.check_format()
+        saved = self.load_config()
+        for name, value in given.items():
+            if name not in _MAY_CHANGE and value != saved.values[name]:
+                raise FlagError(
+                    f"--{name} differs from {self.flags}. Leave it out to resume that run, or "
+                    "choose another --run_dir."
+                )
+        return saved.replace(**given)
 
     def c_name(self) -> str:
         """The prefix of the C that is there, which a later export may have changed."""

@@ -7,9 +7,10 @@ from typing import Any
 
 import export
 from export import c
+from export.plumbing.tables import table
 from export.targets import TARGETS
 from pipelines.inference.devices import open_runner
-from pipelines.inference.scoring import Score, metric_cells, score, table
+from pipelines.inference.scoring import Score, metric_cells, score
 from pipelines.run.acceptance import export_data
 from pipelines.run.folder import RunFolder
 from pipelines.training.fit import Trained

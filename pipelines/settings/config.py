@@ -7,8 +7,8 @@ from export.plumbing.flags import (
     NOT_NEGATIVE,
     POSITIVE,
     RATE,
+    Constraint,
     FlagError,
-    Limit,
     Options,
     between,
     flag,
@@ -57,7 +57,7 @@ class ModelOptions(Options):
         None,
         "Start the gates remembering up to this many steps; 0 is off. Default: the usual sequence "
         "length, where one answer is due for a sequence of over 100 steps.",
-        Limit("0, or above 2", lambda value: value == 0 or value > 2),
+        Constraint("0, or above 2", lambda value: value == 0 or value > 2),
     )
     dropout: float | None = flag(
         None, "Dropout between layers. Default: 0.4 for words, 0 for numbers, else 0.1.", RATE

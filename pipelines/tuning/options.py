@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from export.plumbing.flags import POSITIVE, FlagError, Limit, Options, between, flag
+from export.plumbing.flags import POSITIVE, Constraint, FlagError, Options, between, flag
 from pipelines.settings.config import Config
 
 # The flags of `pipelines.train` that a search sets.
@@ -23,7 +23,7 @@ SEARCHED = (
 )
 KB = 1024
 
-_NAME = Limit("1 to 200 characters long", lambda value: 0 < len(value) <= 200)
+_NAME = Constraint("1 to 200 characters long", lambda value: 0 < len(value) <= 200)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipelines.inference.scoring import table
+from export.plumbing.tables import table
 from pipelines.tuning.options import KB, SEARCHED, TuneOptions
 from pipelines.tuning.results import Goal, Result, State
 

@@ -47,7 +47,7 @@ def test_one_recording_calibrates_and_a_failure_prints_the_table(
     np.save(saved / "one.npy", np.load(saved / "x.npy").reshape(-1, 6).astype(">f8"))
     monkeypatch.setattr(Micro, "tolerance", 1e-9)
     with pytest.raises(export.VerificationError):
-        main(["export", *flags(saved, tmp_path, "one.npy"), "--targets=float,micro"])
+        main([*flags(saved, tmp_path, "one.npy"), "--targets=float,micro"])
     table = capsys.readouterr().out
     assert "verified in LiteRT" in table
     assert "FAILED" in table
@@ -57,9 +57,9 @@ def test_one_recording_calibrates_and_a_failure_prints_the_table(
     ("arguments", "status", "words"),
     [
         (["--help"], 0, "--emulate"),
-        (["--modle=a"], 1, "Did you mean: model"),
+        (["--modle=a"], 1, "Did you mean --model"),
         (["--model=a", "--calibration=b"], 1, "--out_dir"),
-        (["--model=a", "--calibration=b", "--out_dir=c", "--targets=tiny"], 1, "got 'tiny'"),
+        (["--model=a", "--calibration=b", "--out_dir=c", "--targets=tiny"], 1, "not 'tiny'"),
         (["--model=a", "--calibration=b", "--out_dir=c"], 1, "no file b"),
     ],
 )

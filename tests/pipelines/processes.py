@@ -30,9 +30,10 @@ def finish(*processes):
 def train(arguments, death=None):
     """The command. With `death=(step, calls)`, SIGKILL comes so many calls after that update."""
     from pipelines import train
+    from pipelines.run import stages
     from pipelines.training.trainer import Trainer
 
-    train.write_report = lambda *_: None  # It has its own tests, and takes seconds.
+    stages.write_report = lambda *_: None  # It has its own tests, and takes seconds.
     if death:
         step, calls = death
         advance, counter = Trainer.advance, itertools.count()

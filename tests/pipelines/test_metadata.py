@@ -16,6 +16,7 @@ from export.importers.run_metadata import find_metadata
 from pipelines import train
 from pipelines.data.examples import Column
 from pipelines.data.options import DataOptions
+from pipelines.run import stages
 from pipelines.run.folder import RunFolder
 from pipelines.training.model import build_model
 from tests.pipelines import toys
@@ -30,14 +31,14 @@ def found(path):
 def exported(model, shape, folder, *flags):
     np.save(folder / "x.npy", np.random.default_rng(0).normal(size=(4, 5, shape)))
     files = [f"--model={model}", f"--calibration={folder / 'x.npy'}", f"--out_dir={folder / 'out'}"]
-    main(["export", *files, "--targets=float", *flags])
+    main([*files, "--targets=float", *flags])
     return export.Stream(folder / "out" / "float.tflite").metadata
 
 
 def test_a_copy_of_the_model_keeps_its_labels_unless_they_are_overridden(
     tmp_path, clips, monkeypatch
 ):
-    monkeypatch.setattr(train, "write_report", lambda *_: None)
+    monkeypatch.setattr(stages, "write_report", lambda *_: None)
     train.main([*clips, "--epochs=1", f"--run_dir={tmp_path / 'run'}"])
     copy = shutil.copy(tmp_path / "run" / "model.keras", tmp_path / "copy.keras")
     shutil.copy(DIGITS / "task.json", tmp_path)  # That of the folder it has landed in.

@@ -11,6 +11,7 @@ import pytest
 
 from export.plumbing.errors import UserError
 from pipelines import predict, train
+from pipelines.inference import printing
 
 ROOT = Path(__file__).parents[2]
 
@@ -95,5 +96,5 @@ def test_what_a_run_cannot_do_is_explained(log, flag, message):
 
 def test_text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers():
     formulas = ["=1+1", "@SUM(A1)", "-2+3", "+cmd|x", "\t=A1", " =A1"]
-    assert [predict.cell(text) for text in formulas] == [f"'{text}" for text in formulas]
-    assert [predict.cell(one) for one in ("-1", "a=b", np.float32(-0.1))] == ["-1", "a=b", "-0.1"]
+    assert [printing.cell(text) for text in formulas] == [f"'{text}" for text in formulas]
+    assert [printing.cell(one) for one in ("-1", "a=b", np.float32(-0.1))] == ["-1", "a=b", "-0.1"]

@@ -11,6 +11,7 @@ import pytest
 
 import export
 from pipelines import train
+from pipelines.run import stages
 from pipelines.training.progress import Progress
 from tests.pipelines.folders import unchanged
 
@@ -22,7 +23,7 @@ class Killed(BaseException):
 @pytest.fixture(scope="module", autouse=True)
 def no_report():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(train, "write_report", lambda *_: None)
+        patch.setattr(stages, "write_report", lambda *_: None)
         yield
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import export
 from pipelines import evaluate, train
+from pipelines.run import stages
 from tests.pipelines import processes
 
 ROOT = Path(__file__).parents[2]
@@ -50,7 +51,7 @@ def test_the_quickstart_runs_the_whole_job_quietly(tmp_path, require):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(train, "write_report", lambda *_: None)
+    monkeypatch.setattr(stages, "write_report", lambda *_: None)
 
 
 def test_ten_kills_at_random_moments_change_no_weight(tmp_path, no_report, clips):

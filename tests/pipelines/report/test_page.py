@@ -3,10 +3,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from pipelines import train
 from pipelines.inference.scoring import Score
 from pipelines.report import charts, page, write_report
 from pipelines.run.folder import RunFolder
+from pipelines.run.stages import train_and_deploy
 from tests.pipelines import toys
 from tests.pipelines.report.pages import Page, page_of
 
@@ -117,7 +117,7 @@ def test_a_page_that_fails_is_one_warning_and_leaves_no_old_page(
 
 def test_a_run_without_gates_or_targets_ends_with_its_report(tmp_path, capsys):
     folder = RunFolder(tmp_path)
-    train.run(toys.job("regress", cell="rnn", epochs=1, clip_norm=0.0, targets=()), folder)
+    train_and_deploy(toys.job("regress", cell="rnn", epochs=1, clip_norm=0.0, targets=()), folder)
     text = Page(folder.report.read_text(encoding="utf-8")).text
     for part in ("Nothing was exported", "Gradient against lag", "no gates", "against true: sum"):
         assert part in text
