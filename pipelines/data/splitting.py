@@ -153,6 +153,10 @@ class _HoldOut:
         """Holds out whole groups or recordings. Copies of a recording stay together.
 
         Gives up if less than `coverage` of the common classes would have something held out.
+
+        scikit-learn's StratifiedGroupKFold cannot choose them. Its folds leave rare classes
+        untested, it refuses a few clips of each class, and it cannot give a saved run the
+        split that it must resume on.
         """
         by_key = defaultdict(list)
         for recording in recordings:
