@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from pipelines.data.examples import Encoding, Example
-from pipelines.data.plumbing.names import listing
+from pipelines.data.plumbing.names import counted, listing
 from pipelines.data.recordings import Corpus, ReadRequest
 
 
@@ -18,7 +18,7 @@ def summarize(
     files = len({recording.file.path for recording in corpus.recordings})
     source = corpus.options.data_format or "generated"
     rows = [
-        ("read", f"{_count(files, 'file')} ({source}), to {encoding.task}".replace("_", " ")),
+        ("read", f"{counted(files, 'file')} ({source}), to {encoding.task}".replace("_", " ")),
         ("inputs", _inputs(encoding)),
         *corpus.roles,
         *request.label_spec.describe(corpus, encoding, next(iter(parts.values()))),
@@ -26,10 +26,6 @@ def summarize(
         *(("note", line) for line in request.notes.lines()),
     ]
     return "\n".join(f"{title:<11}{text}" for title, text in rows)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _inputs(encoding: Encoding) -> str:
@@ -52,4 +48,4 @@ def _sizes(examples: Sequence[Example], method: str) -> str:
         span += f" to {max(lengths):,} steps (median {statistics.median_low(lengths):,})"
     else:
         span += " steps"
-    return f"{_count(len(lengths), 'sequence')} of {span}" + (f", {method}" if method else "")
+    return f"{counted(len(lengths), 'sequence')} of {span}" + (f", {method}" if method else "")

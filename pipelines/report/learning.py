@@ -5,8 +5,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from pipelines.data.plumbing.names import counted
 from pipelines.report import charts
-from pipelines.report.parts import Panel, Section, counted
+from pipelines.report.parts import Panel, Section
 from pipelines.run.outcome import Outcome
 from pipelines.training.fit import Trained
 

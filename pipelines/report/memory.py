@@ -6,8 +6,9 @@ import keras
 import numpy as np
 
 import kgate
+from pipelines.data.plumbing.names import counted
 from pipelines.report import charts
-from pipelines.report.parts import Panel, Section, counted
+from pipelines.report.parts import Panel, Section
 from pipelines.run.outcome import Outcome
 
 _MOST_LAYERS = 3

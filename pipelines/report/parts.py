@@ -53,7 +53,3 @@ class Section:
     title: str
     lead: str
     panels: Sequence[Panel] = ()
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

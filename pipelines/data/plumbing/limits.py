@@ -6,7 +6,7 @@ from pipelines.data.options import DataError
 
 
 @dataclass(frozen=True)
-class Limit:
+class SizeLimit:
     most: int
     unit: str
     advice: str
@@ -16,16 +16,16 @@ class Limit:
             raise DataError(f"{subject} has more than {self.most:,} {self.unit}. {self.advice}")
 
 
-ROWS = Limit(200_000_000, "rows or samples", "Cut it into shorter recordings.")
-FEATURES = Limit(4_096, "columns", "Time must run down the rows, with a column per channel.")
-CATEGORIES = Limit(256, "different values", "Leave it out with --ignore_columns.")
-CLASSES = Limit(1_000, "classes", "For numbers, use --task=regress or --task=forecast.")
-VOCABULARY = Limit(1_000_000, "tokens", "Choose a smaller one.")
-LINE = Limit(16 << 20, "characters in one line", "Is it a text file, with every quote closed?")
-BLOCK = Limit(512 << 20, "bytes of text in one block", "Leave it out with --ignore_columns.")
-UNPACKED = Limit(16 << 30, "bytes when unpacked", "Use a part of it.")
+ROWS = SizeLimit(200_000_000, "rows or samples", "Cut it into shorter recordings.")
+FEATURES = SizeLimit(4_096, "columns", "Time must run down the rows, with a column per channel.")
+CATEGORIES = SizeLimit(256, "different values", "Leave it out with --ignore_columns.")
+CLASSES = SizeLimit(1_000, "classes", "For numbers, use --task=regress or --task=forecast.")
+VOCABULARY = SizeLimit(1_000_000, "tokens", "Choose a smaller one.")
+LINE = SizeLimit(16 << 20, "characters in one line", "Is it a text file, with every quote closed?")
+BLOCK = SizeLimit(512 << 20, "bytes of text in one block", "Leave it out with --ignore_columns.")
+UNPACKED = SizeLimit(16 << 30, "bytes when unpacked", "Use a part of it.")
 # Real recordings pack 3 to 30 times. Without this, reaching UNPACKED would take minutes.
-PACKING = Limit(500, "bytes for each byte on disk", "If it is genuine, store it uncompressed.")
+PACKING = SizeLimit(500, "bytes for each byte on disk", "If it is genuine, store it uncompressed.")
 _ALWAYS_UNPACKED = 16 << 20
 
 

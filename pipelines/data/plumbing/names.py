@@ -54,6 +54,10 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     return ", ".join(shown[:most]) + more
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 class Codebook:
     """Numbers the distinct values of a label or category, under their first spelling."""
 
