@@ -12,6 +12,7 @@ from pipelines.data.options import DataOptions
 from pipelines.data.recordings import File
 from pipelines.data.sources import SOURCES, DataSource
 from pipelines.data.sources.arrays import ArrayCorpus
+from pipelines.report import page
 
 
 def read_json_lines(files, request):
@@ -33,7 +34,7 @@ def write_clips(path):
 
 def test_a_new_source_is_trained_on_and_predicted_from(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(SOURCES, "jsonl", DataSource(read_json_lines, (".jsonl",)))
-    monkeypatch.setattr(train, "write_report", lambda outcome, folder: None)
+    monkeypatch.setattr(page, "CHAPTERS", {})  # Drawing is slow.
     kinds = write_clips(tmp_path / "clips.jsonl")
     where = [f"--data={tmp_path / 'clips.jsonl'}", f"--run_dir={tmp_path / 'run'}"]
     train.main([*where, "--units=4", "--epochs=10", "--learning_rate=0.1", "--targets="])

@@ -14,6 +14,7 @@ import export
 from pipelines import evaluate, predict, train
 from pipelines.data.labels.numbers import SequenceNumbers
 from pipelines.data.labels.spec import LabelSpec
+from pipelines.report import page
 from pipelines.report.parts import Panel, Table
 from pipelines.tasks import TASKS
 from pipelines.tasks.base import Predictions, Task, TrainingExample
@@ -88,9 +89,9 @@ def test_a_new_task_goes_through_every_command(tmp_path, monkeypatch, capsys):
     assert results["targets"]["micro"]["verified"]
     extra = export.Stream(run / "export" / "micro.tflite").metadata.extra
     assert (extra["task"], extra["most"]) == ("count", 4)
-    page = (run / "report.html").read_text("utf-8")
-    assert "Beats the baseline: exact" in page and "Largest count" in page
-    assert "could not be drawn" not in page
+    html = (run / "report.html").read_text("utf-8")
+    assert "Beats the baseline: exact" in html and "Largest count" in html
+    assert "could not be drawn" not in html
 
     evaluate.main([f"--run_dir={run}", f"--data={new}", f"--output={tmp_path / 'new.json'}"])
     assert json.loads((tmp_path / "new.json").read_text())["test"]["keras"] == {"exact": 1}
@@ -146,7 +147,7 @@ class Ceiling(Task):
 
 def test_a_new_task_may_bring_its_own_labels_and_loss(tmp_path, monkeypatch):
     monkeypatch.setitem(TASKS, "ceiling", Ceiling)
-    monkeypatch.setattr(train, "write_report", lambda outcome, folder: None)
+    monkeypatch.setattr(page, "CHAPTERS", {})  # Drawing is slow.
     load, noise = np.random.default_rng(0).normal(size=(2, 4_000))
     log, run = tmp_path / "log.csv", tmp_path / "run"
     np.savetxt(log, np.c_[load, load + noise], "%.3f", ",", header="load,heat", comments="")

@@ -7,6 +7,7 @@ from pipelines.inference.scoring import Score
 from pipelines.report import charts, page, write_report
 from pipelines.run.folder import RunFolder
 from pipelines.run.stages import train_and_deploy
+from pipelines.tasks import TASKS
 from tests.pipelines import toys
 from tests.pipelines.report.pages import Page, page_of
 
@@ -74,19 +75,21 @@ def test_a_target_that_never_ran_is_not_called_verified(outcome, only, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("metric", "ours", "headline"),
+    ("name", "metric", "ours", "headline"),
     [
-        ("accuracy", 0.5, "No better than the baseline: accuracy 50.00%"),
-        ("accuracy", 0.6, "Beats the baseline: accuracy 60.00%"),
-        ("rmse:a", 0.6, "No better than the baseline: rmse:a 0.6000"),
-        ("perplexity", 0.4, "Beats the baseline: perplexity 0.4000"),
-        ("alarm_rate", 0.4, "alarm_rate 0.4000"),
+        ("classify", "accuracy", 0.5, "No better than the baseline: accuracy 50.00%"),
+        ("classify", "accuracy", 0.6, "Beats the baseline: accuracy 60.00%"),
+        ("regress", "rmse:a", 0.6, "No better than the baseline: rmse:a 0.6000"),
+        ("language_model", "perplexity", 0.4, "Beats the baseline: perplexity 0.4000"),
+        ("anomaly", "alarm_rate", 0.4, "alarm_rate 0.4000"),
     ],
 )
-def test_the_verdict_knows_which_way_is_better(outcome, only, tmp_path, metric, ours, headline):
+def test_the_verdict_knows_which_way_is_better(
+    outcome, only, tmp_path, name, metric, ours, headline
+):
     only()
     task, predictions = outcome.trained.task, outcome.baseline.predictions
-    task = dataclasses.replace(task, options=dataclasses.replace(task.options, metric=metric))
+    task = TASKS[name](task.encoding, dataclasses.replace(task.options, metric=metric))
     changed = dataclasses.replace(
         outcome,
         trained=dataclasses.replace(outcome.trained, task=task),
