@@ -27,7 +27,7 @@ class Stream(Runner):
 
     A NaN in the input counts as that channel's calibration mean, and infinities saturate, so a
     bad reading never spoils the state. A model of a fixed number of steps starts a new window by
-    itself after each full one.
+    itself after each full one; its audio front end goes on hearing the samples before.
 
     Args:
         path: the .tflite file, or its bytes.
@@ -36,6 +36,7 @@ class Stream(Runner):
     Attributes:
         metadata: what the file says of itself.
         input_unit, output_unit: what one count of an int16 `x` or `y` is worth, by channel.
+        has_history: whether the last state is the audio front end's latest samples.
     """
 
     def __init__(self, path: str | Path | bytes, runtime: str = "litert") -> None:
@@ -55,6 +56,8 @@ class Stream(Runner):
                 self._litert.allocate()
         self.streams = self.metadata.streaming
         self.hop = len(self._fill) if self.metadata.takes_samples else 0
+        mel = self.metadata.audio
+        self.has_history = bool(self.streams and self.hop and mel and mel.window > mel.hop)
         self._invoke: Callable[..., list[np.ndarray]] = self._litert
         if runtime == "tflm":
             if not self.metadata.streaming:
@@ -126,7 +129,7 @@ class Stream(Runner):
         invoke, window = self._invoke, self.metadata.window
         for t, x in enumerate(inputs[:, None]):
             if window and self._place == window:
-                self.reset()
+                self._start_window()
             ys[t], *self._states = invoke(x, *self._states)
             self._place += 1
         if ys.dtype != np.int16:
@@ -135,6 +138,12 @@ class Stream(Runner):
         if self.metadata.output_base:
             outputs += raw[:, self.metadata.output_base] * self._base_gain
         return outputs
+
+    def _start_window(self) -> None:
+        before = self._states
+        self.reset()
+        if self.has_history:
+            self._states[-1] = before[-1]
 
     def _steps(self, xs: np.ndarray) -> np.ndarray:
         """Raw steps as finite `[time, size]`."""

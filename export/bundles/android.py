@@ -32,6 +32,7 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
         class_name=class_name,
         outputs=whole.ys.shape[1],
         tensors=len(runtime.inputs),
+        has_history=stream.has_history,
         known=KnownAnswers(xs, whole.ys[:_KNOWN_STEPS, first], whole.tolerance[first]),
         spread=spread,
         largest_input=LARGEST_INPUT,

@@ -65,6 +65,14 @@ def listener(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def windowed_listener(tmp_path_factory):
+    """An audio model of five steps, a recording of three such windows, and its export."""
+    from tests.export.models import exported_listener
+
+    return exported_listener(tmp_path_factory.mktemp("windowed_listener"), window_ms=25)
+
+
+@pytest.fixture(scope="session")
 def tagger(tmp_path_factory):
     """A bidirectional model, its data, and its export to the default targets."""
     from keras import layers

@@ -4,6 +4,9 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+import export
+from export.audio import LogMel
+
 AWKWARD = ('say "hi"', "back\\slash\\", "*/ /* ??/", "naïve 数 😀", "line\nbreak\\u0022")
 
 
@@ -32,6 +35,15 @@ def randomised(model):
 def normalization(data, **options):
     flat = np.reshape(data, (-1, np.shape(data)[-1])).astype(np.float64)
     return layers.Normalization(mean=flat.mean(axis=0), variance=flat.var(axis=0), **options)
+
+
+def exported_listener(folder, window_ms):
+    """An audio model of five steps, a recording of three such windows, and its export."""
+    mel = LogMel(8000, bands=8, window_ms=window_ms)
+    data = mel.features(noise(100 * mel.hop) / 10).reshape(20, 5, 8)
+    model = sequential(normalization(data), layers.GRU(4, return_sequences=True), shape=(5, 8))
+    result = export.convert(model, data, folder, ["mobile"], metadata=export.Metadata(audio=mel))
+    return model, noise(15 * mel.hop, seed=1) / 10, result
 
 
 class TraceCell(layers.Layer):

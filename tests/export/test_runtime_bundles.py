@@ -74,7 +74,9 @@ def with_swapped_states(path):
     return pack(model, export.Stream(path).metadata)
 
 
-@pytest.mark.parametrize("name", ["classifier", "word_model", "listener", "tagger", "windowed"])
+@pytest.mark.parametrize(
+    "name", ["classifier", "word_model", "listener", "tagger", "windowed", "windowed_listener"]
+)
 def test_android_class(name, request, require, tmp_path):
     require("javac", "java")
     exported = request.getfixturevalue(name)

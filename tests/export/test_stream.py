@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import export
 from export.tflite.flatbuffer import pack, unpack
-from tests.export.models import AWKWARD
+from tests.export.models import AWKWARD, exported_listener
 
 TARGETS = ("float", "mobile", "micro")
 
@@ -32,6 +32,17 @@ def test_step_run_reset_and_state_agree(classifier, target, runtimes):
         np.testing.assert_array_equal([*start, *stream.run(xs[7:])], whole)
         assert whole.dtype == np.float32
         assert stream.run(xs[:0]).shape == (0, 5)
+
+
+@pytest.mark.parametrize("window_ms", [25, 10], ids=["overlapping frames", "no history"])
+def test_a_new_window_keeps_the_sample_history_and_reset_clears_it(window_ms, tmp_path):
+    model, sound, _ = exported = exported_listener(tmp_path, window_ms)
+    stream = open_stream(exported, "mobile")
+    windows = stream.metadata.audio.features(sound).reshape(3, 5, -1)
+    ys = stream.run(sound)
+    np.testing.assert_allclose(ys, np.reshape(model(windows), ys.shape), atol=1e-3)
+    stream.reset()
+    np.testing.assert_array_equal(stream.run(sound), ys)
 
 
 @pytest.mark.parametrize("target", TARGETS)
