@@ -54,7 +54,7 @@ class Tried(Streamer):
         return timed
 
 
-class Lookup(Tried):
+class Embedded(Tried):
     """`Embedding`. Keras wraps negative ids first, with int32 ops that TFLite Micro lacks."""
 
     def on_step(self, inputs: LayerInputs, states: States) -> tuple[Any, States]:

@@ -7,13 +7,13 @@ from keras import layers
 
 from kgate.streaming.base import Streamer
 from kgate.streaming.recurrent import BothWays, Recurrent
-from kgate.streaming.stateless import EachStep, Lookup, Tried, Unmasked
+from kgate.streaming.stateless import EachStep, Embedded, Tried, Unmasked
 
 STREAMERS: dict[type, type[Streamer]] = {
     layers.RNN: Recurrent,
     layers.Bidirectional: BothWays,
     layers.TimeDistributed: EachStep,
-    layers.Embedding: Lookup,
+    layers.Embedding: Embedded,
     layers.Masking: Unmasked,
     keras.Operation: Tried,
 }
