@@ -16,21 +16,27 @@ from export.plumbing.console import import_tensorflow, one_line_errors
 from pipelines.run.folder import require_named_data
 from pipelines.settings.flagfiles import completed, flagfile, training_flags
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder
-from pipelines.tuning.options import Request, TuneOptions
+from pipelines.tuning.options import SearchConfig, TuneOptions
+
+# What --help shows.
+COMMON = (
+    *("data", "validation_data", "label_column", "group_column", "task", "metric"),
+    *("cell", "units", "epochs", "seed", "run_dir", "resume", *TuneOptions.flags()),
+)
 
 
 def main(arguments: Sequence[str]) -> None:
     given = read_flags(arguments)
-    request = checked(given)
+    config = checked(given)
     import_tensorflow()
     from pipelines.training.cluster import connect
     from pipelines.training.job import load_splits
     from pipelines.tuning.search import Search
 
-    cluster = connect(request.config.run.replicas)
-    splits = load_splits(request.config)
+    cluster = connect(config.start.run.replicas)
+    splits = load_splits(config.start)
     print(splits.summary, flush=True)
-    search = Search(request, splits, cluster)
+    search = Search(config, splits, cluster)
     try:
         summary = search.run(given)
     except KeyboardInterrupt:
@@ -41,26 +47,32 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
-    """With --resume, the flags that are left out come from the search's folder."""
-    given = completed(training_flags(__doc__).add(TuneOptions).parse(arguments))
-    if given.get("resume") and given.get("run_dir"):
-        folder = SearchFolder(Path(given["run_dir"]))
-        if folder.holds_search:
-            return folder.saved_flags() | given
-        require_named_data(Request.of(given).config, "search")
+    """With --resume, the flags that are left out come from the search's folder.
+
+    A flag whose default is newer than some searches is always spelt out, and follows the folder.
+    """
+    parser = training_flags(__doc__, COMMON).add(TuneOptions)
+    given = completed(parser.parse(arguments))
+    newer = {name: parser.flags[name].default for name in parser.restore({})}
+    folder = SearchFolder(Path(given.get("run_dir", "")))
+    if given.get("run_dir") and folder.holds_search:
+        saved = parser.restore(folder.saved_flags())
+        return (saved if given.get("resume") else {name: saved[name] for name in newer}) | given
+    if given.get("resume"):
+        require_named_data(SearchConfig.of(given).start, "search")
         folder.require_empty()
-    return given
+    return newer | given
 
 
-def checked(given: dict[str, Any]) -> Request:
+def checked(given: dict[str, Any]) -> SearchConfig:
     """Refuses now what would otherwise fail only after TensorFlow has loaded, or after a trial."""
-    request = Request.of(given)
-    flagfile(request.config)
-    if request.options.storage:
+    config = SearchConfig.of(given)
+    flagfile(config.start)
+    if config.options.storage:
         from pipelines.tuning.study import parse_url
 
-        parse_url(request.options.storage)
-    return request
+        parse_url(config.options.storage)
+    return config
 
 
 if __name__ == "__main__":

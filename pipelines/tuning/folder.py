@@ -5,15 +5,15 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from export.plumbing.errors import UserError
 from export.plumbing.files import write_file
 from export.plumbing.run_files import read_json, write_json
-from pipelines.data.examples import Splits
-from pipelines.tuning.options import Request
+from pipelines.tuning.options import SearchConfig, unstated_terms
+
+if TYPE_CHECKING:
+    from pipelines.data.examples import Splits
 
 BEST, TABLE, PLOT = "best.flags", "trials.csv", "trials.png"
 
@@ -25,11 +25,12 @@ class SearchFolder:
     path: Path
 
     @classmethod
-    def of(cls, request: Request, terms: Mapping[str, str]) -> "SearchFolder":
+    def of(cls, config: SearchConfig, terms: Mapping[str, str]) -> "SearchFolder":
         """By default it is named after the search, so that the same command finds it again."""
-        options = request.options
+        options, unstated = config.options, unstated_terms()
+        terms = {name: value for name, value in terms.items() if value != unstated.get(name)}
         name = hashlib.sha256(json.dumps([terms, options.study, options.storage]).encode())
-        return cls(Path(request.config.run.run_dir or f"runs/tune-{name.hexdigest()[:10]}"))
+        return cls(Path(config.start.run.run_dir or f"runs/tune-{name.hexdigest()[:10]}"))
 
     @property
     def database(self) -> Path:
@@ -45,8 +46,7 @@ class SearchFolder:
 
     def saved_flags(self) -> dict[str, Any]:
         """Those that were given to the search that this folder holds."""
-        flags = read_json(self._record, flags=dict)["flags"]
-        return {name: tuple(one) if isinstance(one, list) else one for name, one in flags.items()}
+        return read_json(self._record, flags=dict)["flags"]
 
     def require_empty(self) -> None:
         """Apart from what a search leaves there before it has marked the folder."""
@@ -96,7 +96,7 @@ _FIRST_RELEASE_TASKS = {
 }
 
 
-def fingerprint(splits: Splits) -> str:
+def fingerprint(splits: "Splits") -> str:
     """Of what a search learns from and is judged on, wherever the files lie."""
     encoding = splits.encoding
     known = _FIRST_RELEASE_TASKS.get(encoding.task)
@@ -105,5 +105,5 @@ def fingerprint(splits: Splits) -> str:
     for example in (*splits.train, *splits.validation):
         for values in (example.x, example.y, example.missing):
             if values is not None:
-                digest.update(repr(values.shape).encode() + np.asarray(values).tobytes())
+                digest.update(repr(values.shape).encode() + values.tobytes())
     return digest.hexdigest()

@@ -2,11 +2,12 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from typing import Any
 
 from export.plumbing.flags import POSITIVE, Constraint, FlagError, Options, between, flag
 from pipelines.settings.config import Config
+from pipelines.settings.flagfiles import training_flags
 
 # The flags of `pipelines.train` that a search sets.
 SEARCHED = (
@@ -61,20 +62,20 @@ class TuneOptions(Options):
 
 
 @dataclass(frozen=True)
-class Request:
-    """What to search for. `config` is where the search starts, and sets all that it leaves be."""
+class SearchConfig:
+    """What to search for. `start` is where the search starts, and sets all that it leaves be."""
 
-    config: Config
+    start: Config
     options: TuneOptions
 
     def __post_init__(self) -> None:
-        if self.config.model.bidirectional and self.options.has_budget:
+        if self.start.model.bidirectional and self.options.has_budget:
             raise FlagError("A budget is for the C target, which cannot take --bidirectional.")
         if os.environ.get("TF_CONFIG"):
             raise FlagError("Unset TF_CONFIG: machines share a search through --storage.")
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Request":
+    def of(cls, given: dict[str, Any]) -> "SearchConfig":
         own = TuneOptions.flags()
         training = {name: value for name, value in given.items() if name not in own}
         return cls(Config().replace(**training), TuneOptions.pick(given))
@@ -82,8 +83,14 @@ class Request:
     @property
     def terms(self) -> dict[str, str]:
         """The flags that all who share a study must agree on, apart from the data's."""
-        config = self.config
-        values = vars(config.task) | vars(config.model) | vars(config.training) | vars(self.options)
+        start = self.start
+        values = vars(start.task) | vars(start.model) | vars(start.training) | vars(self.options)
         values["keep"] = ",".join(sorted(set(self.options.keep)))
         free = ("trials", "storage", "study")
         return {name: str(value) for name, value in values.items() if name not in free}
+
+
+def unstated_terms() -> dict[str, str]:
+    """What a study was made with, for each flag that may be newer than the study."""
+    flags = training_flags().add(TuneOptions).flags.values()
+    return {one.name: str(one.absent) for one in flags if one.absent is not MISSING}

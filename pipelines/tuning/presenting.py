@@ -8,7 +8,7 @@ from typing import Any
 
 from export.plumbing.tables import table
 from pipelines.tuning.options import KB, SEARCHED, TuneOptions
-from pipelines.tuning.results import Goal, Result, State
+from pipelines.tuning.results import Ending, Goal, Result
 
 _SHOWN_TRIALS = 10
 
@@ -19,23 +19,23 @@ class Presenter:
     options: TuneOptions
     has_tokens: bool
 
-    def line(self, result: Result, turns: int) -> str:
+    def line(self, result: Result, trials: int) -> str:
         cells = self._cells(result)
         score = f"{self.goal.metric} {cells[self.goal.metric]}" if result.epochs else ""
         flash = f"{cells['flash']} bytes" if result.size else ""
         state = f"{result.state} at epoch {result.epochs}" if result.epochs else result.state
         parts = filter(None, [_model(result), flash, score, state])
-        return f"trial {result.turn + 1:2}/{turns}  " + ", ".join(parts)
+        return f"trial {result.index + 1:2}/{trials}  " + ", ".join(parts)
 
     def summary(self, results: Sequence[Result]) -> str:
         """The best trials, and what the very best takes of the chip."""
         ranked = self.goal.ranked(results)
         best, size = ranked[0], ranked[0].size
-        rows = {f"trial {one.turn + 1}": self._cells(one) for one in ranked[:_SHOWN_TRIALS]}
+        rows = {f"trial {one.index + 1}": self._cells(one) for one in ranked[:_SHOWN_TRIALS]}
         lines = [f"The best of {len(results)} trials, on the validation data:", table(rows), ""]
         if size:
             lines.append(
-                f"Trial {best.turn + 1} ({_model(best)}) takes at most {size.flash:,} bytes of "
+                f"Trial {best.index + 1} ({_model(best)}) takes at most {size.flash:,} bytes of "
                 f"flash ({size.weights:,} weights, {size.code:,} code) and {size.ram:,} of RAM."
             )
         if size and size.front_end_flash:
@@ -48,7 +48,7 @@ class Presenter:
     def csv(self, results: Sequence[Result]) -> str:
         """Every trial: the complete ones best first, then the others."""
         ranked = self.goal.ranked(results)
-        others = [result for result in results if result.state is not State.COMPLETE]
+        others = [result for result in results if result.state is not Ending.COMPLETE]
         rows = [self._row(result) for result in ranked + others]
         text = io.StringIO()
         writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
@@ -75,7 +75,7 @@ class Presenter:
         label = f"best: {_model(ranked[0])}"
         scatter(ranked[:1], label, s=190, facecolors="none", edgecolors="black", zorder=4)
         scatter(
-            [one for one in results if one.state is State.PRUNED], "pruned", marker="x", c="0.6"
+            [one for one in results if one.state is Ending.PRUNED], "pruned", marker="x", c="0.6"
         )
         if self.options.max_flash_kb:
             axes.axvline(self.options.max_flash_kb, color="0.3", linestyle="--", label="budget")
@@ -94,7 +94,7 @@ class Presenter:
     def _row(self, result: Result) -> dict[str, Any]:
         size = result.size
         return {
-            "trial": result.turn + 1,
+            "trial": result.index + 1,
             "state": result.state,
             f"validation_{self.goal.metric}": result.metric,
             "validation_loss": result.loss,

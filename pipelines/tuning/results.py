@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from export.c.sizes import Footprint
@@ -11,13 +11,15 @@ from export.plumbing.flags import FlagError
 Point = dict[str, Any]  # What a strategy asks for, before the budget has had its say.
 Settings = dict[str, Any]  # Values for flags of `pipelines.train`.
 
+INDEX = "turn"  # What a study's database calls a trial's index.
+
 _RISING = ("accuracy", "macro_f1", "entity_f1", "f1", "auroc")
 _FALLING = ("rmse", "mae", "mse", "bits_per_character", "bits_per_word", "perplexity", "mean_score")
 # Less than one more right answer can be worth, and far more than a double resolves.
 _TIE_BREAK = 1e-10
 
 
-class State(enum.StrEnum):
+class Ending(enum.StrEnum):
     COMPLETE = "complete"
     PRUNED = "pruned"
     DIVERGED = "diverged"
@@ -30,13 +32,13 @@ class Result:
     """One finished trial. `metric` and `loss` are those of its best epoch, on validation data.
 
     Attributes:
-        turn: Its place in the search, from 0.
+        index: Its place in the search, from 0.
         loss: The task's criterion: the Brier score for classes, and otherwise the training loss.
         size: Of the trained model if it is complete, else as expected. None if it has no C form.
     """
 
-    turn: int
-    state: State
+    index: int
+    state: Ending
     point: Point
     settings: Settings
     size: Footprint | None
@@ -45,11 +47,16 @@ class Result:
     metric: float | None = None
     loss: float | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        stored = asdict(self)
+        return {INDEX: stored.pop("index"), **stored}
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Result":
         size = stored["size"] and Footprint(**stored["size"])
-        parts: dict[str, Any] = {"state": State(stored["state"]), "size": size}
-        return cls(**stored | parts)
+        parts: dict[str, Any] = {"state": Ending(stored["state"]), "size": size}
+        fields = stored | parts
+        return cls(fields.pop(INDEX), **fields)
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class Goal:
 
     def ranked(self, results: Iterable[Result]) -> list[Result]:
         """The complete trials, best first."""
-        complete = [result for result in results if result.state is State.COMPLETE]
+        complete = [result for result in results if result.state is Ending.COMPLETE]
         return sorted(complete, key=self._order)
 
     def text(self, metric: float) -> str:
@@ -80,7 +87,7 @@ class Goal:
 
     def _order(self, result: Result) -> tuple[float, float, int]:
         assert result.metric is not None and result.loss is not None
-        return -self._sign * result.metric, result.loss, result.turn
+        return -self._sign * result.metric, result.loss, result.index
 
     @property
     def _sign(self) -> int:

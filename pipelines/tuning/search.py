@@ -12,45 +12,45 @@ from pipelines.settings.flagfiles import flagfile
 from pipelines.training.cluster import Cluster
 from pipelines.training.job import prepare
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder, fingerprint
-from pipelines.tuning.options import Request
+from pipelines.tuning.options import SearchConfig
 from pipelines.tuning.presenting import Presenter
 from pipelines.tuning.results import Goal
 from pipelines.tuning.sizes import expected_size
 from pipelines.tuning.space import Space
 from pipelines.tuning.strategies import STRATEGIES
 from pipelines.tuning.study import SharedStudy, find_study, parse_url, storage_errors
-from pipelines.tuning.trial import Bench
+from pipelines.tuning.trial import Objective
 
 
 class Search:
     """Nothing is written until `run`, so a budget that cannot be met leaves no trace."""
 
-    def __init__(self, request: Request, splits: Splits, cluster: Cluster) -> None:
-        self._config, self._options = request.config, request.options
+    def __init__(self, config: SearchConfig, splits: Splits, cluster: Cluster) -> None:
+        self._config, self._options = config.start, config.options
         splits = dataclasses.replace(splits, test=())  # What is not here cannot sway the choice.
         job = prepare(self._config, splits)
         self._goal, space = Goal(job.metric), Space(job, self._options, expected_size)
         self._strategy = STRATEGIES[self._options.strategy](space, self._goal)
-        self._bench = Bench(self._config, splits, space, self._goal, cluster)
+        self._objective = Objective(self._config, splits, space, self._goal, cluster)
         self._presenter = Presenter(self._goal, self._options, bool(splits.encoding.vocabulary))
-        self._terms = {"data": fingerprint(splits)} | request.terms
-        self.folder = SearchFolder.of(request, self._terms)
+        self._terms = {"data": fingerprint(splits)} | config.terms
+        self.folder = SearchFolder.of(config, self._terms)
 
     def run(self, given: Mapping[str, Any]) -> str:
         """Runs the trials that are left, and returns a summary. `given` is kept for --resume."""
         self.folder.path.mkdir(parents=True, exist_ok=True)
         url = sqlalchemy.URL.create("sqlite", database=str(self.folder.database))
         url = parse_url(self._options.storage) if self._options.storage else url
-        training, turns = self._config.training, self._strategy.turns
+        training, trials = self._config.training, self._strategy.trials
         with storage_errors(url):
             self.folder.require_room(lambda: find_study(url, self._options.study))
             study = SharedStudy(url, self._options.study, self._goal, self._terms, training.epochs)
             self.folder.claim(study.identity, given)
             done = len(study.results())
-            print(f"\nSearching in {self.folder.path}: {done} of {turns} trials done", flush=True)
+            print(f"\nSearching in {self.folder.path}: {done} of {trials} trials done", flush=True)
             try:
-                for result in study.run(self._strategy, training.seed, self._bench.play):
-                    print(self._presenter.line(result, turns), flush=True)
+                for result in study.run(self._strategy, training.seed, self._objective):
+                    print(self._presenter.line(result, trials), flush=True)
                     self.folder.publish(lambda: self._files(study, plot=False))
             finally:
                 self.folder.publish(lambda: self._files(study, plot=True))

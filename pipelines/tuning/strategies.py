@@ -1,4 +1,4 @@
-"""Which point to try at each turn. A new strategy is a subclass and a line in the table."""
+"""Which point to try in each trial. A new strategy is a subclass and a line in the table."""
 
 import abc
 from collections.abc import Sequence
@@ -20,17 +20,17 @@ _MOST_UNITS = 256
 
 @dataclass(frozen=True)
 class Strategy(abc.ABC):
-    """Turns are numbered from 0. Several processes may each be at one."""
+    """Trials are indexed from 0. Several processes may each be at one."""
 
     space: Space
     goal: Goal
 
     @property
-    def turns(self) -> int:
+    def trials(self) -> int:
         return self.space.options.trials
 
-    def waits_for(self, turn: int) -> int:
-        """How many of the first turns must have finished before `turn` starts."""
+    def waits_for(self, index: int) -> int:
+        """How many of the first trials must have finished before trial `index` starts."""
         return 0
 
     @abc.abstractmethod
@@ -38,8 +38,8 @@ class Strategy(abc.ABC):
         """The parts of a point, and the values that each can take."""
 
     @abc.abstractmethod
-    def fixed(self, turn: int, results: Sequence[Result]) -> Point:
-        """The parts that are settled for `turn`. Optuna's sampler chooses the others."""
+    def fixed(self, index: int, results: Sequence[Result]) -> Point:
+        """The parts that are settled for trial `index`. Optuna's sampler chooses the others."""
 
 
 class Joint(Strategy):
@@ -80,7 +80,7 @@ class Joint(Strategy):
         }
         return {name: ranges[name] for name in self._varied(start)}
 
-    def fixed(self, turn: int, results: Sequence[Result]) -> Point:
+    def fixed(self, index: int, results: Sequence[Result]) -> Point:
         start = self._start
         others = start | {"layers": 1}
         if self.space.options.has_budget:
@@ -92,7 +92,7 @@ class Joint(Strategy):
             point = self._varied(others | kind)
             if point not in openings and point.get("layers", 1) <= self.space.options.max_layers:
                 openings.append(point)
-        return openings[turn] if turn < len(openings) else {}
+        return openings[index] if index < len(openings) else {}
 
     @property
     def _start(self) -> Point:
@@ -109,12 +109,12 @@ class Progressive(Strategy):
     """Changes one flag at a time, each on the best model of the stages before."""
 
     @property
-    def turns(self) -> int:
-        return min(super().turns, len(self._plan))
+    def trials(self) -> int:
+        return min(super().trials, len(self._plan))
 
-    def waits_for(self, turn: int) -> int:
+    def waits_for(self, index: int) -> int:
         names = [change.keys() for change in self._plan]
-        return names.index(names[turn])
+        return names.index(names[index])
 
     def ranges(self) -> dict[str, BaseDistribution]:
         return {
@@ -122,9 +122,9 @@ class Progressive(Strategy):
             for name, values in self._stages.items()
         }
 
-    def fixed(self, turn: int, results: Sequence[Result]) -> Point:
-        earlier = self.goal.ranked(one for one in results if one.turn < self.waits_for(turn))
-        return (earlier[0].point if earlier else self._start) | self._plan[turn]
+    def fixed(self, index: int, results: Sequence[Result]) -> Point:
+        earlier = self.goal.ranked(one for one in results if one.index < self.waits_for(index))
+        return (earlier[0].point if earlier else self._start) | self._plan[index]
 
     @property
     def _stages(self) -> dict[str, Sequence[Any]]:
@@ -145,7 +145,7 @@ class Progressive(Strategy):
 
     @property
     def _plan(self) -> list[Point]:
-        """What each turn changes. The stage of the units is also what tries the start itself."""
+        """What each trial changes. The stage of the units is also what tries the start itself."""
         plan = [{name: value} for name, values in self._stages.items() for value in values]
         return [{}, *plan] if "units" in self.space.kept else plan
 

@@ -1,17 +1,13 @@
 """The Optuna study that the processes of one search share.
 
-A search is a row of numbered turns. A process takes the first that no live trial holds, and shows
-that it is alive by a pulse in the trial's attributes. A trial whose pulse stops is failed by
-whoever notices, which frees its turn: so a kill costs time, but never a trial.
-
-Optuna's own heartbeat works only inside `Study.optimize`, which cannot wait for another process's
-stage to end, and it overlooks a trial that was killed before its first beat.
+A search is a row of indexed trials. A process takes the first index that no live trial holds.
+Optuna's heartbeat shows that the trial is alive. One that falls silent is failed by whoever
+notices, which frees its index: so a kill costs time, but never a trial.
 """
 
 import contextlib
 import dataclasses
 import itertools
-import threading
 import time
 import uuid
 import warnings
@@ -22,6 +18,12 @@ from typing import Any
 import filelock
 import optuna
 import sqlalchemy
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.exceptions import ExperimentalWarning, StorageInternalError, UpdateFinishedTrialError
 from optuna.samplers import PartialFixedSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
@@ -29,21 +31,22 @@ from optuna.trial import FrozenTrial, TrialState
 from export.plumbing.errors import UserError, first_line
 from export.plumbing.flags import FlagError
 from export.plumbing.run_files import FORMAT
-from pipelines.tuning.results import Goal, Point, Result, State
+from pipelines.tuning.options import unstated_terms
+from pipelines.tuning.results import INDEX, Ending, Goal, Point, Result
 from pipelines.tuning.strategies import Strategy
 
-PULSE_SECONDS = 2.0
-SILENCE_SECONDS = 30.0  # Timed by the watcher's own clock, so machines need not agree on the time.
+HEARTBEAT_SECONDS = 2
+SILENCE_SECONDS = 30  # By the database's clock, so machines need not agree on the time.
 
 _POLL_SECONDS = 0.5
 _BUSY_SECONDS = 60  # How long to wait for another process's write to an SQLite file.
 
 
 @dataclasses.dataclass(frozen=True)
-class Turn:
-    """A trial that this process is to run, and the turns that had finished when it began."""
+class Proposal:
+    """A trial that this process is to run, and those that had finished when it began."""
 
-    number: int
+    index: int
     point: Point
     trial: optuna.Trial
     earlier: list[Result]
@@ -87,11 +90,18 @@ def find_study(url: sqlalchemy.URL, name: str) -> str | None:
 
 
 def _storage(url: sqlalchemy.URL, create: bool) -> optuna.storages.RDBStorage:
+    warnings.filterwarnings("ignore", category=ExperimentalWarning)
     engine: dict[str, Any] = {"pool_pre_ping": True}
     if url.get_backend_name() == "sqlite":
         engine = {"connect_args": {"timeout": _BUSY_SECONDS}}
     text = url.render_as_string(hide_password=False)
-    return optuna.storages.RDBStorage(text, engine, skip_table_creation=not create)
+    return optuna.storages.RDBStorage(
+        text,
+        engine,
+        skip_table_creation=not create,
+        heartbeat_interval=HEARTBEAT_SECONDS,
+        grace_period=SILENCE_SECONDS,
+    )
 
 
 class SharedStudy:
@@ -101,16 +111,16 @@ class SharedStudy:
         self, url: sqlalchemy.URL, name: str, goal: Goal, terms: Mapping[str, str], epochs: int
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        warnings.filterwarnings("ignore", category=ExperimentalWarning)
         self._goal = goal
-        self._pulses: dict[int, tuple[Any, float]] = {}
-        # SQLite has no row locks. On a server, a turn taken twice at once only costs the time.
+        self._watched: set[int] = set()
+        # SQLite has no row locks. On a server, an index taken twice at once only costs the time.
         self._lock: contextlib.AbstractContextManager = contextlib.nullcontext()
         if url.get_backend_name() == "sqlite":
             self._lock = filelock.FileLock(f"{url.database}.lock")
         with self._lock:
+            self._storage = _storage(url, create=True)
             self._study = optuna.create_study(
-                storage=_storage(url, create=True),
+                storage=self._storage,
                 study_name=name,
                 direction="maximize" if goal.rises else "minimize",
                 pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=epochs // 4),
@@ -119,29 +129,31 @@ class SharedStudy:
             self.identity = self._join(terms)
 
     def results(self) -> list[Result]:
-        """The finished turns, in order."""
+        """The finished trials, in order."""
         return _results(self._study.get_trials(deepcopy=False))
 
     def run(
-        self, strategy: Strategy, seed: int, play: Callable[[Turn], Result]
+        self, strategy: Strategy, seed: int, objective: Callable[[Proposal], Result]
     ) -> Iterator[Result]:
-        """Plays free turns until every turn has finished, here or in another process."""
+        """Runs free trials until every one has finished, here or in another process."""
         waiting = False
         while True:
-            with self._lock:
+            with contextlib.ExitStack() as locked:
+                locked.enter_context(self._lock)
                 trials = self._live_trials()
-                if _finished(trials, strategy.turns):
+                if _finished(trials, strategy.trials):
                     return
-                turn = self._take_turn(trials, strategy, seed)
-            if turn is None:
+                index, results = _free_index(trials, strategy), []
+                if index is not None:
+                    earlier = _results(trials)
+                    self._study.sampler = _sampler(seed, index, strategy.fixed(index, earlier))
+                    results = self._optimize(index, strategy, earlier, objective, locked.close)
+            yield from results
+            if index is None:
                 if not waiting:
                     print("Waiting for trials that other processes hold.", flush=True)
                 time.sleep(_POLL_SECONDS)
-            else:
-                # A process that was only suspended finds that its turn has gone to another.
-                with contextlib.suppress(UpdateFinishedTrialError):
-                    yield self._play(turn, play)
-            waiting = turn is None
+            waiting = index is None
 
     def _join(self, terms: Mapping[str, str]) -> str:
         study = self._study
@@ -152,8 +164,9 @@ class SharedStudy:
         advice = "For a new search choose another --run_dir, and with --storage another --study."
         if made.get("format") != FORMAT:
             raise UserError(f"The study was made by another program or version. {advice}")
+        agreed = unstated_terms() | made["terms"]
         for name, value in terms.items():
-            if (before := made["terms"].get(name, "None")) != value:
+            if (before := agreed.get(name, "None")) != value:
                 unset = before in ("None", "")
                 was = f"without --{name}" if unset else f"with --{name}={before}"
                 was = "on other data" if name == "data" else was
@@ -162,84 +175,87 @@ class SharedStudy:
 
     def _live_trials(self) -> list[FrozenTrial]:
         """Those that are finished or running, once the silent ones have been failed."""
-        now = time.monotonic()
-        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-            pulse = trial.user_attrs.get("pulse")
-            last, since = self._pulses.setdefault(trial.number, (pulse, now))
-            if pulse != last:
-                self._pulses[trial.number] = (pulse, now)
-            elif now - since > SILENCE_SECONDS:
-                self._fail(trial.number)
-        trials = self._study.get_trials(deepcopy=False)
-        return [one for one in trials if one.state != TrialState.FAIL and "turn" in one.user_attrs]
+        optuna.storages.fail_stale_trials(self._study)
+        trials, storage = self._study.get_trials(deepcopy=False), self._storage
+        # Optuna never fails a trial that has no beat at all: one that was killed at its very start,
+        # or under a kgate without heartbeats. So each gets a beat when it is first seen.
+        running = {one.number for one in trials if one.state == TrialState.RUNNING}
+        for number in running - self._watched:
+            study = storage.get_study_id_from_name(self._study.study_name)
+            storage.record_heartbeat(storage.get_trial_id_from_study_id_trial_number(study, number))
+        self._watched |= running
+        return [one for one in trials if one.state != TrialState.FAIL and INDEX in one.user_attrs]
 
-    def _take_turn(self, trials: list[FrozenTrial], strategy: Strategy, seed: int) -> Turn | None:
-        taken = {trial.user_attrs["turn"] for trial in trials}
-        number = next(number for number in itertools.count() if number not in taken)
-        if number >= strategy.turns or not _finished(trials, strategy.waits_for(number)):
-            return None
-        # Seeded by the turn, so that neither a restart nor a second process repeats the draws.
-        sampler = TPESampler(
-            seed=hash((seed, number)) % 2**32,
-            n_startup_trials=0,
-            multivariate=True,
-            constant_liar=True,
-        )
-        earlier = _results(trials)
-        self._study.sampler = PartialFixedSampler(strategy.fixed(number, earlier), sampler)
-        trial = self._study.ask(strategy.ranges())
-        trial.set_user_attr("turn", number)
-        return Turn(number, trial.params, trial, earlier)
+    def _optimize(
+        self,
+        index: int,
+        strategy: Strategy,
+        earlier: list[Result],
+        objective: Callable[[Proposal], Result],
+        unlock: Callable[[], None],
+    ) -> list[Result]:
+        """Runs one trial. A process that was only suspended finds it failed, and has no result."""
+        results: list[Result] = []
+        ended = False
 
-    def _play(self, turn: Turn, play: Callable[[Turn], Result]) -> Result:
+        def value(trial: optuna.Trial) -> float:
+            nonlocal ended
+            with contextlib.suppress(UpdateFinishedTrialError):
+                point = {
+                    name: _suggest(trial, name, one) for name, one in strategy.ranges().items()
+                }
+                trial.set_user_attr(INDEX, index)
+                unlock()
+                result = objective(Proposal(index, point, trial, earlier))
+                trial.set_user_attr("result", result.to_json())
+                results.append(result)
+            ended = True
+            if not results or result.state is not Ending.COMPLETE:
+                raise optuna.TrialPruned
+            assert result.metric is not None and result.loss is not None
+            return self._goal.value(result.metric, result.loss)
+
         try:
-            with _pulse(turn.trial):
-                result = play(turn)
-            turn.trial.set_user_attr("result", dataclasses.asdict(result))
-            if result.state is State.COMPLETE:
-                assert result.metric is not None and result.loss is not None
-                value = self._goal.value(result.metric, result.loss)
-                self._study.tell(turn.trial, value, skip_if_finished=True)
-            else:
-                self._study.tell(turn.trial, state=TrialState.PRUNED, skip_if_finished=True)
-        except BaseException:
-            self._fail(turn.trial.number)
-            raise
-        return result
+            self._study.optimize(value, n_trials=1)
+        except (ValueError, AssertionError, UpdateFinishedTrialError):
+            # Optuna has no one way to say that a trial which it was to close is closed already.
+            if not ended:
+                raise
+            return []
+        return results
 
-    def _fail(self, number: int) -> None:
-        with contextlib.suppress(UpdateFinishedTrialError):
-            self._study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
+
+def _free_index(trials: list[FrozenTrial], strategy: Strategy) -> int | None:
+    taken = {trial.user_attrs[INDEX] for trial in trials}
+    index = next(index for index in itertools.count() if index not in taken)
+    ready = index < strategy.trials and _finished(trials, strategy.waits_for(index))
+    return index if ready else None
+
+
+def _sampler(seed: int, index: int, fixed: Point) -> PartialFixedSampler:
+    """Seeded by the index, so that neither a restart nor a second process repeats the draws."""
+    sampler = TPESampler(
+        seed=hash((seed, index)) % 2**32, n_startup_trials=0, multivariate=True, constant_liar=True
+    )
+    return PartialFixedSampler(fixed, sampler)
+
+
+def _suggest(trial: optuna.Trial, name: str, among: BaseDistribution) -> Any:
+    if isinstance(among, IntDistribution):
+        return trial.suggest_int(name, among.low, among.high, step=among.step, log=among.log)
+    if isinstance(among, FloatDistribution):
+        return trial.suggest_float(name, among.low, among.high, step=among.step, log=among.log)
+    assert isinstance(among, CategoricalDistribution)
+    return trial.suggest_categorical(name, among.choices)
 
 
 def _results(trials: list[FrozenTrial]) -> list[Result]:
     done = (one for one in trials if one.state in (TrialState.COMPLETE, TrialState.PRUNED))
-    by_turn = {one.user_attrs["turn"]: one.user_attrs["result"] for one in done}
-    return [Result.from_json(by_turn[turn]) for turn in sorted(by_turn)]
+    by_index = {one.user_attrs[INDEX]: one.user_attrs["result"] for one in done}
+    return [Result.from_json(by_index[index]) for index in sorted(by_index)]
 
 
-def _finished(trials: list[FrozenTrial], turns: int) -> bool:
-    """Whether the first so many turns all have."""
-    done = {trial.user_attrs["turn"] for trial in trials if trial.state.is_finished()}
-    return done.issuperset(range(turns))
-
-
-@contextlib.contextmanager
-def _pulse(trial: optuna.Trial) -> Iterator[None]:
-    stop = threading.Event()
-
-    def beat() -> None:
-        for count in itertools.count():
-            if stop.wait(PULSE_SECONDS):
-                return
-            # A fault that lasts also meets the main thread, which reports it.
-            with contextlib.suppress(UpdateFinishedTrialError, StorageInternalError):
-                trial.set_user_attr("pulse", count)
-
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+def _finished(trials: list[FrozenTrial], count: int) -> bool:
+    """Whether the first so many all have."""
+    done = {trial.user_attrs[INDEX] for trial in trials if trial.state.is_finished()}
+    return done.issuperset(range(count))

@@ -14,14 +14,14 @@ from pipelines.training.cluster import Cluster
 from pipelines.training.fit import DivergedError, fit
 from pipelines.training.job import prepare
 from pipelines.training.model import build_model
-from pipelines.tuning.results import Goal, Result, State
+from pipelines.tuning.results import Ending, Goal, Result
 from pipelines.tuning.sizes import trained_size
 from pipelines.tuning.space import Space
-from pipelines.tuning.study import Turn
+from pipelines.tuning.study import Proposal
 
 
 @dataclass(frozen=True)
-class Bench:
+class Objective:
     """What every trial shares. `config` is as given, for a trial to train as best.flags will."""
 
     config: Config
@@ -30,13 +30,15 @@ class Bench:
     goal: Goal
     cluster: Cluster
 
-    def play(self, turn: Turn) -> Result:
-        settings = self.space.settings(turn.point)
-        result = Result(turn.number, State.REPEAT, turn.point, settings, self.space.size(settings))
-        if any(other.settings == settings for other in turn.earlier):
+    def __call__(self, proposal: Proposal) -> Result:
+        settings = self.space.settings(proposal.point)
+        result = Result(
+            proposal.index, Ending.REPEAT, proposal.point, settings, self.space.size(settings)
+        )
+        if any(other.settings == settings for other in proposal.earlier):
             return result
         try:
-            return self._train(result, turn.trial)
+            return self._train(result, proposal.trial)
         finally:
             keras.backend.clear_session()
 
@@ -55,13 +57,13 @@ class Bench:
         try:
             fit(model, job, cluster=self.cluster, on_epoch=on_epoch)
             size = size and trained_size(model, job)
-            state = State.COMPLETE if self.space.load(size) <= 1 else State.UNFIT
+            state = Ending.COMPLETE if self.space.load(size) <= 1 else Ending.UNFIT
         except optuna.TrialPruned:
-            state = State.PRUNED
+            state = Ending.PRUNED
         except DivergedError:
-            state = State.DIVERGED
+            state = Ending.DIVERGED
         except ExportError:
-            state = State.UNFIT
+            state = Ending.UNFIT
         best = min(history, key=lambda epoch: epoch.criterion, default=None)
         return dataclasses.replace(
             result,

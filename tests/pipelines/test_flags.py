@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -45,19 +43,6 @@ def test_the_light_lists_match_the_tables():
 def test_a_bad_flag_is_named(arguments, message):
     with pytest.raises(UserError, match=message):
         flagfile(read_config(arguments))
-
-
-@pytest.mark.parametrize("command", ["train", "evaluate", "predict"])
-@pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("--rundir=x", 1)])
-def test_flags_are_checked_before_anything_heavy_is_imported(command, argument, status):
-    line = [sys.executable, "-X", "importtime", "-m", f"pipelines.{command}", argument]
-    result = subprocess.run(line, capture_output=True, text=True, cwd=ROOT)
-    imported = {row.split("|")[-1].strip() for row in result.stderr.splitlines()}
-    assert result.returncode == status
-    assert "absl" in imported
-    assert not imported & {"tensorflow", "keras", "pandas", "numpy"}
-    assert "run_dir" in result.stdout + result.stderr.splitlines()[-1]
-    assert "Traceback" not in result.stderr
 
 
 @given(

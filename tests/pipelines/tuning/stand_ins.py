@@ -10,7 +10,7 @@ import sqlalchemy
 from export.c.sizes import Footprint
 from pipelines.tuning import study as study_module
 from pipelines.tuning.options import TuneOptions
-from pipelines.tuning.results import Goal, Result, State
+from pipelines.tuning.results import Ending, Goal, Result
 from pipelines.tuning.space import Space
 from pipelines.tuning.strategies import STRATEGIES
 from pipelines.tuning.study import SharedStudy
@@ -43,32 +43,32 @@ def study(path, terms=None, goal=GOAL):
     return SharedStudy(url, "tune", goal, terms or {}, epochs=4)
 
 
-def play(space, turn):
+def objective(space, proposal):
     """Best at 64 units and a dropout of 0.2."""
-    settings = space.settings(turn.point)
+    settings = space.settings(proposal.point)
     score = 1 - abs(settings["units"] - 64) / 500 - abs(settings["dropout"] - 0.2)
     size = space.size(settings)
-    return Result(turn.number, State.COMPLETE, turn.point, settings, size, 1, 4, score, 0.0)
+    return Result(proposal.index, Ending.COMPLETE, proposal.point, settings, size, 1, 4, score, 0.0)
 
 
 def search(path, **options):
-    """The results of the turns that this call played."""
+    """The results of the trials that this call ran."""
     plan = strategy(**options)
-    return list(study(path).run(plan, 0, functools.partial(play, plan.space)))
+    return list(study(path).run(plan, 0, functools.partial(objective, plan.space)))
 
 
 def worker(path, options, meet=None, die_at=None):
-    """Another process. It logs its turns, and holds its first until `meet` workers have one."""
-    study_module.PULSE_SECONDS = 0.05
+    """Another process. It logs its trials, and holds its first until `meet` workers have one."""
+    study_module.HEARTBEAT_SECONDS = 0.05
     plan = strategy(**options)
 
-    def logged(turn):
+    def logged(proposal):
         with path.with_name(f"{os.getpid()}.log").open("a") as log:
-            print(turn.number, file=log)
-        if turn.number == die_at:
+            print(proposal.index, file=log)
+        if proposal.index == die_at:
             os.kill(os.getpid(), signal.SIGKILL)
         while meet and len(list(path.parent.glob("*.log"))) < meet:
             time.sleep(0.01)
-        return play(plan.space, turn)
+        return objective(plan.space, proposal)
 
     list(study(path).run(plan, 0, logged))

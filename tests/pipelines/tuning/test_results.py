@@ -7,15 +7,15 @@ from export.c.sizes import Footprint
 from export.plumbing.flags import FlagError
 from pipelines.tuning.options import TuneOptions
 from pipelines.tuning.presenting import Presenter
-from pipelines.tuning.results import Goal, Result, State
+from pipelines.tuning.results import Ending, Goal, Result
 from tests.pipelines.tuning import stand_ins
 
 RISES = {"classify", "tag", "anomaly"}
 
 
-def result(turn, metric, loss, state=State.COMPLETE):
+def result(index, metric, loss, state=Ending.COMPLETE):
     size = Footprint(5000, 2000, 700, front_end_flash=3960, front_end_ram=1640)
-    return Result(turn, state, {}, stand_ins.space().start, size, 9, 4, metric, loss)
+    return Result(index, state, {}, stand_ins.space().start, size, 9, 4, metric, loss)
 
 
 @pytest.mark.parametrize(
@@ -38,16 +38,16 @@ def test_a_metric_that_calibration_fixes_is_refused():
 def test_the_metric_ranks_and_the_loss_breaks_ties(metric, order):
     goal = Goal(metric)
     results = [result(0, 0.9, 0.2), result(1, 0.9, 0.1), result(2, 0.8999, 0.01)]
-    others = [result(3, 1.0, 0, State.PRUNED), result(4, 0.0, 0, State.UNFIT)]
-    assert [one.turn for one in goal.ranked(results + others)] == order
+    others = [result(3, 1.0, 0, Ending.PRUNED), result(4, 0.0, 0, Ending.UNFIT)]
+    assert [one.index for one in goal.ranked(results + others)] == order
     by_value = sorted(results, key=lambda one: goal.value(one.metric, one.loss), reverse=goal.rises)
     assert by_value == goal.ranked(results)
 
 
 def test_every_state_is_presented_and_a_label_stays_text():
     presenter = Presenter(Goal(r"f1:$\a,b$"), TuneOptions(max_flash_kb=8), has_tokens=False)
-    untrained = dataclasses.replace(result(0, None, None, State.DIVERGED), epochs=0)
-    results = [untrained, result(1, 0.5, 1, State.PRUNED), result(2, 0.9, 0.1)]
+    untrained = dataclasses.replace(result(0, None, None, Ending.DIVERGED), epochs=0)
+    results = [untrained, result(1, 0.5, 1, Ending.PRUNED), result(2, 0.9, 0.1)]
     rows = list(csv.DictReader(presenter.csv(results).splitlines()))
     assert [row[r"validation_f1:$\a,b$"] for row in rows] == ["0.9", "", "0.5"]
     assert presenter.line(untrained, 3) == "trial  1/3  gru 8, 7,000 bytes, diverged"

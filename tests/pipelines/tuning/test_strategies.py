@@ -26,7 +26,7 @@ def test_progressive_changes_one_flag_at_a_time_on_the_best_so_far(tmp_path):
 
 def test_a_progressive_stage_waits_for_those_before():
     plan = stand_ins.strategy(strategy="progressive")
-    assert [plan.waits_for(turn) for turn in range(7)] == [0, 0, 0, 0, 4, 5, 5]
+    assert [plan.waits_for(index) for index in range(7)] == [0, 0, 0, 0, 4, 5, 5]
 
 
 def test_joint_opens_at_the_budgets_edge_and_then_varies_flags_together(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from export.plumbing.errors import UserError
 from pipelines.tuning import study as study_module
-from pipelines.tuning.results import Goal
+from pipelines.tuning.results import INDEX, Goal
 from tests.pipelines import processes
 from tests.pipelines.tuning import stand_ins
 
@@ -30,7 +30,7 @@ def test_a_resumed_search_ends_like_an_unbroken_one(path):
     assert stand_ins.study(path).results() == parts
 
 
-def test_two_processes_play_each_turn_once_and_find_what_one_does(path):
+def test_two_processes_run_each_trial_once_and_find_what_one_does(path):
     options = {"trials": 10, "strategy": "progressive"}
     workers = [processes.start(stand_ins.worker, path, options, 2) for _ in range(2)]
     assert processes.finish(*workers) == [0, 0]
@@ -41,56 +41,79 @@ def test_two_processes_play_each_turn_once_and_find_what_one_does(path):
     assert stand_ins.study(path).results() == alone
 
 
-def test_a_killed_trial_is_played_again(path, monkeypatch):
+def test_a_killed_trial_is_run_again(path, monkeypatch):
     options = {"trials": 6, "strategy": "progressive"}
     worker = processes.start(stand_ins.worker, path, options, None, 1)
     assert processes.finish(worker) == [-signal.SIGKILL]
     assert states(path) == ["COMPLETE", "RUNNING"]
-    monkeypatch.setattr(study_module, "SILENCE_SECONDS", 0.2)
-    assert sorted(one.turn for one in stand_ins.search(path, **options)) == [1, 2, 3, 4, 5]
+    monkeypatch.setattr(study_module, "SILENCE_SECONDS", 1)
+    assert sorted(one.index for one in stand_ins.search(path, **options)) == [1, 2, 3, 4, 5]
     assert states(path) == ["COMPLETE", "FAIL"] + ["COMPLETE"] * 5
 
 
-@pytest.mark.parametrize(("pulse", "ends"), [(0.02, ["COMPLETE"]), (60, ["FAIL", "COMPLETE"])])
-def test_a_slow_trial_keeps_its_turn_unless_it_falls_silent(path, monkeypatch, pulse, ends):
-    monkeypatch.setattr(study_module, "PULSE_SECONDS", pulse)
+def test_a_trial_that_was_killed_before_its_first_beat_is_run_again(path, monkeypatch):
+    monkeypatch.setattr(study_module, "SILENCE_SECONDS", 1)
+    stand_ins.study(path)
+    optuna.load_study(study_name="tune", storage=f"sqlite:///{path}").ask().set_user_attr(INDEX, 0)
+    assert [one.index for one in stand_ins.search(path, trials=1)] == [0]
+    assert states(path) == ["FAIL", "COMPLETE"]
+
+
+def test_an_error_in_a_trial_is_not_taken_for_a_lost_trial(path):
+    def mistaken(proposal):
+        raise UserError("no room")
+
+    with pytest.raises(UserError, match="no room"):
+        list(stand_ins.study(path).run(stand_ins.strategy(), 0, mistaken))
+
+
+@pytest.mark.parametrize(("beat", "ends"), [(0.02, ["COMPLETE"]), (60, ["FAIL", "COMPLETE"])])
+def test_a_slow_trial_keeps_its_index_unless_it_falls_silent(path, monkeypatch, beat, ends):
+    monkeypatch.setattr(study_module, "HEARTBEAT_SECONDS", beat)
     monkeypatch.setattr(study_module, "SILENCE_SECONDS", 1.5)
     plan, watcher = stand_ins.strategy(trials=1), stand_ins.study(path)
-    play = functools.partial(stand_ins.play, plan.space)
-    watching = threading.Thread(target=lambda: list(watcher.run(plan, 0, play)))
+    objective = functools.partial(stand_ins.objective, plan.space)
+    watching = threading.Thread(target=lambda: list(watcher.run(plan, 0, objective)))
 
-    def slow(turn):
+    def slow(proposal):
         watching.start()
-        time.sleep(2.5)
-        watching.join(timeout=60 if pulse > 1 else 0)
-        return play(turn)
+        time.sleep(3.5)
+        watching.join(timeout=60 if beat > 1 else 0)
+        return objective(proposal)
 
-    played = list(stand_ins.study(path).run(plan, 0, slow))
+    ran = list(stand_ins.study(path).run(plan, 0, slow))
     watching.join()
-    assert states(path) == ends and len(played) == 2 - len(ends)
+    assert states(path) == ends and len(ran) == 2 - len(ends)
 
 
-def test_ctrl_c_frees_the_turn_at_once(path):
-    def interrupted(turn):
+def test_ctrl_c_frees_the_index_at_once(path):
+    def interrupted(proposal):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         list(stand_ins.study(path).run(stand_ins.strategy(), 0, interrupted))
     assert states(path) == ["FAIL"]
-    assert [one.turn for one in stand_ins.search(path, trials=1)] == [0]
+    assert [one.index for one in stand_ins.search(path, trials=1)] == [0]
 
 
 @pytest.mark.parametrize(("metric", "poor"), [("accuracy", 0.1), ("rmse", 0.9)])
 def test_a_trial_behind_the_others_is_pruned(path, metric, poor):
     plan, verdicts = stand_ins.strategy(trials=5), []
 
-    def play(turn):
-        turn.trial.report({3: poor, 4: 1 - poor}.get(turn.number, 0.5), step=1)
-        verdicts.append(turn.trial.should_prune())
-        return stand_ins.play(plan.space, turn)
+    def objective(proposal):
+        proposal.trial.report({3: poor, 4: 1 - poor}.get(proposal.index, 0.5), step=1)
+        verdicts.append(proposal.trial.should_prune())
+        return stand_ins.objective(plan.space, proposal)
 
-    list(stand_ins.study(path, goal=Goal(metric)).run(plan, 0, play))
+    list(stand_ins.study(path, goal=Goal(metric)).run(plan, 0, objective))
     assert verdicts == [False, False, False, True, False]
+
+
+def test_a_study_that_is_older_than_a_flag_takes_only_what_it_did(path):
+    stand_ins.study(path, {})
+    stand_ins.study(path, {"name": "model"})
+    with pytest.raises(UserError, match="made with --name=model"):
+        stand_ins.study(path, {"name": "wake"})
 
 
 def test_another_programs_study_is_left_alone(path):
