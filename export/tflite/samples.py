@@ -16,7 +16,7 @@ def step_from_samples(step: ModelStep, mel: LogMel) -> ModelStep:
 
     def function(x: tf.Tensor, *states: tf.Tensor) -> list[tf.Tensor]:
         frame = tf.concat([*states[own:], x], axis=1)
-        outputs = step.function(_features(frame, mel), *states[:own])
+        outputs = step.function(log_mel(frame, mel), *states[:own])
         return [*outputs, frame[:, mel.hop :]] if overlap else outputs
 
     history = [tf.TensorSpec([1, overlap])] if overlap else []
@@ -34,12 +34,12 @@ def sequence_from_samples(
         samples = tf.pad(tf.reshape(hops, [-1]), [[mel.window - mel.hop, 0]])
         starts = mel.hop * tf.range(tf.shape(hops)[1])
         frames = tf.gather(samples, starts[:, None] + np.arange(mel.window, dtype=np.int32))
-        return model(_features(frames, mel)[None])
+        return model(log_mel(frames, mel)[None])
 
     return function
 
 
-def _features(frames: tf.Tensor, mel: LogMel) -> tf.Tensor:
+def log_mel(frames: tf.Tensor, mel: LogMel) -> tf.Tensor:
     """`[steps, window]` to `[steps, bands]`."""
     padded = tf.pad(frames * mel.window_weights, [[0, 0], [0, mel.fft_size - mel.window]])
     spectrum = tf.raw_ops.RFFT2D(input=padded[:, None], fft_length=[1, mel.fft_size])

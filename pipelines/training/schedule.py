@@ -47,7 +47,8 @@ class Schedule:
         needed = self.updates * self._batch_size
         passes = range(math.ceil(needed / self.pieces))
         order = np.concatenate([rng.permutation(len(self._lengths)) for _ in passes])
-        pieces = self._cut(order, rng)
+        phases = rng.integers(self._window, size=len(order)) * (self._lengths[order] > self._window)
+        pieces = _cut(order, self._lengths[order], self._window, phases)
         count = len(pieces.sequence)
         if self._lanes:
             index = (rng.integers(count) + np.arange(needed)) % count
@@ -60,16 +61,6 @@ class Schedule:
         batches.carry[0] = False
         return batches
 
-    def _cut(self, order: np.ndarray, rng: np.random.Generator) -> Pieces:
-        lengths, window = self._lengths[order], self._window
-        phases = rng.integers(window, size=len(order)) * (lengths > window)
-        counts = -(-(lengths + phases) // window)
-        owner = np.repeat(np.arange(len(order)), counts)
-        number = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
-        edge = number * window - phases[owner]
-        begin, end = np.maximum(edge, 0), np.minimum(edge + window, lengths[owner])
-        return Pieces(order[owner], begin, end - begin, number > 0)
-
     def _bucket(
         self, index: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
@@ -78,3 +69,19 @@ class Schedule:
         if self.pieces >= _BUCKET * self._batch_size:
             index = index[np.lexsort((lengths, bucket))]
         return rng.permutation(index.reshape(self.updates, self._batch_size))
+
+
+def in_order(lengths: np.ndarray, window: int | None) -> Pieces:
+    """`[pieces]` that hold every step once."""
+    order = np.arange(len(lengths))
+    return _cut(order, lengths, window or int(lengths.max()), np.zeros_like(order))
+
+
+def _cut(sequences: np.ndarray, lengths: np.ndarray, window: int, phases: np.ndarray) -> Pieces:
+    """The first piece of each sequence is short of the window by its phase."""
+    counts = -(-(lengths + phases) // window)
+    owner = np.repeat(np.arange(len(sequences)), counts)
+    number = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+    edge = number * window - phases[owner]
+    begin, end = np.maximum(edge, 0), np.minimum(edge + window, lengths[owner])
+    return Pieces(sequences[owner], begin, end - begin, number > 0)

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.training.cluster import Cluster
-from pipelines.training.feed import Batch, Feed
+from pipelines.training.feed import Feed, Shard
 from pipelines.training.job import Job
 from pipelines.training.network import Network
 
@@ -129,7 +129,7 @@ class Trainer:
         count = tf.shape(rates, tf.int64)[0]
         tf.while_loop(lambda index: index < count, update, [np.int64(0)], parallel_iterations=1)
 
-    def _update(self, batch: Batch, rates: Rates, step: Any) -> None:
+    def _update(self, batch: Shard, rates: Rates, step: Any) -> None:
         """Runs on each replica."""
         self._seed_dropout(step, batch.rows[0])
         state = tf.where(batch.carry[:, None], tf.gather(self._carried, batch.rows), 0.0)
@@ -161,12 +161,12 @@ class Trainer:
             start = int(rng.integers(2**30)) + 1_024 * row
             seed.value.assign([tf.cast(step, seed.dtype), tf.cast(start, seed.dtype)])
 
-    def _loss(self, encoded: Any, batch: Batch, state: Any) -> tuple[Any, Any]:
+    def _loss(self, encoded: Any, batch: Shard, state: Any) -> tuple[Any, Any]:
         """The weighted sum of the batch's losses, and its final state."""
         outputs, state = self._network(encoded, batch.mask, state, training=True)
         return tf.reduce_sum(self._head.losses(batch.y, outputs) * batch.weight), state
 
-    def _worst_nudge(self, batch: Batch, state: Any) -> Any:
+    def _worst_nudge(self, batch: Shard, state: Any) -> Any:
         """The change to each encoded sequence, of a set share of its size, that hurts the most.
 
         Training against it is the adversarial training of Miyato, Dai and Goodfellow (2017).

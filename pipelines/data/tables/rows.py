@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from pipelines.data import store
 from pipelines.data.examples import Column
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
@@ -146,35 +147,17 @@ class RowDecoder:
         return table[joint]
 
 
-class Growing:
-    """An array that grows in place, so that its rows are never held twice."""
-
-    def __init__(self) -> None:
-        self._bytes = bytearray()
-        self._like: np.ndarray | None = None
-        self._rows = 0
-
-    def append(self, rows: np.ndarray | None) -> None:
-        if rows is not None:
-            self._bytes += rows.tobytes()
-            self._like, self._rows = rows[:0].copy(), self._rows + len(rows)
-
-    def array(self) -> np.ndarray | None:
-        if (like := self._like) is None:
-            return None
-        return np.frombuffer(self._bytes, like.dtype).reshape(self._rows, *like.shape[1:])
-
-
 def decode_whole(decoder: RowDecoder, blocks: Iterator[Block]) -> Rows:
     """All rows of one file."""
-    parts, count = [Growing() for _ in range(4)], 0
+    parts, count = [store.Growing() for _ in range(4)], 0
     for block, rows in decoder.decode(blocks):
         count += len(block)
         limits.ROWS.check(count, block.source)
         limits.UNPACKED.check(count * rows.values[0].nbytes, block.source)
         for part, array in zip(parts, vars(rows).values(), strict=True):
-            part.append(array)
-    values, labels, times, keys = (part.array() for part in parts)
+            if array is not None:
+                part.append(array)
+    values, labels, times, keys = (part.finish() if len(part) else None for part in parts)
     assert values is not None
     return Rows(values, labels, times, keys)
 
