@@ -16,7 +16,7 @@ from pipelines import evaluate, predict, train
 from tests.pipelines.folders import unchanged
 from tests.released.record import RUNS, TARGETS, arithmetic, printed
 
-# Another CPU rounds otherwise. An epoch with other batches or noise moves weights by over 0.01.
+# Another CPU rounds otherwise. Another seed, or an augmentation left out, moves them 0.007 or more.
 WEIGHT_TOLERANCE = 1e-3
 
 
