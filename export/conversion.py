@@ -131,6 +131,6 @@ def _refusal_message(stages: Stages, refusals: dict[str, str]) -> str:
 
 def _notes(stages: Stages) -> Iterator[str]:
     padding, metadata = stages.reference.layout.padding, stages.metadata
-    masked = padding is not None and np.isfinite(padding) and not metadata.token_count
-    if masked and metadata.streaming:
-        yield f"A stream has no padding: a step of all {padding:g}s counts, though Keras masks it."
+    if padding is not None and np.isfinite(padding) and metadata.streaming:
+        step = f"id {padding}" if metadata.token_count else f"a step of all {padding:g}s"
+        yield f"A stream has no padding: {step} counts, though Keras masks it. Leave padding out."

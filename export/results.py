@@ -30,6 +30,11 @@ class Check:
     sequence: int = 0
 
     @property
+    def nearness(self) -> float:
+        """The share of its tolerance that it uses."""
+        return self.deviation / self.tolerance
+
+    @property
     def passed(self) -> bool:
         return self.deviation <= self.tolerance
 
@@ -72,7 +77,7 @@ class TargetResult:
     @property
     def nearness(self) -> float:
         """The largest share of a tolerance that it uses."""
-        return max((check.deviation / check.tolerance for check in self.checks), default=0.0)
+        return max((check.nearness for check in self.checks), default=0.0)
 
     @property
     def largest_error(self) -> float | None:

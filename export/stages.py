@@ -23,7 +23,7 @@ from export.tflite.converter import float_content
 from export.tflite.samples import sequence_from_samples, step_from_samples
 from export.verification.checks import OutputScales, answer_rows
 from export.verification.reference import Reference
-from kgate.graph import UnsupportedOp, freeze
+from kgate.graph import UnsupportedOp, expand, freeze
 from kgate.streaming import NotStreamable
 
 _FEWEST_ANSWERS = 32
@@ -110,7 +110,7 @@ class Stages:
         if isinstance(self.step, NotStreamable):
             raise ExportError(str(self.step)) from self.step
         try:
-            graph = freeze(self.step.function, self.step.specs)
+            graph = expand(freeze(self.step.function, self.step.specs))
             endless, from_samples = not self.window, self.given.audio is not None
             return Calibration.of(graph, self.calibration, self.channels, endless, from_samples)
         except UnsupportedOp as error:

@@ -9,7 +9,7 @@ import numpy as np
 from export.plumbing.errors import ExportError
 from export.quantize.affine import Affine
 from export.quantize.channels import Channels
-from export.quantize.folding import Folded, fold
+from export.quantize.folding import Folded, fold, output_clips, without
 from export.quantize.integer import UNIT_SCALE, IntegerGraph, Moments
 from export.quantize.outputs import Levels, Reach, own_scales, with_units
 from export.quantize.ranges import Needs, node_ranges
@@ -32,12 +32,15 @@ class Ranges:
         spikes: whether the inputs' ranges cover their rarest values too.
         levels: whether to carry the inputs that outputs follow outside the 16 bits even where they
             seem to fit.
+        idle_clips: whether to keep a clip on the outputs that the data never reaches. Behind one,
+            an output has no offset or level of its own.
     """
 
     headroom: float = 4.0
     state_room: float | None = None
     spikes: bool = True
     levels: bool = False
+    idle_clips: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,12 @@ class _Inputs:
         """`raw`, within the range of the graph's x."""
         return self.encode(raw).astype(float) * self.scale + self.offset
 
-    def outputs(self, rows: Rows, without: Levels | None = None) -> np.ndarray:
+    def outputs(self, rows: Rows, carried: Levels | None = None) -> np.ndarray:
         ys = self.folded.outputs(self.encoded(rows))
-        return ys - without.terms(self.held(rows[0])) if without else ys
+        return ys - carried.terms(self.held(rows[0])) if carried else ys
 
-    def reach(self, rows: Rows, without: Levels | None, headroom: float) -> Reach:
-        blocks = (self.outputs(block, without) for block in in_blocks(rows))
+    def reach(self, rows: Rows, carried: Levels | None, headroom: float) -> Reach:
+        blocks = (self.outputs(block, carried) for block in in_blocks(rows))
         lows, highs = zip(*((ys.min(axis=0), ys.max(axis=0)) for ys in blocks), strict=True)
         return Reach(np.stack([np.min(lows, axis=0), np.max(highs, axis=0)]), headroom)
 
@@ -107,11 +110,13 @@ class Calibration:
 
     def own_scales(self, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
         """What each output's error is measured against, given raw rows of inputs and outputs."""
-        return own_scales(self._usual.folded, self._levels(self._usual), xs, ys)
+        return own_scales(self._unclipped.folded, self._levels(self._unclipped), xs, ys)
 
     def integer(self, choice: Ranges | None = None) -> IntegerGraph:
         choice = choice or Ranges()
         inputs, state_ranges = self._inputs(choice), self._state_ranges(choice)
+        if not choice.idle_clips:
+            inputs = self._without(self._idle_clips, inputs)
 
         def held(rows: Rows) -> Rows:
             states = zip(rows[1:], state_ranges, strict=True)
@@ -164,6 +169,22 @@ class Calibration:
             offset = np.where(narrower, offset, self.channels.mean).astype(np.float32)
             span = np.where(narrower, common, span).astype(np.float32)
         return _scaled(self.graph, offset, span)
+
+    def _without(self, clips: Sequence[Node], inputs: _Inputs) -> _Inputs:
+        if not clips:
+            return inputs
+        return replace(inputs, folded=fold(without(self.graph, clips), inputs.offset, inputs.scale))
+
+    @cached_property
+    def _unclipped(self) -> _Inputs:
+        return self._without(output_clips(self.graph), self._usual)
+
+    @cached_property
+    def _idle_clips(self) -> list[Node]:
+        idle = output_clips(self.graph)
+        for values in (evaluate(self.graph, block) for block in in_blocks(self._given.rows)):
+            idle = [clip for clip in idle if (values[clip] == values[clip.inputs[0]]).all()]
+        return idle
 
     def _levels(self, inputs: _Inputs) -> Levels | None:
         return None if self._takes_tokens else Levels.of(inputs.folded, self.channels, inputs.scale)

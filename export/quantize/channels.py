@@ -8,6 +8,7 @@ import numpy as np
 from export.sequences import sample_indices
 
 _BLOCK_VALUES = 2**17
+_DIFFERENCES = 100_000
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class Channels:
 
     Attributes:
         span: the largest distance from the mean.
-        change, drift: the root mean square and the mean of the difference between steps.
+        change, drift: the root mean square and the mean of the difference between steps, with
+            the largest hundredth, which may be glitches, cut down to the rest.
         furthest: for each channel, the sequence in which it strays furthest.
         hardest: the sequences likeliest to overflow a range: the longest, and the two whose inputs
             add up the most in each direction.
@@ -34,23 +36,22 @@ class Channels:
         lengths, width = np.array([len(xs) for xs in sequences]), sequences[0][0].size
         sums = np.zeros((len(sequences), width))
         low, high = np.full_like(sums, np.inf), np.full_like(sums, -np.inf)
-        squares, rise, pairs = np.zeros(width), np.zeros(width), 1e-9
+        share = _DIFFERENCES / (lengths.sum() * width**0.5)
+        random, differences = np.random.default_rng(0), []
         for owners, starts, xs in _blocks(sequences, width):
             np.add.at(sums, owners, np.add.reduceat(xs, starts, axis=1).T)
             np.minimum.at(low, owners, np.minimum.reduceat(xs, starts, axis=1).T)
             np.maximum.at(high, owners, np.maximum.reduceat(xs, starts, axis=1).T)
-            steps = np.diff(xs)
-            steps[:, starts[1:] - 1] = 0
-            squares += np.einsum("ij,ij->i", steps, steps)
-            rise += steps.sum(axis=1)
-            pairs += xs.shape[1] - len(starts)
+            drawn = random.random(xs.shape[1]) < share
+            drawn[starts] = False
+            differences.append(xs[:, drawn] - xs[:, np.roll(drawn, -1)])
 
         mean = (sums.sum(axis=0) / lengths.sum()).astype(np.float32)
         distances = np.maximum(high - mean, mean - low)
         span = distances.max(axis=0)
         surplus = (sums - lengths[:, None] * mean.astype(float)) / np.where(span > 0, span, 1)
         hardest = [lengths.argmax(), surplus.max(axis=1).argmax(), surplus.min(axis=1).argmin()]
-        span, change, drift = np.array([span, np.sqrt(squares / pairs), rise / pairs], np.float32)
+        span, change, drift = np.array([span, *_usual_changes(np.hstack(differences))], np.float32)
         return cls(mean, span, change, drift, distances.argmax(axis=0), np.array(hardest))
 
     def sample(
@@ -61,6 +62,16 @@ class Channels:
         random = sample_indices([len(xs) for xs in sequences], steps)
         chosen = np.unique([*random, *self.hardest, *np.unique(self.furthest)[:spikes]])
         return [sequences[index] for index in chosen]
+
+
+def _usual_changes(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The root mean square and the mean of `[channels, steps]`, without their outliers."""
+    if not differences.size:
+        return np.zeros(len(differences)), np.zeros(len(differences))
+    limit = np.quantile(np.abs(differences), 0.99, axis=1, keepdims=True)
+    limit[limit == 0] = np.inf  # A channel that seldom changes has nothing else to go by.
+    usual = differences.clip(-limit, limit)
+    return np.sqrt(np.square(usual).mean(axis=1)), usual.mean(axis=1)
 
 
 def _blocks(

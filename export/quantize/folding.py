@@ -7,7 +7,7 @@ instead of passing through 16 bits.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -19,6 +19,7 @@ from kgate.graph import Node, StepGraph, UnsupportedOp, evaluate, rewrite
 
 # Weights within this factor of each other can share a scale.
 _ALIKE = 16
+_ARITHMETIC = ("add", "subtract", "multiply")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,23 @@ def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) ->
     return Folded(StepGraph(graph.inputs, tuple(states)), parts)
 
 
+def output_clips(graph: StepGraph) -> list[Node]:
+    """The clips that only the output reads, through nothing but joining, slicing and scaling."""
+    clips, pending = [], [graph.outputs[0]]
+    while pending:
+        node = pending.pop()
+        scaling = node.op in _ARITHMETIC and any(s.op == "constant" for s in node.inputs)
+        passes = scaling or node.op in ("clip", "slice", "concatenate")
+        if passes and node not in graph.outputs[1:]:
+            clips += [node] * (node.op == "clip" and len(graph.readers[node]) < 2)
+            pending += node.inputs
+    return clips
+
+
+def without(graph: StepGraph, clips: Collection[Node]) -> StepGraph:
+    return rewrite(graph, lambda node, original: node.inputs[0] if original in clips else node)
+
+
 def places(parts: Sequence[Affine]) -> list[slice]:
     """Where each part stands in the whole."""
     edges = accumulate((len(part.offset) for part in parts), initial=0)
@@ -98,10 +116,13 @@ def _parts(node: Node, forms: Mapping[Node, Affine]) -> list[Affine]:
     sources = [forms[source] for source in node.inputs]
     if node.op == "concatenate":
         return [part for source in node.inputs for part in _parts(source, forms)]
-    if node.op == "clip" and node.bounds == (0, math.inf) and not are_alike(sources[0].sizes):
-        sizes = np.where(sources[0].sizes > 0, sources[0].sizes, 1.0)  # relu(s z) = s relu(z)
-        return [Affine.of(replace(node, inputs=((sources[0] * (1 / sizes)).node,))) * sizes]
-    if node.op in ("add", "subtract", "multiply") and sum(s.is_constant for s in sources) == 1:
+    if node.op in ("slice", "clip"):
+        parts = _parts(node.inputs[0], forms)
+        if node.op == "slice" and len(parts) > 1:
+            return _sliced(parts, node.start, node.start + node.size)
+        if node.op == "clip" and (len(parts) > 1 or not are_alike(parts[0].sizes)):
+            return [_clipped(node, part) for part in parts]
+    if node.op in _ARITHMETIC and sum(s.is_constant for s in sources) == 1:
         side = int(sources[0].is_constant)
         parts = _parts(node.inputs[side], forms)
         if parts != [sources[side]]:
@@ -109,6 +130,21 @@ def _parts(node: Node, forms: Mapping[Node, Affine]) -> list[Affine]:
             pairs = zip(*((constants, parts) if side else (parts, constants)), strict=True)
             return [_form(node, list(pair), node) for pair in pairs]
     return [forms[node]]
+
+
+def _sliced(parts: Sequence[Affine], start: int, stop: int) -> list[Affine]:
+    return [
+        part[max(start, place.start) - place.start : min(stop, place.stop) - place.start]
+        for part, place in zip(parts, places(parts), strict=True)
+        if place.start < stop and start < place.stop
+    ]
+
+
+def _clipped(clip: Node, part: Affine) -> Affine:
+    """Since relu(s z) = s relu(z), a relu's outputs can each keep a scale of their own."""
+    sizes = np.where((part.sizes > 0) & (clip.bounds == (0, math.inf)), part.sizes, 1.0)
+    source = (part * (1 / sizes)).node
+    return Affine.of(replace(clip, size=source.size, inputs=(source,))) * sizes
 
 
 def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:

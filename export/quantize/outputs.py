@@ -21,13 +21,15 @@ _RESOLVED = 64
 
 @dataclass(frozen=True)
 class Levels:
-    """The input that each output follows directly, as a forecast does its latest value.
+    """The inputs that the outputs follow directly, as a forecast does its latest value.
 
     Attributes:
-        base, gain: `[outputs]`, with a gain of 0 where an output follows none. In raw units.
-        change: how much that term changes from step to step.
+        direct: `[inputs, outputs]`, in raw units.
+        base, gain: for each output, the input that moves it most, and its entry of `direct`.
+        change: how much each output's direct terms change from step to step.
     """
 
+    direct: np.ndarray
     base: np.ndarray
     gain: np.ndarray
     change: np.ndarray
@@ -44,15 +46,15 @@ class Levels:
         gain = gains[base, np.arange(len(base))]
         # Normalising and its inverse, with constants in float32, miss 1 by a rounding.
         gain = np.where(np.isclose(gain, 1, rtol=0, atol=1e-6), 1, gain).astype(np.float32)
-        return cls(base, gain, np.abs(gain) * channels.change[base])
+        return cls(gains, base, gain, np.linalg.norm(gains * channels.change[:, None], axis=0))
 
     def terms(self, xs: np.ndarray) -> np.ndarray:
-        """Raw `[rows, inputs]` to `[rows, outputs]`."""
+        """What is carried outside the 16 bits: raw `[rows, inputs]` to `[rows, outputs]`."""
         return xs[:, self.base].astype(float) * self.gain
 
     def scales(self, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-        """How much each output varies apart from its level."""
-        return np.maximum((ys - self.terms(xs)).std(axis=0), self.change)
+        """How much each output varies apart from its direct terms."""
+        return np.maximum((ys - xs @ self.direct).std(axis=0), self.change)
 
     def are_large(self, channels: Channels, xs: np.ndarray, ys: np.ndarray) -> bool:
         """Whether 16 bits would drown some output's changes, now or as its level goes on rising."""
@@ -82,19 +84,21 @@ def own_scales(folded: Folded, levels: Levels | None, xs: np.ndarray, ys: np.nda
     """What each output's error is measured against, from raw rows of inputs and of outputs.
 
     That is its standard deviation. It is less for an output that follows an input, and more for
-    one that a saturated activation holds still.
+    one that a saturated activation holds still. `folded` is without its outputs' clips.
     """
     spread = ys.std(axis=0, dtype=float)
     floors = []
     for part, place in zip(folded.parts, places(folded.parts), strict=True):
-        floor = _FINEST * np.abs(ys[:, place].mean(axis=0, dtype=float) - part.offset)
-        node = _lone_node(part)
+        own, node = ys[:, place], _lone_node(part)
         is_unit = node is not None and OPS[node.op].unit_range
-        if node and (is_unit or node.op == "clip" or node in folded.recurrence.outputs):
-            pooled = np.sqrt(np.mean(np.square(spread[place] / _nonzero(part.sizes))))
-            finest = _FINEST * is_unit
-            floor = np.maximum(floor, part.sizes * max(_SHARE_OF_NEIGHBOURS * pooled, finest))
-        floors.append(floor)
+        at_an_end = (own == own.min(axis=0)) | (own == own.max(axis=0))
+        squashed = is_unit or node in folded.recurrence.outputs
+        typical = np.sqrt(np.mean(np.square(spread[place] / _nonzero(part.sizes))))
+        least = _SHARE_OF_NEIGHBOURS * typical * (squashed or at_an_end.mean(axis=0) > 0.75)
+        if node and is_unit and not (node.op == "softmax" and _is_flat(part, own)):
+            least = max(least, _FINEST)
+        added = np.abs(own.mean(axis=0, dtype=float) - part.offset)
+        floors.append(np.maximum(_FINEST * added, part.sizes * least))
     scales = np.maximum(spread, np.concatenate(floors))
     if levels is None:
         return scales
@@ -147,6 +151,11 @@ def _units(part: Affine, ys: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray
             return offset, scale
     low, high = ys.min(axis=0), ys.max(axis=0)
     return (low + high) / 2, np.maximum((high - low) / 2, _FINEST * sizes)
+
+
+def _is_flat(softmax: Affine, ys: np.ndarray) -> bool:
+    """Whether even the likeliest class has few counts, so that its answer lies in small values."""
+    return len(softmax.offset) > 32 and ((ys - softmax.offset) / softmax.sizes).max() < 1 / 32
 
 
 def _lone_node(part: Affine) -> Node | None:

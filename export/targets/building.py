@@ -33,7 +33,7 @@ def build(name: str, stages: Stages) -> Built:
     return target.finish(stages, built)
 
 
-def verified(
+def _verified(
     result: TargetResult, stages: Stages, runners: Mapping[str, Runner], tolerance: float
 ) -> TargetResult:
     """`result` with a check for each runner, and the outputs of the first."""
@@ -65,5 +65,5 @@ def _attempt(name: str, target: Target, stages: Stages, form: Any) -> Built:
             failure = str(error).replace(f"{scratch}/", "")
             return Built(form, draft.contents, {}, replace(result, failure=failure))
         result = replace(result, notes=runtimes.notes)
-        result = verified(result, stages, runtimes.runners, target.tolerance)
+        result = _verified(result, stages, runtimes.runners, target.tolerance)
     return Built(form, draft.contents, runtimes.runners, result)

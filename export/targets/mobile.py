@@ -73,8 +73,7 @@ class Mobile(Target):
 
         def harm(chosen: list[bytes]) -> float:
             got = outputs_of(Stream(_from_features(stages, chosen)), pieces)
-            check = scales.check("", got, exact, lengths, self.tolerance / 2)
-            return check.deviation / check.tolerance
+            return scales.check("", got, exact, lengths, self.tolerance / 2).nearness
 
         return choose_matrices(stages.float_file, harm)
 

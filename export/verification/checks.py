@@ -4,12 +4,12 @@ An error means something only beside how much that output varies. By that measur
 its state, swaps two tensors or loses a channel is off by half or more, whatever the outputs' units
 and however little the model has been trained; int8 weights cost a few hundredths.
 
-Each output is judged alone, over all steps and over each stretch of time, since an average hides
-one small output among many, and a state that saturates near the end.
+Each output is judged alone: over all steps, over each stretch of time, and in each sequence. An
+average hides one small output among many, a state that saturates near the end, and a rare input.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,6 +61,7 @@ class OutputScales:
         # By stretch and output, with a last row for the whole.
         squares, peaks = np.zeros((2, _STRETCHES + 1, len(unit)))
         counts, culprits, largest = np.zeros(len(squares)), np.zeros(squares.shape, int), 0.0
+        alone = Check(runtime, 0.0, 0.0, tolerance)  # The worst single sequence.
         for index, (actual, wanted, length) in enumerate(zip(got, expected, lengths, strict=True)):
             errors = np.nan_to_num(np.abs(actual - wanted), nan=np.inf, posinf=np.inf)
             errors, largest = errors.reshape(-1, len(unit)), max(largest, float(errors.max()))
@@ -73,6 +74,11 @@ class OutputScales:
             peaks[rows] = np.maximum(peaks[rows], sums)
             squares[rows] += sums
             counts[rows] += [*sizes, len(errors)]
+            deviation = (float(sums[-1].max()) / len(errors)) ** 0.5
+            limit = tolerance * (3 + 5 / len(errors) ** 0.5)
+            if deviation / limit > alone.nearness:
+                output = int(sums[-1].argmax())
+                alone = Check(runtime, 0.0, deviation, limit, output, range(length), index)
 
         counts = np.maximum(counts, 1)
         deviations = np.sqrt(squares / counts[:, None])
@@ -81,7 +87,7 @@ class OutputScales:
         worst = np.unravel_index((deviations / limits[:, None]).argmax(), squares.shape)
         row, output = map(int, worst)
         span = range(row * stretch, min((row + 1) * stretch, max(lengths)))
-        return Check(
+        pooled = Check(
             runtime,
             largest,
             float(deviations[worst]),
@@ -90,6 +96,7 @@ class OutputScales:
             span if row < _STRETCHES else None,
             int(culprits[worst]),
         )
+        return replace(max(pooled, alone, key=lambda check: check.nearness), largest_error=largest)
 
 
 def answer_rows(

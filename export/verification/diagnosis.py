@@ -17,13 +17,22 @@ from export.verification.blame import Suspect, suspects
 
 # Rounding explains an error if the worst tensor alone causes this share of it.
 _EXPLAINED = 0.2
+# Running every suspect is slow, and an error that builds up shows its cause early.
+_ENOUGH_STEPS = 4000
 
 
-def blame(stages: Stages, weights: WeightFormat, built: Built) -> list[Suspect]:
-    """The suspects for the worst check, with errors as shares of the output's scale."""
+def blame(
+    stages: Stages, weights: WeightFormat, built: Built, most: int = _ENOUGH_STEPS
+) -> list[Suspect]:
+    """The suspects for the worst check, with errors as shares of the output's scale.
+
+    Only the first `most` steps of its sequence are looked at.
+    """
     check = _worst(built.result.checks)
-    xs, span = stages.check[check.sequence], check.steps or range(len(stages.check[check.sequence]))
-    steps = slice(len(xs) - 1, len(xs)) if stages.last_only else slice(span.start, span.stop)
+    xs = stages.check[check.sequence][:most]
+    span = range(len(xs) - 1, len(xs)) if stages.last_only else check.steps or range(len(xs))
+    end = min(span.stop, len(xs))
+    steps = slice(max(end - len(span), 0), end)
     unit = stages.scales.unit(check.tolerance)[check.output]
     found = suspects(quantize(built.form, weights), xs, check.output, steps)
     return [replace(suspect, error=suspect.error / unit) for suspect in found]
@@ -57,8 +66,8 @@ def origin(stages: Stages, target: Target, built: Built) -> str:
     step = int(np.argmax(errors >= min(tolerance, errors.max())))
     where = f"{where} output {check.output} departs at step {step:,}, and the error begins in"
     if target.weights:
-        suspect = blame(stages, target.weights, built)[0]
-        if suspect.error > _EXPLAINED * check.deviation:
+        suspect = blame(stages, target.weights, built, max(2 * step, _ENOUGH_STEPS))[0]
+        if suspect.error > _EXPLAINED * min(check.deviation, errors[: 2 * step + 1].max()):
             return f"{where} {suspect.describe(built.form.graph)}"
     if first_state and first_state[0] <= step:
         at, index = first_state
@@ -67,7 +76,7 @@ def origin(stages: Stages, target: Target, built: Built) -> str:
 
 
 def _worst(checks: Sequence[Check]) -> Check:
-    return max(checks, key=lambda check: check.deviation / check.tolerance)
+    return max(checks, key=lambda check: check.nearness)
 
 
 def _beside(

@@ -25,6 +25,7 @@ _SLOW_STATES = "more bits for its slow states"
 # The words for each change, and what it sets in `Ranges`.
 _CHANGES: dict[str, dict[str, Any]] = {
     "levels outside the 16 bits": {"levels": True},
+    "leaving out a clip that the data never reaches": {"idle_clips": False},
     "input ranges that leave out rare spikes": {"spikes": False},
     _SLOW_STATES: {},
     "tighter states": {"state_room": 1.05},

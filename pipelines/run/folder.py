@@ -114,7 +114,9 @@ class RunFolder:
     def discard_exports_unless_from(self, epoch: int) -> None:
         """A run that is trained further must not keep device files of its old weights."""
         if not self.metrics.exists() or read_json(self.metrics).get("best_epoch") != epoch:
-            shutil.rmtree(self.export, ignore_errors=True)
+            from export.targets.leftovers import remove_export
+
+            remove_export(self.export)
 
     def save_task(self, task: "Task") -> None:
         """`metadata` is for `python -m export`, which knows nothing of tasks."""

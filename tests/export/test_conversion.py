@@ -115,6 +115,7 @@ def test_token_ids(word_model, runtimes):
     model, data, result = word_model
     with kgate.scan_path("keras"):
         assert_matches(result.out_dir, data[0, ::-1], model(data[:1, ::-1])[0], runtimes)
+    assert "id 0 counts" in result.table()
     assert result.targets["mobile"].size < result.targets["float"].size - 3 * 9000 * 8 + 500
 
 

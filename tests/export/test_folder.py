@@ -7,6 +7,7 @@ import pytest
 from keras import layers
 
 import export
+from export.targets.leftovers import remove_export
 from tests.export.models import noise, sequential
 
 DATA = noise(6, 10, 6)
@@ -52,6 +53,21 @@ def test_other_targets_stay_only_if_they_hold_this_model(model, tmp_path, requir
     result = export.convert(model, DATA, tmp_path, ["float"])
     assert list(contents(tmp_path)) == ["float.tflite"]
     assert "micro.tflite, of an earlier export, was removed" in result.table()
+
+
+def test_c_with_other_labels_does_not_stay(model, tmp_path):
+    export.convert(model, DATA, tmp_path, ["c"], metadata=export.Metadata(labels=("cat", "dog")))
+    export.convert(
+        model, DATA, tmp_path, ["float"], metadata=export.Metadata(labels=("dog", "cat"))
+    )
+    assert list(contents(tmp_path)) == ["float.tflite"]
+
+
+def test_removing_an_export_leaves_the_users_files(model, tmp_path):
+    export.convert(model, DATA, tmp_path)
+    (tmp_path / "c" / "main.c").write_bytes(b"mine")
+    remove_export(tmp_path)
+    assert contents(tmp_path) == {"c": None, "c/main.c": b"mine"}
 
 
 @pytest.mark.parametrize("fails_at", [3, 25, 40])

@@ -113,6 +113,32 @@ def test_probabilities_beside_large_and_small_numbers(activation, tmp_path, runt
     assert not result.targets["micro"].notes
 
 
+@pytest.mark.parametrize(
+    "finish",
+    [
+        layers.ReLU(),
+        lambda y: y[:, :3],
+        lambda y: layers.Concatenate()([y[:, 3:], y[:, 1:3]]),
+    ],
+    ids=["relu", "slice", "reordered"],
+)
+def test_heads_keep_their_resolution_through_what_follows(finish, tmp_path, runtimes):
+    x = keras.Input((None, 6))
+    hidden = layers.GRU(16)(x)
+    large = layers.Rescaling(3.0, 1e5)(layers.Dense(1)(hidden))
+    joined = layers.Concatenate()([layers.Dense(3, "softmax")(hidden), large])
+    model, data = randomised(keras.Model(x, finish(joined))), noise(48, 12, 6)
+    result = export.convert(model, data, tmp_path, INTEGERS)
+    errors, spread = worst_errors(result, runtimes, model, data)
+    assert (errors < 0.05 * spread).all()
+
+
+def test_a_softmax_too_flat_for_16_bits_is_refused(tmp_path):
+    model = sequential(layers.GRU(4), layers.Rescaling(0.05), layers.Dense(1500, "softmax"))
+    with pytest.raises(export.VerificationError, match="16 bits are too coarse"):
+        export.convert(model, noise(40, 3, 6), tmp_path, ["c"])
+
+
 def test_a_fixed_window_exports_and_starts_afresh_by_itself(tmp_path, runtimes):
     """Its relu state is bounded over 15 steps, and overflows float32 within 2,000."""
     recurrent = layers.SimpleRNN(6, activation="relu")
@@ -146,6 +172,18 @@ def test_a_level_goes_on_far_past_the_calibrated_range(tmp_path, runtimes):
     for stream in streams(result, runtimes):
         assert stream.step([0, 3e6])[1] == pytest.approx(3e6, abs=10)
         assert np.isfinite(stream.run([[0, np.nan], [0, np.inf]])).all()
+
+
+@pytest.mark.parametrize("trouble", ["dropouts", "relu"])
+def test_a_level_is_carried_despite(trouble, tmp_path, runtimes):
+    odometer = 2e5 + np.cumsum(5 + noise(3000, 2), axis=0)
+    model, data = forecaster(odometer), odometer.copy()
+    if trouble == "relu":
+        model = keras.Model(model.input, layers.ReLU()(model.output))
+    else:
+        data[[100, 900, 2000]] = 0
+    result = export.convert(model, [data], tmp_path, INTEGERS)
+    assert (worst_errors(result, runtimes, model, odometer[None])[0] < 0.1).all()
 
 
 def test_a_level_that_fits_keeps_the_first_format(tmp_path):

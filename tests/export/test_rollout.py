@@ -36,5 +36,5 @@ def test_channels_are_those_of_the_whole_data(lengths):
     np.testing.assert_allclose(channels.span, np.abs(rows - channels.mean).max(axis=0), rtol=1e-6)
     steps = np.concatenate([np.diff(xs, axis=0) for xs in sequences])
     change = np.sqrt(np.square(steps).sum(axis=0, dtype=float) / max(len(steps), 1))
-    np.testing.assert_allclose(channels.change, change, rtol=1e-3)
+    np.testing.assert_allclose(channels.change, change, rtol=0.06)
     assert max(map(len, channels.sample(sequences, 1, spikes=0))) == max(lengths)

@@ -105,6 +105,13 @@ def test_an_error_in_the_last_steps_is_not_averaged_away():
     assert not check.passed and check.steps.start >= 3100 and check.sequence == 1
 
 
+def test_one_wrong_sequence_among_thousands_counts():
+    expected = list(noise(3000, 1))
+    got = [ys + (index == 77) for index, ys in enumerate(expected)]
+    check = OutputScales.of(np.stack(expected)).check("", got, expected, [9] * 3000, INT8_TOLERANCE)
+    assert not check.passed and check.sequence == 77
+
+
 def test_one_long_sequence_among_short_ones_counts():
     expected = list(noise(300, 1))
     got, lengths = [*expected[:-1], expected[-1] + 1], [10] * 299 + [5000]
