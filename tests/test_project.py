@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 import venv
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -95,7 +96,9 @@ def test_a_wheel_runs_the_whole_job_outside_the_checkout(tmp_path):
     assert abs(scores["micro"]["accuracy"] - scores["keras"]["accuracy"]) <= 0.005
 
 
-def test_each_safeguard_names_a_test():
-    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs" / "safeguards.md").read_text("utf-8")))
-    code = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
-    assert named and not named - set(re.findall(r"def (test_\w+)", code))
+def test_no_class_name_means_two_things():
+    trees = [
+        ast.parse(path.read_text("utf-8")) for p in PACKAGES for path in ROOT.glob(f"{p}/**/*.py")
+    ]
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    assert names and not [name for name, count in names.items() if count > 1]

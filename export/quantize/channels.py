@@ -58,10 +58,31 @@ class Channels:
         self, sequences: Sequence[np.ndarray], steps: int, spikes: int | None = None
     ) -> list[np.ndarray]:
         """Whole sequences, in their order: random ones of about `steps` steps, the hardest, and
-        the furthest of each channel, or of only the first `spikes` of those."""
+        the furthest of each channel, or of only the first `spikes` of those.
+
+        Of token ids, the rare ones are the spikes.
+        """
         random = sample_indices([len(xs) for xs in sequences], steps)
-        chosen = np.unique([*random, *self.hardest, *np.unique(self.furthest)[:spikes]])
+        odd = np.unique(self.furthest)[:spikes]
+        if sequences[0].dtype.kind != "f" and spikes != 0:
+            odd = _with_other_tokens(sequences, random, steps // 4)
+        chosen = np.unique([*random, *self.hardest, *odd])
         return [sequences[index] for index in chosen]
+
+
+def _with_other_tokens(
+    sequences: Sequence[np.ndarray], taken: np.ndarray, steps: int
+) -> np.ndarray:
+    """Sequences of about `steps` steps, each with an id that those before it and `taken` lack."""
+    found: list[int] = []
+    if len(taken) < len(sequences):
+        seen = set(np.unique(np.concatenate([sequences[index] for index in taken])).tolist())
+        for index, xs in enumerate(sequences):
+            if steps > 0 and not seen.issuperset(ids := xs.ravel().tolist()):
+                seen.update(ids)
+                found.append(index)
+                steps -= len(xs)
+    return np.array(found, int)
 
 
 def _usual_changes(differences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

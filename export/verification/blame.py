@@ -42,7 +42,8 @@ class Suspect:
             source = self.node.inputs[self.matrix]
             return f"the int8 weights from {_name(graph, source)} to {_name(graph, self.node)}"
         if self.saturates is None:
-            return f"{_name(graph, self.node)}, for which 16 bits are too coarse"
+            advice = " (end the model in logits)" * (self.node.op == "softmax")
+            return f"{_name(graph, self.node)}, for which 16 bits are too coarse{advice}"
         return f"{_name(graph, self.node)}, which leaves its range at step {self.saturates:,}"
 
 

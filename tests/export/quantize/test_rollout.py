@@ -38,3 +38,11 @@ def test_channels_are_those_of_the_whole_data(lengths):
     change = np.sqrt(np.square(steps).sum(axis=0, dtype=float) / max(len(steps), 1))
     np.testing.assert_allclose(channels.change, change, rtol=0.06)
     assert max(map(len, channels.sample(sequences, 1, spikes=0))) == max(lengths)
+
+
+def test_a_sample_of_texts_holds_a_rare_token():
+    texts = list(np.random.default_rng(0).integers(0, 9, (5000, 10), np.int32))
+    texts[3210][4] = 9
+    texts[99][0] = texts[98][0] = 10
+    sample = Channels.of(texts).sample(texts, 200)
+    assert len(sample) < 30 and set(np.concatenate(sample)) == set(range(11))
