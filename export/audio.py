@@ -19,7 +19,7 @@ from export.plumbing.errors import UserError
 
 _LOWEST_HZ = 20.0
 # Long recordings go through in pieces, which keeps the spectra in cache and the memory flat.
-_FRAMES_AT_ONCE = 512
+FRAMES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,8 @@ class LogMelStream:
         steps = (len(samples) - mel.window) // mel.hop + 1
         self._pending = samples[steps * mel.hop :].copy()
         power = np.empty((steps, mel.bands), np.float32)
-        for start in range(0, steps, _FRAMES_AT_ONCE):
-            part = slice(start, start + _FRAMES_AT_ONCE)
+        for start in range(0, steps, FRAMES_AT_ONCE):
+            part = slice(start, start + FRAMES_AT_ONCE)
             frames = sliding_window_view(samples, mel.window)[:: mel.hop][part]
             spectrum = np.fft.rfft(frames * mel.window_weights, mel.fft_size)
             power[part] = (spectrum.real**2 + spectrum.imag**2) @ mel.mel_weights

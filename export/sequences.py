@@ -53,7 +53,7 @@ def checked_sequences(
             continue
         with np.errstate(over="ignore"):
             checked.append(xs.astype(np.float32, copy=False))
-        if not np.isfinite(checked[-1]).all():
+        if not np.isfinite([checked[-1].min(initial=0), checked[-1].max(initial=0)]).all():
             step, *channel = np.argwhere(~np.isfinite(checked[-1]))[0].tolist()
             raise ExportError(
                 f"{where} holds {xs[step, *channel]} at step {step}, channel "
@@ -91,9 +91,9 @@ def without_padding(sequences: Sequence[np.ndarray], padding: float) -> list[np.
 
 def in_windows(sequences: Sequence[np.ndarray], window: int) -> list[np.ndarray]:
     """Cuts sequences as a stream does that starts afresh every `window` steps; 0 is never."""
-    return [
-        xs[t : t + window or None] for xs in sequences for t in range(0, len(xs), window or len(xs))
-    ]
+    if not window:
+        return list(sequences)
+    return [xs[t : t + window] for xs in sequences for t in range(0, len(xs), window)]
 
 
 def sample_indices(lengths: Sequence[int], steps: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -35,24 +36,30 @@ class Channels:
     def of(cls, sequences: Sequence[np.ndarray]) -> "Channels":
         lengths, width = np.array([len(xs) for xs in sequences]), sequences[0][0].size
         sums = np.zeros((len(sequences), width))
-        low, high = np.full_like(sums, np.inf), np.full_like(sums, -np.inf)
+        # Of each channel's values and of their negatives: the largest, and whose it is.
+        peaks, holders = np.full((2, width), -np.inf), np.zeros((2, width), int)
         share = _DIFFERENCES / (lengths.sum() * width**0.5)
         random, differences = np.random.default_rng(0), []
         for owners, starts, xs in _blocks(sequences, width):
             np.add.at(sums, owners, np.add.reduceat(xs, starts, axis=1).T)
-            np.minimum.at(low, owners, np.minimum.reduceat(xs, starts, axis=1).T)
-            np.maximum.at(high, owners, np.maximum.reduceat(xs, starts, axis=1).T)
+            highs, lows = (f.reduceat(xs, starts, axis=1) for f in (np.maximum, np.minimum))
+            found = np.stack([highs, -lows])
+            holders = np.where(found.max(axis=2) > peaks, owners[found.argmax(axis=2)], holders)
+            peaks = np.maximum(peaks, found.max(axis=2))
             drawn = random.random(xs.shape[1]) < share
             drawn[starts] = False
             differences.append(xs[:, drawn] - xs[:, np.roll(drawn, -1)])
 
         mean = (sums.sum(axis=0) / lengths.sum()).astype(np.float32)
-        distances = np.maximum(high - mean, mean - low)
+        distances = peaks - [mean, -mean]
         span = distances.max(axis=0)
-        surplus = (sums - lengths[:, None] * mean.astype(float)) / np.where(span > 0, span, 1)
+        furthest = holders.min(axis=0, where=distances == span, initial=len(sequences))
+        surplus = sums
+        for column, level, size in zip(surplus.T, mean.tolist(), span, strict=True):
+            column[:] = (column - lengths * level) / (size or 1)
         hardest = [lengths.argmax(), surplus.max(axis=1).argmax(), surplus.min(axis=1).argmin()]
         span, change, drift = np.array([span, *_usual_changes(np.hstack(differences))], np.float32)
-        return cls(mean, span, change, drift, distances.argmax(axis=0), np.array(hardest))
+        return cls(mean, span, change, drift, furthest, np.array(hardest))
 
     def sample(
         self, sequences: Sequence[np.ndarray], steps: int, spikes: int | None = None
@@ -101,14 +108,17 @@ def _blocks(
     """Short sequences joined and long ones cut: whose each piece is, where it starts, and the
     values as `[channels, steps]`, since NumPy is slow to reduce a few columns."""
     size = max(_BLOCK_VALUES // width, 256)
-    pieces = [
-        (index, xs[start : start + size])
-        for index, xs in enumerate(sequences)
-        for start in range(0, len(xs), size)
-    ]
-    lengths = np.array([len(xs) for _, xs in pieces])
-    starts = lengths.cumsum() - lengths
-    for group in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(starts // size)) + 1):
-        owners, parts = zip(*(pieces[index] for index in group), strict=True)
+    cuts = (
+        (i, xs[t : t + size]) for i, xs in enumerate(sequences) for t in range(0, len(xs), size)
+    )
+    done = 0
+
+    def block(cut: tuple[int, np.ndarray]) -> int:
+        nonlocal done
+        start, done = done, done + len(cut[1])
+        return start // size
+
+    for _, group in groupby(cuts, block):
+        owners, parts = zip(*group, strict=True)
         xs = np.concatenate(parts).reshape(-1, width).T.astype(float, order="C")
-        yield np.array(owners), starts[group] - starts[group[0]], xs
+        yield np.array(owners), np.cumsum([0, *map(len, parts[:-1])]), xs

@@ -19,7 +19,7 @@ _WARM_UP_STEPS = 96
 _CLOSE = 0.01
 # After so many passes, running all chunks that are in doubt has stopped paying.
 _PARALLEL_PASSES = 3
-_VALUES_AT_ONCE = 2**15
+_VALUES_AT_ONCE, _STEPS_AT_ONCE = 2**15, 64
 _SAMPLE_ROWS = 6000
 _ENDLESS_STREAMS, _ENDLESS_STEPS = 6, 2000
 
@@ -168,19 +168,25 @@ class _Walk:
         Each step yields two rows a piece: the given x with the states before it, and the graph's x
         with the states after it.
         """
-        raw = np.zeros((len(pieces[0]), len(pieces), self.x_size), np.float32)
-        for lane, piece in enumerate(pieces):
-            raw[: len(piece), lane] = piece.reshape(len(piece), -1)
         lengths = np.array([len(piece) for piece in pieces])
-        running = (lengths > np.arange(len(raw))[:, None]).sum(axis=1).tolist()
+        running = (lengths > np.arange(lengths[0])[:, None]).sum(axis=1).tolist()
         parts = [slice(a - self.x_size, b - self.x_size) for a, b in pairwise(self._edges[1:])]
-        for lanes, given, x in zip(running, raw, self._encode(raw), strict=True):
+        for lanes, (given, x) in zip(running, self._inputs(pieces), strict=True):
             now = states[:lanes]
             before = np.concatenate([given[:lanes], now], axis=1)
             values = evaluate(self._recurrence, [x[:lanes], *(now[:, part] for part in parts)])
             if after := self._store([values[node] for node in self._recurrence.outputs]):
                 np.concatenate(after, axis=1, out=now)
             yield [before, np.concatenate([x[:lanes], now], axis=1)]
+
+    def _inputs(self, pieces: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each step's x of all the pieces, as given and as encoded, with zeros past their ends."""
+        for start in range(0, len(pieces[0]), _STEPS_AT_ONCE):
+            parts = [piece[start : start + _STEPS_AT_ONCE] for piece in pieces]
+            raw = np.zeros((len(parts[0]), len(parts), self.x_size), np.float32)
+            for lane, part in enumerate(parts):
+                raw[: len(part), lane] = part.reshape(-1, self.x_size)
+            yield from zip(raw, self._encode(raw), strict=True)
 
     def _note_extremes(self, rows: np.ndarray, sizes: np.ndarray) -> None:
         peaks = sizes.max(axis=0)

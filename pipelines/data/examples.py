@@ -1,16 +1,18 @@
 """What the data stage hands on: examples, their splits, and the encoding that made them."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from export.audio import LogMel
+from pipelines.data import store
 from pipelines.data.options import DataOptions
 
 UNLABELLED = -1
+_MOST_OBJECTS = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +36,42 @@ class Example:
     @property
     def labelled(self) -> np.ndarray:
         """Bool `[time]`: the steps that have a label, where labels are per step."""
-        return np.zeros(len(self.x), bool) if self.y is None else self.y != UNLABELLED
+        if self.y is None:
+            return np.broadcast_to(False, len(self.x))
+        return store.by_blocks(is_label, self.y)
 
     def inputs(self, hop: int) -> np.ndarray:
         """`x`, or its samples `[time, hop]` for a model that takes a `hop` of them a step."""
         if not hop or self.samples is None:
             return self.x
         return self.samples()[: len(self.x) * hop].reshape(-1, hop)
+
+    def cut(self, steps: slice) -> "Example":
+        """Some of the steps, without a copy. A `y` with as many rows as `x` is cut with it."""
+        y = self.y[steps] if self.y is not None and self.y.shape[:1] == self.x.shape[:1] else self.y
+        missing = None if self.missing is None else self.missing[steps]
+        return Example(self.name, self.x[steps], y, missing)
+
+
+def is_label(y: np.ndarray) -> np.ndarray:
+    return y != UNLABELLED
+
+
+def stored(examples: Iterable[Example]) -> Sequence[Example]:
+    """The examples, with their arrays in the store. Of many, each is put together on demand."""
+    shelf, sounds = store.Shelf(), []
+    for example in examples:
+        name = np.frombuffer(example.name.encode(errors="surrogatepass"), np.uint8)
+        for array in (name, example.x, example.y, example.missing):
+            shelf.append(array)
+        sounds.append(example.samples)
+
+    def make(index: int) -> Example:
+        name, x, y, missing = (shelf[4 * index + part] for part in range(4))
+        return Example(name.tobytes().decode(errors="surrogatepass"), x, y, missing, sounds[index])
+
+    made = store.Lazy(make, range(len(sounds)))
+    return made if len(made) > _MOST_OBJECTS else tuple(made)
 
 
 @dataclass(frozen=True)
@@ -97,17 +128,17 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         """The task's key is `need`, in the files of every release."""
-        stored = dataclasses.asdict(self)
-        return {"need": stored.pop("task"), **stored}
+        saved = dataclasses.asdict(self)
+        return {"need": saved.pop("task"), **saved}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Encoding":
-        fields = with_tuples(stored)
+    def from_json(cls, saved: dict[str, Any]) -> "Encoding":
+        fields = with_tuples(saved)
         parts: dict[str, Any] = {
             "task": fields.pop("need"),
-            "options": DataOptions.restore(stored["options"]),
-            "columns": tuple(Column(**with_tuples(column)) for column in stored["columns"]),
-            "audio": stored["audio"] and LogMel(**stored["audio"]),
+            "options": DataOptions.restore(saved["options"]),
+            "columns": tuple(Column(**with_tuples(column)) for column in saved["columns"]),
+            "audio": saved["audio"] and LogMel(**saved["audio"]),
         }
         return cls(**fields | parts)
 
@@ -116,9 +147,9 @@ class Encoding:
 class Splits:
     """Three disjoint, non-empty parts, and a few printable lines on what was read."""
 
-    train: tuple[Example, ...]
-    validation: tuple[Example, ...]
-    test: tuple[Example, ...]
+    train: Sequence[Example]
+    validation: Sequence[Example]
+    test: Sequence[Example]
     encoding: Encoding
     summary: str = ""
 
@@ -127,7 +158,7 @@ class Splits:
 class Dataset:
     """Data read under a saved encoding, to evaluate on."""
 
-    examples: tuple[Example, ...]
+    examples: Sequence[Example]
     summary: str
 
 
@@ -158,5 +189,5 @@ class InputStep:
         return self.samples if hop and self.samples is not None else self.x
 
 
-def with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
+def with_tuples(saved: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in saved.items()}

@@ -1,14 +1,16 @@
 """Whole data sets: read, label, split, fit on the training part, encode."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from pipelines.data import splitting
+from pipelines.data import splitting, store
 from pipelines.data.encoding.features import ColumnMatch, StepEncoder, fit_columns
 from pipelines.data.encoding.vocabulary import TokenEncoder, fit_vocabulary
-from pipelines.data.examples import Dataset, Encoding, Example, Splits
+from pipelines.data.examples import Dataset, Encoding, Example, Splits, stored
 from pipelines.data.labels.suggestion import suggest_task
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.recordings import PARTS, TEST, TRAIN, Corpus, ReadRequest, Recording
@@ -111,18 +113,8 @@ class ExampleEncoder:
         steps.finish()
         return encoded
 
-    def encode(self, recordings: list[Recording], subject: str) -> tuple[Example, ...]:
-        examples = []
-        for recording in recordings:
-            for piece in self._sequences(recording):
-                x, missing = self.inputs(piece)
-                y = self._target(piece.labels, len(x))
-                if not len(x):
-                    self._notes["sequences left out for being shorter than a step"] += 1
-                elif y is None and piece.labels is not None:
-                    self._notes["sequences left out for having no label"] += 1
-                else:
-                    examples.append(Example(piece.name, x, y, missing, piece.samples))
+    def encode(self, recordings: list[Recording], subject: str) -> Sequence[Example]:
+        examples = stored(self._examples(recordings))
         spec = self._spec
         tags = spec.kind == "class" and spec.per_step and not spec.optional
         if not examples or (tags and not any(example.labelled.any() for example in examples)):
@@ -130,21 +122,31 @@ class ExampleEncoder:
                 f"{subject} has no labelled sequence of at least one step. Add data, or lower "
                 "--samples_per_step or --window."
             )
-        return tuple(examples)
+        return examples
 
-    def _sequences(self, recording: Recording) -> list[Recording]:
+    def _examples(self, recordings: list[Recording]) -> Iterator[Example]:
+        for piece in chain.from_iterable(map(self._sequences, recordings)):
+            x, missing = self.inputs(piece)
+            y = self._target(piece.labels, len(x))
+            if not len(x):
+                self._notes["sequences left out for being shorter than a step"] += 1
+            elif y is None and piece.labels is not None:
+                self._notes["sequences left out for having no label"] += 1
+            else:
+                yield Example(piece.name, x, y, missing, piece.samples)
+
+    def _sequences(self, recording: Recording) -> Iterable[Recording]:
         """The recording's spans, or their windows."""
-        options, spans = (
-            self._encoding.options,
-            self._spec.spans(recording, self._encoding, self._notes),
-        )
+        options = self._encoding.options
+        spans = self._spec.spans(recording, self._encoding, self._notes)
         if not (rows := options.window * options.samples_per_step):
             return spans
         self._notes["last rows that do not fill a window"] += sum(len(s) % rows for s in spans)
-        return [s.cut(end - rows, end) for s in spans for end in range(rows, len(s) + 1, rows)]
+        return (s.cut(end - rows, end) for s in spans for end in range(rows, len(s) + 1, rows))
 
     def _target(self, labels: np.ndarray | None, steps: int) -> np.ndarray | None:
         if labels is None:
             return None
-        labels = labels if self._classes is None else self._classes[labels]
+        if self._classes is not None:
+            labels = store.by_blocks(self._classes.take, labels)
         return self._spec.target(labels, steps, self._encoding)

@@ -63,7 +63,7 @@ class File:
     group: str = ""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Recording:
     """One unbroken sequence.
 

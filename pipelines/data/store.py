@@ -41,11 +41,12 @@ def empty(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     return space.view(dtype).reshape(shape)
 
 
-def keep(array: np.ndarray) -> np.ndarray:
+def keep(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """`array` in the store and in C order. It is copied only if it is not so already."""
-    if _mapping_of(array) is not None and array.flags.c_contiguous:
+    dtype = dtype or array.dtype
+    if _mapping_of(array) is not None and array.flags.c_contiguous and array.dtype == dtype:
         return array
-    kept = empty(array.shape, array.dtype)
+    kept = empty(array.shape, dtype)
     kept[...] = array
     return kept
 
@@ -66,7 +67,7 @@ class Growing:
         if self._like is None:
             self._like = rows[:0].copy()
         self._rows += len(rows)
-        for block in blocks(rows):
+        for block in [rows] if rows.size <= BLOCK_VALUES else each_block(np.asarray, rows):
             self._buffer += np.ascontiguousarray(block, self._like.dtype).data
             if len(self._buffer) >= _BUFFER:
                 self._write()
@@ -105,27 +106,28 @@ def join(parts: Iterable[np.ndarray]) -> np.ndarray:
     return whole.finish()
 
 
-def spans(*arrays: np.ndarray) -> list[slice]:
-    """The rows of each block of arrays of one length. There is at least one."""
-    width = max(math.prod(array.shape[1:]) for array in arrays)
-    rows = max(BLOCK_VALUES // max(width, 1), 1)
-    return [slice(start, start + rows) for start in range(0, len(arrays[0]) or 1, rows)]
-
-
-def blocks(array: np.ndarray) -> list[np.ndarray]:
-    return [array] if array.size <= BLOCK_VALUES else [array[rows] for rows in spans(array)]
+def spans(rows: int, width: int) -> list[slice]:
+    """The blocks of so many rows of `width` values. There is at least one."""
+    size = max(BLOCK_VALUES // max(width, 1), 1)
+    return [slice(start, start + size) for start in range(0, rows or 1, size)]
 
 
 def each_block(function: Callable[..., T], *arrays: np.ndarray) -> Iterator[T]:
-    """`function` of each block of the arrays' rows."""
-    return (function(*(array[rows] for array in arrays)) for rows in spans(*arrays))
+    """`function` of each block of the rows of arrays of one length."""
+    width = sum(math.prod(array.shape[1:]) for array in arrays)
+    return (function(*(array[rows] for array in arrays)) for rows in spans(len(arrays[0]), width))
 
 
 def by_blocks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    """`function(*arrays)`, for a function that treats each row alone. It may drop rows."""
-    if all(array.size <= BLOCK_VALUES for array in arrays):
+    """`function(*arrays)`, for a function that can take the rows in turn. It may drop some."""
+    if sum(array.size for array in arrays) <= BLOCK_VALUES:
         return function(*arrays)
     return join(each_block(function, *arrays))
+
+
+def select(array: np.ndarray, test: Callable[[Any], Any], keys: np.ndarray) -> np.ndarray:
+    """`array[test(keys)]`."""
+    return by_blocks(lambda rows, keys: rows[test(keys)], array, keys)
 
 
 def total(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
@@ -156,12 +158,12 @@ class Lazy(Sequence[T]):
 
 
 class Shelf:
-    """A list of stored arrays at 20 bytes each, where a NumPy view takes 150. None is allowed."""
+    """A list of stored arrays at 16 bytes each, where a NumPy view takes 150. None is allowed."""
 
     def __init__(self) -> None:
         self._kinds: list[tuple[np.ndarray, np.dtype, int, tuple[int, ...]]] = []
         self._numbers: dict[tuple[Any, ...], tuple[int, int]] = {}
-        self._kind, self._offset, self._rows = (compact.array(code) for code in "iqq")
+        self._kind, self._offset, self._rows = (compact.array(code) for code in "iqi")
 
     def append(self, array: np.ndarray | None) -> None:
         kind, offset, rows = -1, 0, 0

@@ -11,7 +11,7 @@ from pipelines.data.recordings import Corpus, ReadRequest
 def summarize(
     corpus: Corpus,
     encoding: Encoding,
-    parts: dict[str, tuple[Example, ...]],
+    parts: dict[str, Sequence[Example]],
     methods: dict[str, str],
     request: ReadRequest,
 ) -> str:

@@ -11,6 +11,7 @@ import export
 from export.sequences import sample_indices
 from export.tflite.runtimes import LiteRT
 from export.verification.checks import INT8_TOLERANCE, OutputScales
+from pipelines.data import store
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Section, Table
 from pipelines.run.outcome import Outcome
@@ -112,7 +113,8 @@ def _stream(outcome: Outcome) -> np.ndarray:
     work = sum(one.count_params() for one in layers if not isinstance(one, keras.layers.Embedding))
     steps = _BLOCKS * int(np.clip(_WORK / work / _BLOCKS, *_BLOCK_STEPS))
     test = outcome.job.splits.test
-    pieces = [outcome.trained.task.inputs(one.x)[: steps // min(len(test), 8)] for one in test]
+    most = steps // min(len(test), 8)
+    pieces = store.Lazy(lambda one: outcome.trained.task.inputs(one.x[:most])[:most], test)
     x = np.concatenate([pieces[i] for i in sample_indices(list(map(len, pieces)), steps)])
     return np.resize(x, (steps, *x.shape[1:]))
 

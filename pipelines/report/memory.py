@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 import kgate
+from pipelines.data import store
 from pipelines.data.plumbing.names import counted
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Section
@@ -45,7 +46,7 @@ def sections(outcome: Outcome) -> Iterator[Section]:
 def _sample(outcome: Outcome) -> np.ndarray:
     """Some long test sequences, cut to one length, so that every lag is a mean of the same ones."""
     task, test = outcome.trained.task, outcome.job.splits.test
-    xs = [task.inputs(test[i].x) for i in charts.evenly(len(test), 8 * _MOST_SEQUENCES)]
+    xs = [store.keep(task.inputs(test[i].x)) for i in charts.evenly(len(test), 8 * _MOST_SEQUENCES)]
     if task.per_step:
         # A recording has no natural end. Take stretches twice as long as training looked back.
         size = min(2 * (task.options.max_length or _MOST_STEPS), _MOST_STEPS)

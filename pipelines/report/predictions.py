@@ -1,14 +1,16 @@
 """What the model answers on the test set. Each task picks its pictures in `Task.panels`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from pipelines.data import store
 from pipelines.data.labels.anomalies import ABNORMAL
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Passage, Section
 from pipelines.run.outcome import Outcome
+from pipelines.tasks.anomaly import split_scores
 
 _MOST_OUTPUTS = 3
 _MOST_POINTS = 500
@@ -45,7 +47,7 @@ def forecasts(outcome: Outcome) -> Iterator[Panel]:
     task, ours = outcome.trained.task, outcome.scores["keras"].predictions
     shown = charts.evenly(len(task.output_names), _MOST_OUTPUTS)
     for output in shown:
-        steps = _richest(np.isfinite(ours.truth[:, output]), _FORECAST_STEPS)
+        steps = _richest(ours.truth[:, output], np.isfinite, _FORECAST_STEPS)
         naive = outcome.baseline.predictions.predicted[steps, output]
         axes = charts.new_axes("test step")
         axes.plot(steps, ours.truth[steps, output], color="#20262d", linewidth=1, label="true")
@@ -62,12 +64,16 @@ def forecasts(outcome: Outcome) -> Iterator[Panel]:
 
 def _errors(outcome: Outcome) -> Panel:
     task, groups = outcome.trained.task, {}
+
+    def sizes(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        errors = np.abs(predicted - truth) / task.unit
+        return errors[np.isfinite(errors)]
+
     for name, score in {
         "model": outcome.scores["keras"],
         task.baseline_name: outcome.baseline,
     }.items():
-        errors = np.abs(score.predictions.predicted - score.predictions.truth) / task.unit
-        groups[name] = errors[np.isfinite(errors)]
+        groups[name] = store.by_blocks(sizes, score.predictions.truth, score.predictions.predicted)
     return Panel(
         "Errors of the whole test set",
         charts.finished(_histograms("size of the error", groups, 3)),
@@ -79,14 +85,14 @@ def _errors(outcome: Outcome) -> Panel:
 def anomalies(outcome: Outcome) -> Iterator[Panel]:
     predictions, threshold = outcome.scores["keras"].predictions, outcome.trained.task.threshold
     assert threshold is not None
-    scores, abnormal = predictions.predicted, predictions.truth == ABNORMAL
+    scores, (normal, abnormal) = predictions.predicted, split_scores(predictions)
     # Where normal and abnormal alternate there is most to see; failing that, where alarms do.
-    marks = abnormal if abnormal.any() else scores > threshold
-    steps = _richest(np.diff(marks, prepend=marks[0]), _ANOMALY_STEPS)
+    values, level = (predictions.truth, ABNORMAL - 1) if len(abnormal) else (scores, threshold)
+    steps = _richest(values, lambda v: np.diff(v > level, prepend=v[0] > level), _ANOMALY_STEPS)
     axes = charts.new_axes("scored test step")
     axes.plot(steps, scores[steps], linewidth=1, label="score")
     axes.axhline(threshold, label="threshold", **charts.GUIDE)
-    if len(marked := steps[abnormal[steps]]):
+    if len(marked := steps[predictions.truth[steps] == ABNORMAL]):
         axes.plot(marked, scores[marked], "o", color=charts.RED, markersize=3, label="abnormal")
     yield Panel(
         "Anomaly score over time",
@@ -95,8 +101,8 @@ def anomalies(outcome: Outcome) -> Iterator[Panel]:
         + ("Red dots below it are missed." if len(marked) else "No step is labelled abnormal."),
     )
 
-    groups = {"normal or unlabelled": scores[~abnormal], "abnormal": scores[abnormal]}
-    top = max(np.quantile(scores, 0.99), 1.5 * threshold)
+    groups = {"normal or unlabelled": normal, "abnormal": abnormal}
+    top = max(np.quantile(store.join([scores]), 0.99, overwrite_input=True), 1.5 * threshold)
     axes = _histograms("score", groups, top)
     axes.axvline(threshold, **charts.GUIDE)
     yield Panel(
@@ -132,19 +138,28 @@ def surprise(outcome: Outcome) -> Iterator[Panel]:
 def _histograms(x_label: str, groups: dict[str, np.ndarray], top: float) -> Axes:
     """Each group's values from 0 to `top`, as shares of that group."""
     axes = charts.new_axes(x_label, whole_x=False)
+    edges = np.histogram_bin_edges([], 40, (0, top))
+
+    def counts(values: np.ndarray) -> np.ndarray:
+        return np.histogram(np.minimum(values, top, dtype=float), 40, (0, top))[0]
+
     for label, values in groups.items():
         if len(values):
-            counts, edges = np.histogram(np.minimum(values, top, dtype=float), 40, (0, top))
-            axes.stairs(counts / len(values), edges, fill=True, alpha=0.6, label=label)
+            shares = store.total(counts, values) / len(values)
+            axes.stairs(shares, edges, fill=True, alpha=0.6, label=label)
     charts.as_percent(axes)
     return axes
 
 
-def _richest(marks: np.ndarray, length: int) -> np.ndarray:
-    """The indices of the first stretch of `length` steps that holds the most marks."""
-    length = min(length, len(marks))
-    totals = np.append(0, np.cumsum(marks))
-    return np.argmax(totals[length:] - totals[:-length]) + np.arange(length)
+def _richest(values: np.ndarray, marks: Callable[..., np.ndarray], length: int) -> np.ndarray:
+    """The indices of the first stretch of `length` steps in which `marks` finds the most."""
+    length, most, start = min(length, len(values)), -1, 0
+    for block in store.spans(len(values) - length + 1, 1):
+        totals = np.append(0, np.cumsum(marks(values[block.start : block.stop + length - 1])))
+        found = totals[length:] - totals[:-length]
+        if found.max() > most:
+            most, start = found.max(), block.start + int(found.argmax())
+    return start + np.arange(length)
 
 
 def _part(shown: np.ndarray, names: tuple[str, ...]) -> str:

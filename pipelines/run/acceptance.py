@@ -1,21 +1,27 @@
 """Judging an exported target by the task's own metric, on validation data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import keras
 import numpy as np
 
-from export.sequences import sample_indices
+from export.runner import Runner
+from export.sequences import in_windows, sample_indices
 from export.stages import affordable_steps
-from pipelines.data.examples import Example, Splits
+from pipelines.data import store
+from pipelines.data.examples import Example, Splits, stored
+from pipelines.data.options import DataError
 from pipelines.tasks.base import Predictions, Task
 
 # A target may lose this share of what Keras gains over the baseline...
 _SHARE_OF_GAIN = 0.05
 # ...or this share of Keras's own figure, which matters where there is next to no gain.
 _SHARE_OF_FIGURE = 0.005
+# Export runs each sequence whole and in memory, so it gets longer recordings in pieces.
+_LONGEST_CHECKED, _LONGEST_CALIBRATED = 2**16, 2**18
 
 
 @dataclass(frozen=True)
@@ -55,15 +61,34 @@ def export_data(model: keras.Model, task: Task, splits: Splits) -> dict[str, Any
     """`export.convert`'s calibration, check and judge."""
     steps = affordable_steps(model)
     train = task.export_examples(splits.train, 8 * steps)
-    examples = _checked_examples(task, splits.validation, task.export_steps(steps))
-    acceptance = Acceptance(task, examples, task.predict(task.baseline(splits.train), examples))
-    calibration = [task.inputs(example.x) for example in train]
+    baseline = task.baseline(splits.train)
+    examples = _checked_examples(task, baseline, splits.validation, task.export_steps(steps))
+    acceptance = Acceptance(task, examples, task.predict(baseline, examples))
+    inputs = (store.keep(task.inputs(example.x)) for example in train)
+    calibration = [piece for x in inputs for piece in in_windows([x], _LONGEST_CALIBRATED)]
     return {"calibration": calibration, "check": acceptance.inputs, "judge": acceptance}
 
 
-def _checked_examples(task: Task, examples: Sequence[Example], steps: int) -> list[Example]:
-    """All of them, or whole ones of about `steps` steps if there are more."""
-    examples = task.export_examples(examples, steps)
+def _checked_examples(
+    task: Task, baseline: Runner, examples: Sequence[Example], steps: int
+) -> list[Example]:
+    """All of them, or some of about `steps` steps if there are more."""
+
+    def has_answers(example: Example) -> bool:
+        try:
+            task.predict(baseline, [example])
+        except DataError:
+            return False
+        return True
+
+    def pieces(example: Example) -> Iterable[Example]:
+        if len(task.inputs(example.x)) <= _LONGEST_CHECKED:
+            return [example]
+        size = steps // 3
+        starts = range(0, len(example.x), size)
+        return filter(has_answers, (example.cut(slice(start, start + size)) for start in starts))
+
+    examples = stored(chain.from_iterable(map(pieces, task.export_examples(examples, steps))))
     chosen = sample_indices([len(example.x) for example in examples], steps)
     return [examples[index] for index in sorted(chosen)]
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from export.metadata import Metadata
-from pipelines.data.examples import UNLABELLED, Example, InputStep
+from pipelines.data import store
+from pipelines.data.examples import UNLABELLED, Example, InputStep, is_label, stored
 from pipelines.data.labels.anomalies import ABNORMAL, AbnormalSteps
 from pipelines.data.options import DataError
 from pipelines.tasks.base import Decoder, Metrics, Predictions, TrainingExample, repeat_last
@@ -57,35 +58,40 @@ class Anomaly(Forecast):
     def fitted(self, train: Sequence[Example]) -> Self:
         return super().fitted(_normal_parts(train))
 
-    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
+    def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
         return super().training_examples(_normal_parts(train))
 
     def calibrated(self, validation: Predictions) -> Self:
-        threshold = np.quantile(_normal_scores(validation), 1 - self.options.false_alarm_rate)
+        share = 1 - self.options.false_alarm_rate
+        threshold = np.quantile(_normal_scores(validation), share, overwrite_input=True)
         return dataclasses.replace(self, threshold=float(threshold))
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
-        delay = self.options.label_delay
+        delay, scorer = self.options.label_delay, Scorer(self.unit, self.options.score_window)
         values = repeat_last(self._readings(example)[0], delay)
-        scores = Scorer(self.unit, self.options.score_window).push(values, outputs)[delay:]
-        if example.y is None or not example.labelled.any():
-            return Predictions(np.full(len(scores), UNLABELLED), scores)
-        return Predictions(example.y[example.labelled], scores[example.labelled])
+        scores = store.by_blocks(scorer.push, values, outputs)[delay:]
+        if (y := example.y) is None or y.max() == UNLABELLED:
+            return Predictions(np.broadcast_to(UNLABELLED, len(scores)), scores)
+        return Predictions(store.select(y, is_label, y), store.select(scores, is_label, y))
 
     def loss(self, predictions: Predictions) -> float:
-        return float(np.square(_normal_scores(predictions)).mean())
+        scores = _normal_scores(predictions)
+        return float(np.square(scores, out=scores).mean())
 
     def metrics(self, predictions: Predictions) -> Metrics:
-        from sklearn.metrics import f1_score, roc_auc_score
-
-        scores, abnormal = predictions.predicted, predictions.truth == ABNORMAL
+        scores, threshold = predictions.predicted, self.threshold
+        normal, abnormal = split_scores(predictions)
         result = {"mean_score": float(scores.mean())}
-        if abnormal.any() and not abnormal.all():
-            result["auroc"] = float(roc_auc_score(abnormal, scores))
-        if self.threshold is not None:
-            result["alarm_rate"] = float(np.mean(scores > self.threshold))
-            if abnormal.any():
-                result["f1"] = float(f1_score(abnormal, scores > self.threshold))
+        if len(normal) and len(abnormal):
+            result["auroc"] = _share_above(abnormal, normal)
+        if threshold is not None:
+            alarms, found = (
+                int(store.total(lambda rows: np.sum(rows > threshold), one))
+                for one in (scores, abnormal)
+            )
+            result["alarm_rate"] = alarms / len(scores)
+            if len(abnormal):
+                result["f1"] = 2 * found / (alarms + len(abnormal))
         return result
 
     def objection(self, got: Predictions, exact: Predictions) -> str:
@@ -123,19 +129,32 @@ class Anomaly(Forecast):
         return predictions.anomalies(outcome)
 
 
+def split_scores(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Copies of the scores of the normal or unlabelled steps, and of the abnormal ones."""
+    scores, truth = predictions.predicted, predictions.truth
+    normal = store.select(scores, lambda y: y != ABNORMAL, truth)
+    return normal, store.select(scores, lambda y: y == ABNORMAL, truth)
+
+
+def _share_above(high: np.ndarray, low: np.ndarray) -> float:
+    """Of all pairs, with ties counting half. That is the area under the ROC curve. Sorts `low`."""
+    low.sort()
+
+    def twice_below(rows: np.ndarray) -> int:
+        return int((low.searchsorted(rows, "left") + low.searchsorted(rows, "right")).sum())
+
+    return store.total(twice_below, high) / (2 * len(high) * len(low))
+
+
 def _normal_scores(predictions: Predictions) -> np.ndarray:
-    scores = predictions.predicted[predictions.truth != ABNORMAL]
+    scores = split_scores(predictions)[0]
     if not scores.size:
         raise DataError("The validation data has no normal step. Name other --validation_data.")
     return scores
 
 
-def _normal_parts(examples: Sequence[Example]) -> list[Example]:
-    parts = [
-        Example(example.name, example.x[span], missing=_part(example.missing, span))
-        for example in examples
-        for span in _normal_spans(example)
-    ]
+def _normal_parts(examples: Sequence[Example]) -> Sequence[Example]:
+    parts = stored(example.cut(span) for example in examples for span in _normal_spans(example))
     if not parts:
         raise DataError("The training data has no normal step. Check --abnormal_labels.")
     return parts
@@ -143,15 +162,12 @@ def _normal_parts(examples: Sequence[Example]) -> list[Example]:
 
 def _normal_spans(example: Example) -> Iterator[slice]:
     """The runs of steps whose nearest label is normal: a beat's label stands for the whole beat."""
-    marks = np.flatnonzero(example.labelled)
-    if example.y is None or not marks.size:
+    if (y := example.y) is None or y.max() == UNLABELLED:
         yield slice(None)
         return
-    nearest = np.searchsorted((marks[1:] + marks[:-1]) / 2, np.arange(len(example.x)))
-    normal = example.y[marks][nearest] != ABNORMAL
-    edges = np.flatnonzero(np.diff(normal, prepend=False, append=False))
-    yield from map(slice, edges[::2], edges[1::2])
-
-
-def _part(rows: np.ndarray | None, span: slice) -> np.ndarray | None:
-    return None if rows is None else rows[span]
+    marks = store.join(s.start + np.flatnonzero(is_label(y[s])) for s in store.spans(len(y), 1))
+    normal = store.by_blocks(lambda steps: y[steps] != ABNORMAL, marks)
+    changes = np.flatnonzero(store.by_blocks(np.not_equal, normal[1:], normal[:-1]))
+    edges = [0, *((marks[changes] + marks[changes + 1]) // 2 + 1).tolist(), len(y)]
+    first = 0 if normal[0] else 1
+    yield from map(slice, edges[first::2], edges[first + 1 :: 2])

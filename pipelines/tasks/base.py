@@ -10,6 +10,7 @@ import numpy as np
 
 from export.metadata import Metadata
 from export.runner import Runner
+from pipelines.data import store
 from pipelines.data.examples import Encoding, Example, InputStep, with_tuples
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
@@ -20,6 +21,8 @@ from pipelines.tasks.heads import Head
 if TYPE_CHECKING:
     from pipelines.report.parts import Panel
     from pipelines.run.outcome import Outcome
+
+_STEPS_AT_ONCE = 16_384
 
 Metrics = dict[str, float]
 Decoder = Callable[[InputStep, np.ndarray], tuple[Any, ...]]
@@ -57,13 +60,21 @@ class Predictions:
 
     @classmethod
     def join(cls, parts: Iterable["Predictions"]) -> "Predictions":
-        truth, predicted = zip(*((part.truth, part.predicted) for part in parts), strict=True)
-        if all(np.isnan(part).all() for part in truth):
+        truth, predicted, scored = store.Growing(), store.Growing(), False
+        for part in parts:
+            truth.append(part.truth)
+            predicted.append(part.predicted)
+            scored = scored or not all(store.each_block(lambda y: np.isnan(y).all(), part.truth))
+        if not scored:
             raise DataError(
                 "The validation or test data has nothing to score: no label, or no value that "
                 "follows a measured one. Give more data, or split it another way."
             )
-        return cls(np.concatenate(truth), np.concatenate(predicted))
+        return cls(truth.finish(), predicted.finish())
+
+    def total(self, function: Callable[[np.ndarray, np.ndarray], Any]) -> Any:
+        """`function(truth, predicted)`, which must sum over the rows. It gets a block at a time."""
+        return store.total(function, self.truth, self.predicted)
 
 
 @dataclass(frozen=True)
@@ -135,7 +146,11 @@ class Task(abc.ABC):
 
     def predict(self, runner: Runner, examples: Sequence[Example]) -> Predictions:
         """Runs each example as one unbroken stream, and pairs the outputs with the truth."""
-        outputs = runner.run_each([self.inputs(one.inputs(runner.hop)) for one in examples])
+        inputs = store.Lazy(lambda one: self.inputs(one.inputs(runner.hop)), examples)
+        if runner.streams and any(len(one.x) > _STEPS_AT_ONCE for one in examples):
+            outputs: Iterable[np.ndarray] = (_run_in_blocks(runner, x) for x in inputs)
+        else:
+            outputs = runner.run_each(inputs)
         return Predictions.join(map(self.judge, examples, map(np.atleast_2d, outputs)))
 
     @abc.abstractmethod
@@ -206,8 +221,14 @@ class Task(abc.ABC):
         return ()
 
 
+def _run_in_blocks(runner: Runner, x: np.ndarray) -> np.ndarray:
+    runner.reset()
+    starts = range(0, len(x), _STEPS_AT_ONCE)
+    return store.join(runner.run(x[start : start + _STEPS_AT_ONCE]) for start in starts)
+
+
 def repeat_last(rows: np.ndarray, times: int) -> np.ndarray:
-    return np.concatenate([rows, np.repeat(rows[-1:], times, axis=0)]) if times else rows
+    return store.join([rows, np.repeat(rows[-1:], times, axis=0)]) if times else rows
 
 
 def labels_of(example: Example) -> np.ndarray:

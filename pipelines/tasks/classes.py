@@ -1,13 +1,14 @@
 """Tasks that answer with a class: once per sequence, or at every step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from export.runner import Runner
-from pipelines.data.examples import UNLABELLED, Example
-from pipelines.data.labels.classes import SequenceClass, StepClasses
+from pipelines.data import store
+from pipelines.data.examples import UNLABELLED, Example, is_label
+from pipelines.data.labels.classes import SequenceClass, StepClasses, label_counts
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.tasks.base import (
     Decoder,
@@ -51,26 +52,25 @@ class Classify(Task):
         """The class that is due at each of the model's last outputs, or UNLABELLED."""
         return labels_of(example).reshape(1)
 
-    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
-        targets = [self.targets(example) for example in train]
-        weights = self._class_weights(np.concatenate(targets))
-        return [
-            TrainingExample(
-                self.inputs(example.x), np.maximum(y, 0), weights[y] * (y != UNLABELLED)
-            )
-            for example, y in zip(train, targets, strict=True)
-        ]
+    def training_examples(self, train: Sequence[Example]) -> Iterator[TrainingExample]:
+        # UNLABELLED finds the last entry.
+        weights = np.append(self._class_weights(map(self.targets, train)), np.float32(0))
+        for example in train:
+            y = self.targets(example)
+            ids = store.by_blocks(lambda y: np.maximum(y, 0), y)
+            yield TrainingExample(self.inputs(example.x), ids, store.by_blocks(weights.take, y))
 
     def baseline(self, train: Sequence[Example]) -> Runner:
-        counts = self._counts(np.concatenate([self.targets(example) for example in train]))
+        counts = self._counts(map(self.targets, train))
         return Memoryless.always(counts / counts.sum())
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         y = self.targets(example)
-        return Predictions(y[y != UNLABELLED], outputs[-len(y) :][y != UNLABELLED])
+        truth, predicted = (store.select(rows, is_label, y) for rows in (y, outputs[-len(y) :]))
+        return Predictions(truth, predicted)
 
     def loss(self, predictions: Predictions) -> float:
-        return self._mean(-np.log(np.maximum(_hit(predictions), _LEAST_PROBABILITY)), predictions)
+        return self._mean(lambda _, hit: -np.log(np.maximum(hit, _LEAST_PROBABILITY)), predictions)
 
     def criterion(self, predictions: Predictions) -> float:
         """The Brier score.
@@ -78,17 +78,17 @@ class Classify(Task):
         Accuracy on a small split is too coarse to choose by, and cross-entropy turns upwards on a
         few confident mistakes while accuracy is still rising.
         """
-        squares = np.square(predictions.predicted).sum(axis=1)
-        return self._mean(squares - 2 * _hit(predictions) + 1, predictions)
+        return self._mean(lambda p, hit: np.square(p).sum(axis=1) - 2 * hit + 1, predictions)
 
     def metrics(self, predictions: Predictions) -> Metrics:
-        from sklearn.metrics import f1_score
+        def counts(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+            answers = predicted.argmax(axis=1)
+            return np.array([self._counts([y]) for y in (truth, answers, truth[truth == answers])])
 
-        truth, answers = predictions.truth, predictions.predicted.argmax(axis=1)
-        present = np.union1d(truth, answers)
-        f1 = f1_score(truth, answers, labels=present, average=None)
-        names = self.encoding.labels
-        return {"accuracy": float(np.mean(truth == answers)), "macro_f1": float(f1.mean())} | {
+        true, answered, right = predictions.total(counts)
+        present, names = np.flatnonzero(true + answered), self.encoding.labels
+        f1 = 2 * right[present] / (true + answered)[present]
+        return {"accuracy": float(right.sum() / true.sum()), "macro_f1": float(f1.mean())} | {
             f"f1:{names[label]}": float(score) for label, score in zip(present, f1, strict=True)
         }
 
@@ -97,7 +97,8 @@ class Classify(Task):
         if self.per_step or not (runner.streams and self.encoding.columns):
             return {}
         # Files are often sorted by class, and then a state left over would give the answer away.
-        shuffled = [examples[i] for i in np.random.default_rng(0).permutation(len(examples))]
+        order = np.random.default_rng(0).permutation(len(examples)).tolist()
+        shuffled = store.Lazy(examples.__getitem__, order)
         return {_NEVER_RESET: self.metrics(self.predict(NeverReset(runner), shuffled))["accuracy"]}
 
     def differ_in_ties_only(self, a: Predictions, b: Predictions) -> bool:
@@ -117,16 +118,24 @@ class Classify(Task):
 
         return confusion.panels(outcome)
 
-    def _counts(self, y: np.ndarray) -> np.ndarray:
-        return np.bincount(y[y != UNLABELLED], minlength=len(self.encoding.labels))
+    def _counts(self, ys: Iterable[np.ndarray]) -> np.ndarray:
+        return label_counts(ys, len(self.encoding.labels))[1:]
 
-    def _class_weights(self, y: np.ndarray) -> np.ndarray:
-        counts = np.maximum(self._counts(y), 1).astype(np.float32)
-        return counts.mean() / counts if self.options.class_weights else np.ones_like(counts)
+    def _class_weights(self, ys: Iterable[np.ndarray]) -> np.ndarray:
+        if not self.options.class_weights:
+            return np.ones(len(self.encoding.labels), np.float32)
+        counts = np.maximum(self._counts(ys), 1).astype(np.float32)
+        return counts.mean() / counts
 
-    def _mean(self, values: np.ndarray, predictions: Predictions) -> float:
-        weights = self._class_weights(predictions.truth)[predictions.truth]
-        return float(np.average(values, weights=weights))
+    def _mean(self, cost: Callable[..., np.ndarray], predictions: Predictions) -> float:
+        """`cost` takes the rows' probabilities, and those that their true classes were given."""
+        weights = self._class_weights([predictions.truth])
+
+        def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+            costs = cost(predicted, predicted[np.arange(len(truth)), truth])
+            return np.array([(costs * weights[truth]).sum(), weights[truth].sum()])
+
+        return float(np.divide(*predictions.total(sums)))
 
 
 class Tag(Classify):
@@ -139,7 +148,8 @@ class Tag(Classify):
     defaults = Task.defaults
 
     def targets(self, example: Example) -> np.ndarray:
-        return np.pad(labels_of(example), (self.options.label_delay, 0), constant_values=UNLABELLED)
+        y, delay = labels_of(example), self.options.label_delay
+        return store.join([np.full(delay, UNLABELLED, y.dtype), y]) if delay else y
 
     def metrics(self, predictions: Predictions) -> Metrics:
         result = super().metrics(predictions)
@@ -149,11 +159,6 @@ class Tag(Classify):
             found = _entities([labels[index] for index in predictions.predicted.argmax(axis=1)])
             result["entity_f1"] = 2 * len(true & found) / max(len(true) + len(found), 1)
         return result
-
-
-def _hit(predictions: Predictions) -> np.ndarray:
-    """The probability that was given to the true class."""
-    return predictions.predicted[np.arange(len(predictions.truth)), predictions.truth]
 
 
 def _entities(tags: Sequence[str]) -> set[tuple[int, int, str]]:

@@ -1,12 +1,14 @@
 """Tasks that answer with numbers in the data's own units."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from export.runner import Runner
+from pipelines.data import store
 from pipelines.data.examples import Example
 from pipelines.data.labels.future import FutureValues
 from pipelines.data.labels.numbers import SequenceNumbers
@@ -31,16 +33,23 @@ class _Numbers(Task):
     shown: ClassVar[tuple[str, ...]] = ("rmse", "mae")
 
     def loss(self, predictions: Predictions) -> float:
-        return float(np.nanmean(np.square((predictions.predicted - predictions.truth) / self.unit)))
+        def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+            return _sum_of_squares(((predicted - truth) / self.unit).ravel())
+
+        return float(np.divide(*predictions.total(sums)))
 
     def metrics(self, predictions: Predictions) -> Metrics:
-        errors = predictions.predicted.astype(np.float64) - predictions.truth
-        scored = ~np.isnan(predictions.truth)
-        mse = float(np.square(errors[scored]).mean())
-        result = {"rmse": mse**0.5, "mae": float(np.abs(errors[scored]).mean()), "mse": mse}
-        for name, column, known in zip(self.output_names, errors.T, scored.T, strict=True):
-            if len(self.output_names) > 1 and known.any():
-                result[f"rmse:{name}"] = float(np.sqrt(np.square(column[known]).mean()))
+        def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+            """The squared errors, their sizes and their number: of all outputs, then of each."""
+            errors, scored = predicted.astype(np.float64) - truth, ~np.isnan(truth)
+            groups = [errors[scored], *map(np.compress, scored.T, errors.T)]
+            return np.array([[np.square(e).sum(), np.abs(e).sum(), len(e)] for e in groups])
+
+        (squares, sizes, count), *outputs = predictions.total(sums).tolist()
+        result = {"rmse": (squares / count) ** 0.5, "mae": sizes / count, "mse": squares / count}
+        for name, (squares, _, count) in zip(self.output_names, outputs, strict=True):
+            if len(outputs) > 1 and count:
+                result[f"rmse:{name}"] = math.sqrt(squares / count)
         return result
 
 
@@ -61,9 +70,9 @@ class Regress(_Numbers):
         unit = np.array(self.unit)
         return NumberHead(len(unit), _answers(train).mean(axis=0), unit, unit)
 
-    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
+    def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
         weight = np.ones((1, len(self.unit)), bool)
-        return [TrainingExample(self.inputs(one.x), labels_of(one)[None], weight) for one in train]
+        return (TrainingExample(self.inputs(one.x), labels_of(one)[None], weight) for one in train)
 
     def baseline(self, train: Sequence[Example]) -> Runner:
         return Memoryless.always(_answers(train).mean(axis=0))
@@ -89,13 +98,13 @@ class Forecast(_Numbers):
     baseline_name = "last value"
 
     def fitted(self, train: Sequence[Example]) -> Self:
-        squares, counts = np.zeros((2, self.options.horizon, len(self.encoding.targets)))
+        sums = np.zeros((self.options.horizon, 2, len(self.encoding.targets)))
         for example in train:
             targets, latest = self._readings(example)
             for ahead in range(self.options.horizon):
-                change = targets[ahead + 1 :] - latest[: -ahead - 1]
-                squares[ahead] += np.nansum(np.square(change, dtype=np.float64), axis=0)
-                counts[ahead] += np.isfinite(change).sum(axis=0)
+                pair = targets[ahead + 1 :], latest[: -ahead - 1]
+                sums[ahead] += store.total(lambda new, old: _sum_of_squares(new - old), *pair)
+        squares, counts = sums.swapaxes(0, 1)
         unit = np.sqrt(squares / np.maximum(counts, 1)).ravel()
         unit = np.where(unit, unit, np.take(self.encoding.deviation, self._base))
         return dataclasses.replace(self, unit=tuple(unit.tolist()))
@@ -109,23 +118,25 @@ class Forecast(_Numbers):
         unit = np.array(self.unit)
         return ChangeHead(len(base), mean, deviation, unit, base, span=self.options.horizon)
 
-    def training_examples(self, train: Sequence[Example]) -> list[TrainingExample]:
-        futures = (self._future(example) for example in train)
-        return [
-            TrainingExample(example.x, np.nan_to_num(future), np.isfinite(future))
-            for example, future in zip(train, futures, strict=True)
-        ]
+    def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
+        for example in train:
+            future = self._future(self._readings(example)[0])
+            y, known = (store.by_blocks(one, future) for one in (np.nan_to_num, np.isfinite))
+            yield TrainingExample(example.x, y, known)
 
     def baseline(self, train: Sequence[Example]) -> Runner:
         return Memoryless(lambda x: x[:, self._base])
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         """A value is scored if it and the latest before it were measured, not filled in."""
-        future, steps = self._future(example), len(example.x)
-        stale = np.isnan(self._readings(example)[1])
-        ahead = range(self.options.horizon)
-        truth = np.hstack([np.where(stale, np.nan, future[h : h + steps]) for h in ahead])
-        return Predictions(truth, outputs[:steps])
+        targets, latest = self._readings(example)
+        future, steps = self._future(targets), len(targets)
+
+        def truth(latest: np.ndarray, *later: np.ndarray) -> np.ndarray:
+            return np.hstack([np.where(np.isnan(latest), np.nan, values) for values in later])
+
+        ahead = (future[h : h + steps] for h in range(self.options.horizon))
+        return Predictions(store.by_blocks(truth, latest, *ahead), outputs[:steps])
 
     def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
         from pipelines.report import predictions
@@ -154,14 +165,26 @@ class Forecast(_Numbers):
 
     def _readings(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their newest samples, each `[time, targets]`, NaN where filled in."""
-        x = example.x if example.missing is None else np.where(example.missing, np.nan, example.x)
-        return x[:, self.encoding.targets], x[:, self._latest]
 
-    def _future(self, example: Example) -> np.ndarray:
+        def measured(features: Any) -> np.ndarray:
+            if example.missing is None:
+                return store.by_blocks(lambda x: x[:, features], example.x)
+            arrays = example.x, example.missing
+            return store.by_blocks(lambda x, gaps: np.where(gaps, np.nan, x)[:, features], *arrays)
+
+        targets, same = measured(self.encoding.targets), self.encoding.options.samples_per_step == 1
+        return targets, targets if same else measured(self._latest)
+
+    def _future(self, targets: np.ndarray) -> np.ndarray:
         """Row t holds the targets of step t + 1; `horizon` rows of NaN follow the last."""
-        rows = ((0, self.options.horizon), (0, 0))
-        return np.pad(self._readings(example)[0][1:], rows, constant_values=np.nan)
+        return store.join([targets[1:], np.full((self.options.horizon, targets.shape[1]), np.nan)])
+
+
+def _sum_of_squares(errors: np.ndarray) -> np.ndarray:
+    """Over the rows that are not NaN; and below it, how many they are."""
+    squares = np.square(errors, dtype=np.float64)
+    return np.array([np.nansum(squares, axis=0), (~np.isnan(errors)).sum(axis=0)])
 
 
 def _answers(examples: Sequence[Example]) -> np.ndarray:
-    return np.array([example.y for example in examples], np.float64)
+    return store.join(labels_of(example)[None] for example in examples).astype(np.float64)

@@ -1,6 +1,7 @@
 """Checkpoints: the two newest states of a run, each one .npz file that is whole or absent."""
 
 import dataclasses
+import itertools
 import json
 import sys
 import zipfile
@@ -80,7 +81,7 @@ class Checkpoints:
 def checksum(splits: Splits) -> int:
     """Of what is trained and validated on."""
     result = 0
-    for example in (*splits.train, *splits.validation):
+    for example in itertools.chain(splits.train, splits.validation):
         for values in (example.x, example.y):
             if values is not None:
                 result = zlib.crc32(np.ascontiguousarray(values).data, result)

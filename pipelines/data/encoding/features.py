@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.examples import Column, Encoding
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
@@ -116,15 +117,18 @@ class StepEncoder:
 
     def push(self, rows: np.ndarray, match: ColumnMatch) -> tuple[np.ndarray, np.ndarray | None]:
         """Takes over `[rows, columns]`, and gives `x` and `missing`, `[steps, features]`."""
-        rows = rows if match.in_place else rows.take(match.indices, axis=1)
+        if not match.in_place:
+            rows = store.by_blocks(lambda block: block.take(match.indices, axis=1), rows)
         if len(self._waiting):
             rows = np.concatenate([self._waiting, rows])
         steps = len(rows) // self._samples
         rows, self._waiting = rows[: steps * self._samples], rows[steps * self._samples :]
         missing = self._fill(rows, match.encoding.columns)
         if match.category_codes:
-            rows = self._one_hot(rows, match)
-            missing = None if missing is None else missing.repeat(match.widths, axis=1)
+            blocks = store.spans(len(rows), sum(match.widths))
+            rows = store.join(self._one_hot(rows[block], match) for block in blocks)
+            if missing is not None:
+                missing = store.join(missing[b].repeat(match.widths, axis=1) for b in blocks)
         shape = (steps, self._samples * rows.shape[1])
         return rows.reshape(shape), None if missing is None else missing.reshape(shape)
 
@@ -137,11 +141,10 @@ class StepEncoder:
         if not np.isnan(rows.min()):
             self._last = rows[-1].copy()
             return None
-        missing = np.isnan(rows)
+        missing = store.by_blocks(np.isnan, rows)
         for index in np.flatnonzero(missing.any(axis=0)).tolist():
             last = self._last[index]
-            for start in range(0, len(rows), _BLOCK_VALUES):
-                part = slice(start, start + _BLOCK_VALUES)
+            for part in store.spans(len(rows), 1):
                 values, gaps = rows[part, index], missing[part, index]
                 values[:] = np.append(last, values[~gaps])[np.cumsum(~gaps)]
                 last = values[-1]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.examples import UNLABELLED, Encoding, Example
 from pipelines.data.labels.classes import by_step, class_counts, code_classes, describe_classes
 from pipelines.data.labels.future import numeric_features
@@ -55,7 +56,7 @@ class AbnormalSteps(LabelSpec):
         return np.array([*flags, UNLABELLED], np.int32)
 
     def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
-        return by_step(labels, steps, encoding).max(axis=1)
+        return store.by_blocks(lambda rows: rows.max(axis=1), by_step(labels, steps, encoding))
 
     def describe(
         self, corpus: Corpus, encoding: Encoding, examples: Sequence[Example]

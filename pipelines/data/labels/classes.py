@@ -1,18 +1,17 @@
 """Labels that are classes: one for a sequence, or one for each step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.examples import UNLABELLED, Column, Encoding, Example
 from pipelines.data.labels.spec import LabelSpec, Names, require_inputs, require_labels
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import Codebook, listing, natural_order
 from pipelines.data.recordings import Corpus, Notes, ReadRequest, Recording, runs
-
-_BLOCK_ROWS = 1 << 19
 
 
 class _Classes(LabelSpec):
@@ -69,16 +68,21 @@ class StepClasses(_Classes):
     """`y` is int32 `[time]`, with UNLABELLED where there is no label."""
 
     def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
-        result, *others = by_step(labels, steps, encoding).T
-        for later in others:  # A step takes the last label among its rows.
-            result = np.where(later == UNLABELLED, result, later)
-        return result
+        return store.by_blocks(_last_label, by_step(labels, steps, encoding))
+
+
+def _last_label(labels: np.ndarray) -> np.ndarray:
+    """Of each step's rows, `[steps, rows]`."""
+    result, *others = labels.T
+    for later in others:
+        result = np.where(later == UNLABELLED, result, later)
+    return result
 
 
 def by_step(labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
     """The labels of each step's rows, `[steps, rows]`."""
     if len(labels) == 1:
-        return np.full((steps, 1), labels[0])
+        return np.broadcast_to(labels[0], (steps, 1))
     samples = encoding.options.samples_per_step
     return labels[: steps * samples].reshape(steps, samples)
 
@@ -99,14 +103,16 @@ def code_classes(corpus: Corpus, known: tuple[str, ...] | None) -> tuple[Corpus,
         raise _unseen_error(unseen, "the data")
     # NaN sorts after every value, and so finds the last entry.
     table = np.array([*(book.find(n) if n else UNLABELLED for n in names), UNLABELLED], np.int32)
-    recordings = []
-    for recording in corpus.recordings:
-        assert recording.labels is not None
-        codes = np.empty(len(recording.labels), np.int32)
-        for start in range(0, len(codes), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            codes[rows] = table[np.searchsorted(values, recording.labels[rows, 0])]
-        recordings.append(replace(recording, labels=codes))
+    whole = list(table[:, None])  # Shared by all the recordings that have one label.
+
+    def coded(labels: np.ndarray) -> np.ndarray:
+        if len(labels) == 1:
+            return whole[np.searchsorted(values, labels[0, 0])]
+        return store.keep(
+            store.by_blocks(lambda x: table[np.searchsorted(values, x)], labels[:, 0])
+        )
+
+    recordings = [replace(r, labels=coded(np.asarray(r.labels))) for r in corpus.recordings]
     return replace(corpus, recordings=recordings), tuple(book.values)
 
 
@@ -134,41 +140,36 @@ def _unseen_error(names: list[str], where: str) -> DataError:
 
 def class_counts(recordings: list[Recording], classes: int) -> np.ndarray:
     """How many labels each class has, `[classes]`."""
+    return label_counts((np.asarray(r.labels) for r in recordings), classes)[1:]
+
+
+def label_counts(labels: Iterable[np.ndarray], classes: int) -> np.ndarray:
+    """How often UNLABELLED, and then each class, occurs in some arrays `[rows]`."""
     counts = np.zeros(classes + 1, np.int64)
-    for recording in recordings:
-        assert recording.labels is not None
-        for start in range(0, len(recording.labels), _BLOCK_ROWS):
-            block = recording.labels[start : start + _BLOCK_ROWS]
-            counts += np.bincount(block + 1, minlength=classes + 1)
-    return counts[1:]
+    for array in labels:
+        for rows in store.spans(len(array), 1):
+            counts += np.bincount(array[rows] + 1, minlength=classes + 1)
+    return counts
 
 
 def distinct_labels(recordings: list[Recording]) -> np.ndarray:
     """The sorted values of the first label column."""
-    found = [
-        np.unique(r.labels[start : start + _BLOCK_ROWS, 0])
-        for r in recordings
-        if r.labels is not None
-        for start in range(0, len(r.labels), _BLOCK_ROWS)
-    ]
+    columns = (r.labels[:, 0] for r in recordings if r.labels is not None)
+    found = (np.unique(one[rows]) for one in columns for rows in store.spans(len(one), 1))
     # Enough to tell that these are no classes, without sorting every measurement again.
-    values = np.unique(np.concatenate([part[: limits.CLASSES.most + 2] for part in found]))
+    values = np.unique(store.join(part[: limits.CLASSES.most + 2] for part in found))
     return values[~np.isnan(values)]
 
 
 def has_one_class(recording: Recording) -> bool:
     labels = np.asarray(recording.labels)
-    return len(labels) == 1 or labels[labels >= 0].min(initial=labels.max()) == labels.max()
+    return len(labels) == 1 or labels.min(where=labels >= 0, initial=labels.max()) == labels.max()
 
 
 def describe_classes(
     label: str, encoding: Encoding, examples: Sequence[Example]
 ) -> list[tuple[str, str]]:
-    counts = np.zeros(len(encoding.labels) + 1, np.int64)
-    for example in examples:
-        labels = np.atleast_1d(np.asarray(example.y))
-        for block in np.array_split(labels, len(labels) // 500_000 + 1):
-            counts += np.bincount(block + 1, minlength=len(counts))
+    counts = label_counts((np.ravel(np.asarray(one.y)) for one in examples), len(encoding.labels))
     classes = [f"{name} ({n:,})" for name, n in zip(encoding.labels, counts[1:], strict=True)]
     unlabelled = f"; {counts[0]:,} steps unlabelled" if counts[0] else ""
     return [("label", label), ("classes", listing(classes, 20) + unlabelled)]

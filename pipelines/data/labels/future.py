@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.examples import Encoding
 from pipelines.data.labels.spec import LabelSpec, Names, require_inputs, without_labels
 from pipelines.data.options import DataError
@@ -63,8 +64,14 @@ def _labels_as_inputs(corpus: Corpus) -> Corpus:
     per_row = all(r.labels is not None and len(r.labels) == len(r) for r in corpus.recordings)
     if not (corpus.label_columns and per_row):
         return without_labels(corpus)
+
+    def side_by_side(*blocks: np.ndarray) -> np.ndarray:
+        return np.hstack(blocks)
+
     recordings = [
-        replace(r, values=np.hstack([r.labels, r.values]), labels=None)
+        replace(
+            r, values=store.keep(store.by_blocks(side_by_side, r.labels, r.values)), labels=None
+        )
         for r in corpus.recordings
         if r.labels is not None
     ]

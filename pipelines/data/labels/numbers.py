@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.examples import Encoding
 from pipelines.data.labels.spec import LabelSpec, Names, only_label, require_inputs, require_labels
 from pipelines.data.options import DataError
@@ -50,7 +51,11 @@ def _with_numbers(corpus: Corpus, task: str) -> list[Recording]:
             raise ValueError
     except ValueError:
         raise DataError(f"--task={task} needs numbers, not {listing(names, 5)}.") from None
+
+    def spelled(codes: np.ndarray) -> np.ndarray:
+        return table[np.nan_to_num(codes, nan=-1).astype(int)]
+
     return [
-        replace(r, labels=table[np.nan_to_num(np.asarray(r.labels), nan=-1).astype(int)])
+        replace(r, labels=store.keep(store.by_blocks(spelled, np.asarray(r.labels))))
         for r in corpus.recordings
     ]

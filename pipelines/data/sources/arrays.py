@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.examples import Column
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
@@ -30,8 +31,8 @@ class ArrayCorpus:
         limits.ROWS.check(len(values), name)
         limits.FEATURES.check(values.shape[1], name)
         if len(values) and np.isnan(values[-1]).all():  # Archives pad short sequences with NaN.
-            present = np.flatnonzero(~np.isnan(values).all(axis=1))
-            length = present[-1] + 1 if len(present) else 0
+            present = store.by_blocks(lambda rows: ~np.isnan(rows).all(axis=1), values)
+            length = len(values) - present[::-1].argmax() if present.any() else 0
             self._request.notes["empty steps cut from the ends"] += len(values) - int(length)
             values, y = values[:length], y if y is None or len(y) == 1 else y[:length]
         recording = Recording(name, file, values, self._labels(y, name), group=group)
@@ -49,6 +50,9 @@ class ArrayCorpus:
         y = np.asarray(y)
         if y.dtype.kind not in "US":
             return _finite_or_missing(y, f"The label of {name}")
+        return store.keep(store.by_blocks(self._codes, y))
+
+    def _codes(self, y: np.ndarray) -> np.ndarray:
         names, codes = np.unique(y.astype(str), return_inverse=True)
         table = [self._book.code(name) if name.strip() else np.nan for name in names]
         return np.array(table, np.float32)[codes].reshape(y.shape)
@@ -77,8 +81,8 @@ def _finite_or_missing(array: Any, name: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise DataError(f"{name} holds {array.dtype} values; expected real numbers.")
     with np.errstate(over="ignore"):
-        values = np.require(array, np.float32, ["C", "W"])
-    if np.isinf(values).any():
+        values = store.keep(array, np.float32)
+    if values.ndim and store.total(lambda rows: np.isinf(rows).any(), values):
         step = np.argwhere(np.isinf(values))[0, 0]
         raise DataError(f"{name} is infinite at step {step}. Write NaN for a missing value.")
     return values

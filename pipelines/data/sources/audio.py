@@ -6,13 +6,15 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import soxr
 
-from export.audio import LogMel, LogMelStream
+from export.audio import FRAMES_AT_ONCE, LogMel, LogMelStream
+from pipelines.data import store
 from pipelines.data.examples import Column, InputStep
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
@@ -34,7 +36,7 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
     for file in files:
         samples = partial(read_samples, file.path, front_end.sample_rate)
         recordings.append(
-            Recording(file.name, file, front_end.features(samples()), samples=samples)
+            Recording(file.name, file, features(front_end, samples()), samples=samples)
         )
     return Corpus(recordings, request.options, band_columns(front_end), audio=front_end)
 
@@ -52,13 +54,20 @@ def choose_front_end(rates: Iterable[int], request: ReadRequest) -> LogMel:
     return LogMel(rate, options.mel_bands)
 
 
+def features(front_end: LogMel, samples: np.ndarray) -> np.ndarray:
+    """`front_end.features(samples)`, in the store."""
+    frames, size = LogMelStream(front_end), FRAMES_AT_ONCE * front_end.hop
+    blocks = (samples[start : start + size] for start in range(0, len(samples) or 1, size))
+    return store.keep(store.join(map(frames.push, blocks)))
+
+
 def band_columns(front_end: LogMel) -> tuple[Column, ...]:
     return tuple(Column(f"mel_{band}") for band in range(front_end.bands))
 
 
 def read_samples(path: Path, rate: int) -> np.ndarray:
     """Mono float32 `[samples]` at `rate`."""
-    return np.concatenate([np.empty(0, np.float32), *_file_blocks(path, rate)])
+    return store.join(chain([np.empty(0, np.float32)], _file_blocks(path, rate)))
 
 
 def convert_samples(pcm: np.ndarray, given_rate: int, rate: int) -> np.ndarray:

@@ -5,9 +5,12 @@ import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
+from export.plumbing.errors import UserError
+from pipelines.data import store
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import listing, tidy
@@ -46,7 +49,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
                 with archive.open(member) as stream:
                     old = formats.read_magic(stream) == (1, 0)
                     header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-                    shape, _, dtype = header(stream)
+                    shape, by_column, dtype = header(stream)
                     if dtype.hasobject:
                         raise DataError(
                             f"{path}: {member.filename} holds Python objects, and loading them "
@@ -57,14 +60,20 @@ def _load(path: Path) -> dict[str, np.ndarray]:
                         > member.file_size
                     ):
                         raise ValueError(f"{member.filename} is empty or shorter than it claims")
-                    stream.seek(0)
+                    array = _stored(stream, math.prod(shape) * dtype.itemsize).view(dtype)
                     name = member.filename.removesuffix(".npy")
-                    arrays[name] = formats.read_array(stream, allow_pickle=False)
+                    arrays[name] = array.reshape(shape, order="F" if by_column else "C")
             return arrays
-    except DataError:
+    except UserError:
         raise
     except Exception as error:  # A damaged archive or header raises a dozen kinds.
         raise DataError(f"{path} is not a whole .npz file: {tidy(str(error))[:200]}.") from None
+
+
+def _stored(stream: IO[bytes], size: int) -> np.ndarray:
+    """The next `size` bytes."""
+    parts = (stream.read(min(span.stop, size) - span.start) for span in store.spans(size, 1))
+    return store.join(np.frombuffer(part, np.uint8) for part in parts)
 
 
 def _by_part(
@@ -107,7 +116,7 @@ def _add(
         raise DataError(f"{file.path}: lengths must be whole numbers from 0 to {x.shape[1]}.")
     numbers = request.wants(kind="number", from_inputs=False)
     if y is not None and _is_one_hot(y, x.shape[1]) and not numbers:
-        y = y.argmax(axis=-1)
+        y = store.by_blocks(lambda rows: rows.argmax(axis=-1), y)
     per_step = y is not None and y.shape[1:2] == x.shape[1:2]
     for index, length in enumerate(lengths):
         label = None
@@ -142,4 +151,4 @@ def _within(lengths: np.ndarray, most: int) -> bool:
 def _is_one_hot(y: np.ndarray, steps: int) -> bool:
     if y.ndim < 2 or y.shape[-1] < 2 or y.shape[1:] == (steps,) or y.dtype.kind not in "biuf":
         return False
-    return bool(((y == 0) | (y == 1)).all() and (y.sum(axis=-1) == 1).all())
+    return all(store.each_block(lambda y: np.isin(y, (0, 1)).all() and (y.sum(-1) == 1).all(), y))

@@ -1,15 +1,18 @@
 """Tables as recordings, and as a stream of steps."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.encoding.features import ColumnMatch, StepEncoder
 from pipelines.data.encoding.vocabulary import split_text
 from pipelines.data.examples import InputStep
+from pipelines.data.labels.classes import label_counts
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import find_name, listing, name_key
 from pipelines.data.recordings import TEST, TRAIN, Corpus, File, Notes, ReadRequest, Recording, runs
@@ -97,16 +100,13 @@ def _sequences(
     file: File, rows: Rows, decoder: RowDecoder, request: ReadRequest
 ) -> list[Recording]:
     """A file's rows as one recording for each value of the group and sequence columns."""
-    places: dict[int, slice | np.ndarray] = {-1: slice(0, len(rows.values))}
-    if (keys := rows.keys) is not None:
-        if np.count_nonzero(keys[1:] != keys[:-1]) < np.count_nonzero(np.bincount(keys)):
-            places = {keys[start]: slice(start, stop) for start, stop in runs(keys)}
-        else:  # Interleaved, as when several devices write to one log.
-            order = np.argsort(keys, kind="stable").astype(np.int32)
-            places = {keys[order[start]]: order[start:stop] for start, stop in runs(keys[order])}
+    places = {-1: slice(None)} if rows.keys is None else _places(rows.keys)
     names, recordings = [*decoder.keys, ()], []
     for key, place in places.items():
-        times = None if rows.times is None else decoder.times.past_midnight(rows.times[place])
+        values, labels, times = (
+            _take(one, place) for one in (rows.values, rows.labels, rows.times)
+        )
+        times = None if times is None else decoder.times.past_midnight(times)
         step = 1
         if times is not None and (backwards := times[1:] < times[:-1]).any():
             if (times[1:] > times[:-1]).any():
@@ -118,13 +118,36 @@ def _sequences(
             Recording(
                 ":".join([file.name, *names[key]]),
                 file,
-                np.ascontiguousarray(rows.values[place][::step]),
-                None if rows.labels is None else rows.labels[place][::step],
-                None if times is None else times[::step],
+                store.keep(values[::step]),
+                None if labels is None else store.keep(labels[::step]),
+                None if times is None else store.keep(times[::step]),
                 names[key][0] if decoder.roles.group else "",
             )
         )
     return recordings
+
+
+def _places(keys: np.ndarray) -> Mapping[int, slice | np.ndarray]:
+    """The rows of each key, in their order."""
+    counts = label_counts([keys], keys.max() + 1)[1:]
+    if np.count_nonzero(keys[1:] != keys[:-1]) < np.count_nonzero(counts):
+        return {keys[start]: slice(start, stop) for start, stop in runs(keys)}
+    # Interleaved, as when several devices write to one log. This is a counting sort.
+    order, free = store.empty(keys.shape, np.intp), counts.cumsum() - counts
+    for block in store.spans(len(keys), 1):
+        rows = np.argsort(keys[block], kind="stable")
+        ranked = keys[block][rows]
+        earlier = np.arange(len(rows)) - np.searchsorted(ranked, ranked)
+        order[free[ranked] + earlier] = block.start + rows
+        free += np.bincount(ranked, minlength=len(free))
+    return {key: order[free[key] - count : free[key]] for key, count in enumerate(counts) if count}
+
+
+def _take(array: np.ndarray | None, place: slice | np.ndarray) -> Any:
+    if array is None or isinstance(place, slice):
+        return array if array is None else array[place]
+    taken = store.empty((len(place), *array.shape[1:]), array.dtype)
+    return array.take(place, axis=0, out=taken, mode="clip")  # The other modes make a copy.
 
 
 def _backwards(path: Path, row: int, roles: Roles, request: ReadRequest) -> DataError:
@@ -144,7 +167,8 @@ def _without_counters(recordings: list[Recording], roles: Roles) -> list[Recordi
     kept = [index for index, name in enumerate(roles.features) if name not in counters]
     roles.ignored |= {name: "counts rows or time" for name in roles.features if name in counters}
     roles.features = [roles.features[index] for index in kept]
-    return [replace(r, values=r.values.take(kept, axis=1)) for r in recordings]
+    narrowed = (store.by_blocks(lambda x: x.take(kept, axis=1), r.values) for r in recordings)
+    return [replace(r, values=store.keep(x)) for r, x in zip(recordings, narrowed, strict=True)]
 
 
 def _cells(block: Block, names: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from export.plumbing.console import import_tensorflow
+from pipelines.data import store
 from pipelines.data.encoding.vocabulary import split_text
 from pipelines.data.examples import Column
 from pipelines.data.options import DataError
@@ -126,12 +127,12 @@ def _audio(items: Items, feature: Any, label_key: str, request: ReadRequest) -> 
         raise DataError(f"{request.options.data} does not state its rate. Give --sample_rate.")
     front_end, book, recordings = audio.choose_front_end([rate], request), Codebook(), []
     for file, index, pcm, label, group in items:
-        # TFDS widens 16-bit samples to int64; keeping them narrow takes a quarter of the memory.
+        # TFDS widens 16-bit samples to int64; keeping them narrow takes a quarter of the room.
         if pcm.dtype.kind == "i" and np.abs(pcm).max(initial=0) > 2**15:
             raise DataError(f"{file.name}#{index} is not 16-bit audio. Use its WAV files instead.")
-        pcm = pcm.astype(np.int16 if pcm.dtype.kind == "i" else np.float32)
+        pcm = store.keep(pcm, np.int16 if pcm.dtype.kind == "i" else np.float32)
         samples = partial(audio.convert_samples, pcm, rate, front_end.sample_rate)
-        x = front_end.features(samples())
+        x = audio.features(front_end, samples())
         recording = Recording(f"{file.name}#{index}", file, x, group=group, samples=samples)
         code = book.code(str(label)) if str(label) else np.nan
         recordings.append(replace(recording, labels=whole_label(code) if label_key else None))

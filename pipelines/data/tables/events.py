@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipelines.data import store
 from pipelines.data.options import DataError
 from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import Notes, ReadRequest
@@ -35,7 +36,8 @@ class Events:
 
     def labels(self, path: Path, rows: Rows, times: Times) -> np.ndarray:
         """Float32 `[rows, label columns]` for a recording, NaN where no event falls."""
-        labels = np.full((len(rows.values), len(self.roles.labels)), np.nan, np.float32)
+        labels = store.empty((len(rows.values), len(self.roles.labels)), np.float32)
+        labels.fill(np.nan)
         numbers = Numbers(self._request.options)
         for block in open_table(path, self.roles.labels, self._request)[1]:
             events = next(self.decoder.decode(iter([block])))[1].labels
@@ -65,7 +67,7 @@ class Events:
         if rows.times is not None and not _ROW.fullmatch(words_of(name)):
             if times.dated and not dated:
                 raise block.error(0, name, "is a number, but the recording's times are dates.")
-            if (np.diff(rows.times) < 0).any():
+            if (rows.times[1:] < rows.times[:-1]).any():
                 raise DataError(f"{block.source} gives times, so its recording must be in order.")
             after = np.searchsorted(rows.times, positions)
             return after, np.searchsorted(rows.times, positions, "right") - 1

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipelines.data import store
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import name_key
 from pipelines.data.tables.blocks import Block, is_text
@@ -50,7 +51,15 @@ class Times:
         """One sequence's times, where a clock without a date goes on from 23:59 to 24:00."""
         if self.dated or not self._clocks:
             return times
-        return times + self._turn * np.cumsum(np.diff(times, prepend=times[0]) < -self._turn / 2)
+        last, turns = times[0], 0
+
+        def unwound(block: np.ndarray) -> np.ndarray:
+            nonlocal last, turns
+            passed = turns + np.cumsum(np.diff(block, prepend=last) < -self._turn / 2)
+            last, turns = block[-1], passed[-1]
+            return block + self._turn * passed
+
+        return store.by_blocks(unwound, times)
 
     def read(self, block: Block, names: Sequence[str], numbers: Numbers) -> np.ndarray:
         """Float64 `[rows]` from one column, a date and a clock, or year, month, day and so on."""

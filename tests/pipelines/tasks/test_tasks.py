@@ -66,7 +66,7 @@ def test_filled_in_values_are_neither_learnt_nor_scored():
     x = np.float32([[1, 0], [3, 0], [3, 0], [9, 0], [13, 0]])
     example = Example("", x, missing=np.array([[0, 0], [0, 0], [1, 0], [0, 0], [0, 0]], bool))
     task = make("forecast", targets=(0,)).fitted([example])
-    assert task.training_examples([example])[0].weight.ravel().tolist() == [1, 0, 1, 1, 0]
+    assert next(task.training_examples([example])).weight.ravel().tolist() == [1, 0, 1, 1, 0]
     assert score(task, task.baseline([]), [example]).metrics["mae"] == (2 + 4) / 2
 
 
