@@ -1,11 +1,6 @@
-"""Time and extra memory to load a long table: `python -m benchmarks.tables [ROWS ...]`.
-
-Each table is loaded in a fresh process. Extra memory is that process's peak resident size less
-its size once the libraries are imported, and is compared with rows x columns x 4 bytes.
-"""
+"""Time to load a long table, in a fresh process: `python -m benchmarks.tables [ROWS ...]`."""
 
 import multiprocessing
-import re
 import sys
 import tempfile
 import time
@@ -65,21 +60,15 @@ def write(path: Path, rows: int) -> None:
             writer.write(table)
 
 
-def _kilobytes(field: str) -> int:
-    """From Linux's account of this process; unlike `getrusage`, it leaves out the parent's peak."""
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def measure(warm_up: Path, path: Path) -> tuple[float, float, int]:
-    """Wall seconds, CPU seconds and extra bytes to load `path`."""
+def measure(warm_up: Path, path: Path) -> tuple[float, float]:
+    """Wall seconds and CPU seconds to load `path`."""
     load(DataOptions(data=str(warm_up)))
-    before, wall, cpu = _kilobytes("VmRSS"), time.perf_counter(), time.process_time()
+    wall, cpu = time.perf_counter(), time.process_time()
     load(DataOptions(data=str(path)))
-    extra = 1024 * (_kilobytes("VmHWM") - before)
-    return time.perf_counter() - wall, time.process_time() - cpu, extra
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def run(form: str, rows: int, folder: Path) -> tuple[float, float, int]:
+def run(form: str, rows: int, folder: Path) -> tuple[float, float]:
     warm_up, path = folder / "small" / form, folder / form
     warm_up.parent.mkdir(exist_ok=True)
     write(warm_up, 5_000)
@@ -89,16 +78,13 @@ def run(form: str, rows: int, folder: Path) -> tuple[float, float, int]:
 
 
 def main() -> None:
-    print("| Table | Rows | Seconds | CPU seconds | Extra MB | Times float32 size |")
-    print("|---|---|---|---|---|---|")
+    print("| Table | Rows | Seconds | CPU seconds |")
+    print("|---|---|---|---|")
     for rows in [int(text) for text in sys.argv[1:]] or [1_000_000, 10_000_000]:
         for form in FORMS:
             with tempfile.TemporaryDirectory() as folder:
-                wall, cpu, extra = run(form, rows, Path(folder))
-            ratio = extra / (4 * rows * (CHANNELS + 2))
-            print(
-                f"| {form} | {rows:,} | {wall:.1f} | {cpu:.1f} | {extra / 1e6:.0f} | {ratio:.2f} |"
-            )
+                wall, cpu = run(form, rows, Path(folder))
+            print(f"| {form} | {rows:,} | {wall:.1f} | {cpu:.1f} |")
 
 
 if __name__ == "__main__":

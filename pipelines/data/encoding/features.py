@@ -23,7 +23,8 @@ def fit_columns(
     count, total, squares = np.zeros((3, len(columns)))
     seen = {i: set[float]() for i, column in enumerate(columns) if column.categories is not None}
     for block in _blocks(train):
-        count += (~np.isnan(block)).sum(axis=0)
+        gaps = np.flatnonzero(np.isnan(block)) % len(columns)
+        count += len(block) - np.bincount(gaps, minlength=len(columns))
         total += np.nansum(block, axis=0)
         for index, codes in seen.items():
             codes.update(np.unique(block[~np.isnan(block[:, index]), index]))
@@ -142,16 +143,19 @@ class StepEncoder:
             self._last = rows[-1].copy()
             return None
         missing = store.by_blocks(np.isnan, rows)
-        for index in np.flatnonzero(missing.any(axis=0)).tolist():
-            last = self._last[index]
-            for part in store.spans(len(rows), 1):
-                values, gaps = rows[part, index], missing[part, index]
-                values[:] = np.append(last, values[~gaps])[np.cumsum(~gaps)]
-                last = values[-1]
-            note = f"missing values filled in {columns[index].name}"
-            self._notes[note] += int(missing[:, index].sum())
-        self._last = rows[-1].copy()
+        counts = store.total(self._carry_forward, rows, missing)
+        for index in np.flatnonzero(counts).tolist():
+            self._notes[f"missing values filled in {columns[index].name}"] += int(counts[index])
         return missing
+
+    def _carry_forward(self, rows: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        """Gives each gap the value above it, and counts each column's missing values."""
+        column, row = np.divmod(np.flatnonzero(missing.T), len(rows))
+        opens = (row == 0) | ~missing[row - 1, column]
+        above = row[opens][opens.cumsum() - 1] - 1
+        rows[row, column] = np.where(above < 0, self._last[column], rows[above, column])
+        self._last = rows[-1].copy()
+        return np.bincount(column, minlength=rows.shape[1])
 
     def _one_hot(self, rows: np.ndarray, match: ColumnMatch) -> np.ndarray:
         wide, start = np.empty((len(rows), sum(match.widths)), np.float32), 0

@@ -15,7 +15,6 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import tables
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
 from pipelines.tasks import TASKS
@@ -117,9 +116,3 @@ def test_oversized_input_is_refused_in_little_memory(tmp_path, name, make, expec
 def test_limits_on_length_and_vocabulary(tmp_path):
     assert "200,000,000" in refusal("synthetic:adding", synthetic_length=10**9)
     assert "1,000,000" in refusal(write(tmp_path / "a.txt", "abc" * 99), vocabulary_size=10**7)
-
-
-def test_a_long_table_takes_under_three_times_its_float32_size(tmp_path):
-    rows = 1_500_000
-    *_, extra = tables.run("plain.csv", rows, tmp_path)
-    assert extra < 3 * 4 * rows * (tables.CHANNELS + 2)

@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-import soundfile
 from sklearn.metrics import f1_score, roc_auc_score
 
+from benchmarks import memory
 from export.audio import LogMel
 from pipelines.data import examples, store
 from pipelines.data.examples import Example
@@ -17,6 +17,7 @@ from pipelines.run import acceptance
 from pipelines.settings.config import Config
 from pipelines.tasks import base
 from pipelines.tasks.baselines import Memoryless
+from pipelines.train import read_config
 from pipelines.training.checkpoints import checksum
 from pipelines.training.feed import Feed
 from pipelines.training.job import load_splits, prepare
@@ -110,44 +111,18 @@ def test_export_checks_pieces_of_a_long_recording_that_have_labels():
     assert max(map(len, data["calibration"])) < sum(map(len, data["calibration"])) == len(y)
 
 
-def table(path, size):
-    rng, rows = np.random.default_rng(0), size // 32
-    columns = {f"sensor_{n}": rng.random(rows, np.float32) for n in range(8)}
-    labels = pd.Categorical.from_codes(np.arange(rows) // 500 % 3, ["walk", "sit", "run"])
-    pd.DataFrame(columns | {"label": labels}).to_parquet(path / "log.parquet")
-
-
-def windows(path, size):
-    x = np.random.default_rng(0).random((size // 8_192, 256, 8), np.float32)
-    np.savez(path / "windows.npz", x=x, y=np.arange(len(x)) % 3)
-
-
-def clips(path, size):
-    for index in range(size // 320_000):
-        (folder := path / f"kind{index % 2}").mkdir(exist_ok=True)
-        soundfile.write(folder / f"{index}.wav", np.random.default_rng(index).random(80_000), 4_000)
-
-
-@pytest.mark.parametrize(
-    ("write", "flags"),
-    [
-        (table, {"task": "tag", "label_delay": 2}),
-        (table, {"task": "forecast", "ignore_columns": ("label",)}),
-        (table, {"task": "anomaly", "abnormal_labels": ("run",)}),
-        (windows, {}),
-        (clips, {}),
-    ],
-    ids=["tag", "forecast", "anomaly", "npz", "audio"],
-)
-def test_more_data_takes_little_more_memory(write, flags, tmp_path):
+@pytest.mark.parametrize("form", ["csv_files", "parquet", "forecast", "anomaly", "npz", "audio"])
+def test_more_data_takes_little_more_memory(form, tmp_path):
     """Counts what Python and NumPy allocate. `benchmarks.memory` measures whole processes."""
+    name, write, flags = memory.FORMS[form]
 
     def peak(size):
         (folder := tmp_path / str(size)).mkdir()
-        write(folder, size)
+        write(folder / name, size)
+        config = read_config([f"--data={folder / name}", *flags])
         tracemalloc.start()
         try:
-            job = job_of(folder, **flags)
+            job = prepare(config, load_splits(config))
             Feed(job)
             score(job.baseline_task, stand_in(job), job.splits.test)
             return tracemalloc.get_traced_memory()[1]
