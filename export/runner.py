@@ -12,14 +12,21 @@ class Runner(abc.ABC):
     """A model with a state.
 
     Attributes:
-        state: a copy of all that it remembers. Assign it back to go on from there.
         streams: if not, `run` must be given whole sequences, and may answer once, as `[outputs]`.
         hop: if it takes raw audio, the samples of a step; otherwise 0.
     """
 
-    state: Any = None
     streams = True
     hop = 0
+
+    @property
+    @abc.abstractmethod
+    def state(self) -> Any:
+        """A copy of all that it remembers. Assign it back to go on from there."""
+
+    @state.setter
+    @abc.abstractmethod
+    def state(self, saved: Any) -> None: ...
 
     @abc.abstractmethod
     def reset(self) -> None:

@@ -69,7 +69,8 @@ class Target(abc.ABC):
     """Needs `model`, `write` and `open`. The rest has defaults.
 
     Attributes:
-        model: the file or folder that `open` runs.
+        model: the file or folder that `open` runs. All in it is the target's, unless it is the
+            folder of one of its `bundles`.
         weights: how it rounds, if it is written from an integer graph.
     """
 

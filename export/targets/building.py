@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from export import targets
-from export.plumbing.errors import UserError
+from export.plumbing.errors import ExportError, UserError
 from export.results import TargetResult
 from export.runner import Runner
 from export.stages import Stages
@@ -30,7 +30,14 @@ def build(name: str, stages: Stages) -> Built:
     if built.result.failure and built.result.checks:
         failure = f"{built.result.failure}; {diagnosis.origin(stages, target, built)}"
         built = replace(built, result=replace(built.result, failure=failure))
-    return target.finish(stages, built)
+    built = target.finish(stages, built)
+    places = {Path(place).parts[0] for place in (target.model, *(b.folder for b in target.bundles))}
+    if stray := [file for file in built.contents if Path(file).parts[0] not in places]:
+        raise ExportError(
+            f"Target {name} writes {stray[0]}, which a later export could not clear away. Put it "
+            "in the target's `model` folder, or name it in its `bundles`."
+        )
+    return built
 
 
 def _verified(

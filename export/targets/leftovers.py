@@ -56,7 +56,8 @@ def _files(folder: Path, name: str) -> list[Path]:
     """Those that a target has written into the folder, under any name."""
     target = targets.target(name)
     model = folder / target.model
-    files = [model] if model.is_file() and _opens(model, target) else []
+    whole = model.exists() and target.model not in (bundle.folder for bundle in target.bundles)
+    files = [model, *model.rglob("*")] if whole and _opens(model, target) else []
     for bundle in target.bundles:
         for path in filter(Path.is_file, (folder / bundle.folder).glob(f"*{bundle.suffix}")):
             with path.open("rb") as file:
@@ -73,7 +74,7 @@ def _inside(folder: Path, name: str) -> Path:
 def _opens(path: Path, target: Target) -> bool:
     try:
         target.open(path, "model")
-    except UserError:
+    except (UserError, OSError):
         return False
     return True
 

@@ -132,6 +132,8 @@ class RunFolder:
         stored = read_json(self.task)
         try:
             return Task.from_json(stored)
+        except UserError:
+            raise
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise UserError(f"{self.task} is damaged ({error!r}). Train the model again.") from None
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from export.metadata import Metadata
+from export.plumbing.errors import UserError
 from export.runner import Runner
 from pipelines.data import store
 from pipelines.data.examples import Encoding, Example, InputStep, with_tuples
@@ -99,6 +100,10 @@ class Task(abc.ABC):
     neutral: ClassVar[tuple[str, ...]] = ()  # Metrics of which neither more nor less is better.
     baseline_name: ClassVar[str]
 
+    def __post_init__(self) -> None:
+        if missing := [n for n in ("label_spec", "shown", "baseline_name") if not hasattr(self, n)]:
+            raise TypeError(f"The task {type(self).__name__} must state {' and '.join(missing)}.")
+
     @property
     def per_step(self) -> bool:
         """Whether it answers at every step, or else once a sequence."""
@@ -111,6 +116,11 @@ class Task(abc.ABC):
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Task":
         encoding = Encoding.from_json(stored["encoding"])
+        if encoding.task not in TASKS:
+            raise UserError(
+                f"The run's task, {encoding.task!r}, is not one of kgate's. Enter it in "
+                "pipelines.tasks.TASKS, and then call the command's `main`."
+            )
         kind = TASKS[encoding.task]
         fields = with_tuples({field.name: stored[field.name] for field in dataclasses.fields(kind)})
         fields.update(encoding=encoding, options=TaskOptions.restore(stored["options"]))

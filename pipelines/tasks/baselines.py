@@ -8,6 +8,8 @@ from export.runner import Runner
 
 
 class Memoryless(Runner):
+    state = None
+
     def __init__(self, answer: Callable[[np.ndarray], np.ndarray]) -> None:
         self._answer = answer
 
@@ -24,6 +26,8 @@ class Memoryless(Runner):
 
 class NeverReset(Runner):
     """Runs sequences back to back, as a device does that is not told where they start."""
+
+    state = None  # It is only ever scored, and never switched between sequences.
 
     def __init__(self, runner: Runner) -> None:
         runner.reset()

@@ -80,6 +80,8 @@ class Network:
 class KerasRunner(Runner):
     """Runs a functional model through one traced function, many sequences at a time."""
 
+    state: Any = None
+
     def __init__(self, model: keras.Model) -> None:
         self.network = Network(model, every_step=True)
         self.streams = self.network.streams

@@ -22,6 +22,14 @@ class Replay(Runner):
         with np.load(path) as stored:
             self.stream, self.decimals = export.Stream(bytes(stored["content"])), stored["decimals"]
 
+    @property
+    def state(self):
+        return self.stream.state
+
+    @state.setter
+    def state(self, saved):
+        self.stream.state = saved
+
     def reset(self):
         self.stream.reset()
 
@@ -63,6 +71,29 @@ def test_it_is_written_verified_and_can_refuse_or_fail(tmp_path, monkeypatch):
     monkeypatch.setattr(Rounded, "decimals", 0)
     with pytest.raises(export.VerificationError, match=r"rounded: .*output \d is off"):
         export.convert(model, data, tmp_path, ["rounded"])
+
+
+class InAFolder(Rounded):
+    model = "package"
+
+    def write(self, stages, form):
+        (content,) = super().write(stages, form).contents.values()
+        return Draft({f"{self.model}/a.npz": content, self.second: b""}, len(content))
+
+    def open(self, path, name):
+        return Replay(path / "a.npz")
+
+
+def test_its_files_go_with_the_next_export_or_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(TARGETS, "rounded", InAFolder)
+    model, data = sequential(layers.GRU(4), layers.Dense(2)), noise(8, 9, 6)
+    monkeypatch.setattr(InAFolder, "second", "elsewhere.h", raising=False)
+    with pytest.raises(export.ExportError, match=r"elsewhere\.h"):
+        export.convert(model, data, tmp_path, ["rounded"])
+    monkeypatch.setattr(InAFolder, "second", "package/b.h")
+    export.convert(model, data, tmp_path, ["rounded"])
+    export.convert(sequential(layers.GRU(3)), data, tmp_path, ["float"])
+    assert [path.name for path in tmp_path.iterdir()] == ["float.tflite"]
 
 
 def test_the_commands_take_it(tmp_path):
