@@ -120,9 +120,7 @@ def each_block(function: Callable[..., T], *arrays: np.ndarray) -> Iterator[T]:
 
 def by_blocks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
     """`function(*arrays)`, for a function that can take the rows in turn. It may drop some."""
-    if sum(array.size for array in arrays) <= BLOCK_VALUES:
-        return function(*arrays)
-    return join(each_block(function, *arrays))
+    return function(*arrays) if _is_one_block(arrays) else join(each_block(function, *arrays))
 
 
 def select(array: np.ndarray, test: Callable[[Any], Any], keys: np.ndarray) -> np.ndarray:
@@ -132,7 +130,11 @@ def select(array: np.ndarray, test: Callable[[Any], Any], keys: np.ndarray) -> n
 
 def total(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """`function(*arrays)`, for a function that sums over the rows."""
-    return sum(each_block(function, *arrays))
+    return function(*arrays) if _is_one_block(arrays) else sum(each_block(function, *arrays))
+
+
+def _is_one_block(arrays: Sequence[np.ndarray]) -> bool:
+    return sum(array.size for array in arrays) <= BLOCK_VALUES
 
 
 class Lazy(Sequence[T]):

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from export.quantize.channels import Channels
 from export.runner import Runner
 from export.sequences import in_windows, sample_indices
 from export.stages import affordable_steps
@@ -22,6 +23,7 @@ _SHARE_OF_GAIN = 0.05
 _SHARE_OF_FIGURE = 0.005
 # Export runs each sequence whole and in memory, so it gets longer recordings in pieces.
 _LONGEST_CHECKED, _LONGEST_CALIBRATED = 2**16, 2**18
+_MOST_CALIBRATED = 30_000
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,19 @@ def export_data(model: keras.Model, task: Task, splits: Splits) -> dict[str, Any
     baseline = task.baseline(splits.train)
     examples = _checked_examples(task, baseline, splits.validation, task.export_steps(steps))
     acceptance = Acceptance(task, examples, task.predict(baseline, examples))
-    inputs = (store.keep(task.inputs(example.x)) for example in train)
-    calibration = [piece for x in inputs for piece in in_windows([x], _LONGEST_CALIBRATED)]
-    return {"calibration": calibration, "check": acceptance.inputs, "judge": acceptance}
+    return {
+        "calibration": _calibration(task, train),
+        "check": acceptance.inputs,
+        "judge": acceptance,
+    }
+
+
+def _calibration(task: Task, train: Sequence[Example]) -> list[np.ndarray]:
+    """Of very many sequences, a sample and those with the extremes: export would run no more."""
+    inputs: Sequence[np.ndarray] = store.Lazy(lambda example: task.inputs(example.x), train)
+    if len(inputs) > _MOST_CALIBRATED:
+        inputs = Channels.of(inputs).sample(inputs, _LONGEST_CALIBRATED)
+    return [piece for x in inputs for piece in in_windows([store.keep(x)], _LONGEST_CALIBRATED)]
 
 
 def _checked_examples(

@@ -151,7 +151,14 @@ class Feed:
 
     def schedule(self, epochs: tf.data.Dataset) -> tf.data.Dataset:
         """From the numbers of epochs to their Updates."""
-        like = tf.nest.map_structure(tf.TensorSpec.from_tensor, self._specimen())
+        rows, spec = self._options.batch_size, tf.TensorSpec
+        distortion = spec([rows, 2, self._distorted_channels])
+        like = Update(
+            Places(*[spec([rows], tf.int64)] * len(Places._fields)),
+            spec([rows], tf.bool),
+            Draws(spec([rows, 2], tf.int32), spec([rows], tf.float64), distortion),
+            spec([2], tf.int64),
+        )
         specs = tf.nest.flatten(like)
 
         def updates(epoch: Any) -> tf.data.Dataset:
@@ -168,19 +175,19 @@ class Feed:
         batch = self._sequences.gather(update.rows, update.draws)
         return augment(batch, update.seed, self._augmentations)
 
-    def _specimen(self) -> Update:
-        return tf.nest.map_structure(lambda part: tf.constant(part[0]), self._epoch(0))
+    @property
+    def _distorted_channels(self) -> int:
+        channels = len(self._encoding.mean) // self._encoding.options.samples_per_step
+        return channels if self._options.random_gain or self._options.random_offset else 0
 
     def _epoch(self, epoch: int) -> Update:
-        options, encoding = self._options, self._encoding
+        options = self._options
         rng = np.random.default_rng([options.seed, abs(int(epoch))])
         pieces = self._schedule.epoch(rng)
         shape = pieces.length.shape
 
         # A new kind of draw goes last, so that a seed keeps giving the batches that it gave.
-        distorted = options.random_gain or options.random_offset
-        channels = len(encoding.mean) // encoding.options.samples_per_step if distorted else 0
-        distortion = rng.standard_normal((*shape, 2, channels), np.float32)
+        distortion = rng.standard_normal((*shape, 2, self._distorted_channels), np.float32)
         distortion *= np.array([[options.random_gain], [options.random_offset]], np.float32)
         seeds = rng.integers(2**31, size=(self.updates, 2))
         speed = np.exp(options.random_speed * rng.uniform(-1, 1, shape))

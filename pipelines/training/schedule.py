@@ -79,6 +79,8 @@ def in_order(lengths: np.ndarray, window: int | None) -> Pieces:
 
 def _cut(sequences: np.ndarray, lengths: np.ndarray, window: int, phases: np.ndarray) -> Pieces:
     """The first piece of each sequence is short of the window by its phase."""
+    if lengths.max() <= window:
+        return Pieces(sequences, np.zeros_like(lengths), lengths, np.zeros(len(lengths), bool))
     counts = -(-(lengths + phases) // window)
     owner = np.repeat(np.arange(len(sequences)), counts)
     number = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]

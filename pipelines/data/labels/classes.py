@@ -107,7 +107,7 @@ def code_classes(corpus: Corpus, known: tuple[str, ...] | None) -> tuple[Corpus,
 
     def coded(labels: np.ndarray) -> np.ndarray:
         if len(labels) == 1:
-            return whole[np.searchsorted(values, labels[0, 0])]
+            return whole[values.searchsorted(labels[0, 0])]
         return store.keep(
             store.by_blocks(lambda x: table[np.searchsorted(values, x)], labels[:, 0])
         )
@@ -147,6 +147,9 @@ def label_counts(labels: Iterable[np.ndarray], classes: int) -> np.ndarray:
     """How often UNLABELLED, and then each class, occurs in some arrays `[rows]`."""
     counts = np.zeros(classes + 1, np.int64)
     for array in labels:
+        if len(array) == 1:
+            counts[array[0] + 1] += 1
+            continue
         for rows in store.spans(len(array), 1):
             counts += np.bincount(array[rows] + 1, minlength=classes + 1)
     return counts
@@ -155,7 +158,8 @@ def label_counts(labels: Iterable[np.ndarray], classes: int) -> np.ndarray:
 def distinct_labels(recordings: list[Recording]) -> np.ndarray:
     """The sorted values of the first label column."""
     columns = (r.labels[:, 0] for r in recordings if r.labels is not None)
-    found = (np.unique(one[rows]) for one in columns for rows in store.spans(len(one), 1))
+    blocks = (column[rows] for column in columns for rows in store.spans(len(column), 1))
+    found = (block if len(block) == 1 else np.unique(block) for block in blocks)
     # Enough to tell that these are no classes, without sorting every measurement again.
     values = np.unique(store.join(part[: limits.CLASSES.most + 2] for part in found))
     return values[~np.isnan(values)]

@@ -89,5 +89,7 @@ def require_labels(corpus: Corpus) -> None:
 def only_label(recording: Recording) -> np.ndarray | None:
     """The one label `[label columns]` of a recording, NaN if it has none; None if it varies."""
     assert recording.labels is not None
+    if len(recording.labels) == 1:
+        return recording.labels[0]
     low, high = np.fmin.reduce(recording.labels), np.fmax.reduce(recording.labels)
     return None if (low < high).any() else low

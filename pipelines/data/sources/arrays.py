@@ -1,5 +1,6 @@
 """Recordings from arrays in memory, shared by the sources that hold whole sequences."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +21,7 @@ class ArrayCorpus:
         self._request = request
         self._recordings: list[Recording] = []
         self._book = Codebook()
+        self._whole_labels: dict[Any, np.ndarray] = {}  # Sequences of one class share the array.
 
     def add(self, file: File, index: object, x: Any, y: Any = None, group: str = "") -> None:
         """Adds `x`, `[time]` or `[time, channels]`, with `y`: `[1 or time, label columns]`."""
@@ -35,7 +37,7 @@ class ArrayCorpus:
             length = len(values) - present[::-1].argmax() if present.any() else 0
             self._request.notes["empty steps cut from the ends"] += len(values) - int(length)
             values, y = values[:length], y if y is None or len(y) == 1 else y[:length]
-        recording = Recording(name, file, values, self._labels(y, name), group=group)
+        recording = Recording(name, file, values, self._labels(y, name), group=sys.intern(group))
         first = self._recordings[0] if self._recordings else recording
         if _widths(recording) != _widths(first):
             raise DataError(
@@ -48,9 +50,16 @@ class ArrayCorpus:
         if y is None:
             return None
         y = np.asarray(y)
-        if y.dtype.kind not in "US":
-            return _finite_or_missing(y, f"The label of {name}")
-        return store.keep(store.by_blocks(self._codes, y))
+        key = (y.dtype, y.shape, y.tobytes()) if len(y) == 1 else None
+        if (labels := self._whole_labels.get(key)) is not None:
+            return labels
+        if y.dtype.kind in "US":
+            labels = store.keep(store.by_blocks(self._codes, y))
+        else:
+            labels = _finite_or_missing(y, f"The label of {name}")
+        if key and len(self._whole_labels) < limits.CLASSES.most:
+            self._whole_labels[key] = labels
+        return labels
 
     def _codes(self, y: np.ndarray) -> np.ndarray:
         names, codes = np.unique(y.astype(str), return_inverse=True)

@@ -111,6 +111,15 @@ def test_export_checks_pieces_of_a_long_recording_that_have_labels():
     assert max(map(len, data["calibration"])) < sum(map(len, data["calibration"])) == len(y)
 
 
+def test_export_calibrates_on_a_sample_of_many_sequences_that_holds_the_extremes(monkeypatch):
+    monkeypatch.setattr(acceptance, "_MOST_CALIBRATED", 100)
+    monkeypatch.setattr(acceptance, "_LONGEST_CALIBRATED", 50)
+    job = toys.job("classify")
+    job.splits.train[123].x[2, 1] = 7
+    calibration = acceptance.export_data(build_model(job), job.task, job.splits)["calibration"]
+    assert len(calibration) < 20 and np.concatenate(calibration)[:, 1].max() == 7
+
+
 @pytest.mark.parametrize("form", ["csv_files", "parquet", "forecast", "anomaly", "npz", "audio"])
 def test_more_data_takes_little_more_memory(form, tmp_path):
     """Counts what Python and NumPy allocate. `benchmarks.memory` measures whole processes."""
