@@ -1,5 +1,8 @@
 """Large data goes through the store a block at a time, and comes out as small data does."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -140,3 +143,14 @@ def test_more_data_takes_little_more_memory(form, tmp_path):
 
     small = peak(10_000_000)
     assert peak(50_000_000) - small < 40_000_000 / 4
+
+
+def test_reading_a_table_reserves_little_of_a_cap_on_memory(tmp_path):
+    awkward_log(tmp_path / "log.csv", 4_800)
+    code = f"""
+from pipelines.data.loading import DataOptions, load
+load(DataOptions(data={str(tmp_path / "log.csv")!r}))
+print(open("/proc/self/status").read().split("VmData:")[1].split()[0])"""
+    environment = {name: value for name, value in os.environ.items() if "ARROW" not in name}
+    environment["OPENBLAS_NUM_THREADS"] = "1"  # Each thread reserves its own.
+    assert int(subprocess.check_output([sys.executable, "-c", code], env=environment)) < 500_000
