@@ -1,7 +1,9 @@
 """Arrays in memory-mapped files, so that the data may be larger than memory.
 
-They are ordinary NumPy arrays, and the system keeps as much of them in memory as it can spare. The
-files have no names: each is gone with its last array, or with the process, however that ends.
+They are NumPy arrays, which a forked process shares and does not copy. The system keeps as much of
+them in memory as it can spare.
+
+The files have no names: each is gone with its last array, or with the process, however that ends.
 
 An expression over a whole array would still make its result in memory. `by_blocks` and `total`
 work through long arrays a block at a time, and give short ones to the function as they are.
@@ -193,8 +195,10 @@ def folder() -> Path:
     """`$KGATE_STORE`, or else the roomiest of the usual places that is on a disk."""
     if named := os.environ.get(_FOLDER_VARIABLE):
         return Path(named).expanduser()
-    usual = (tempfile.gettempdir(), "/var/tmp", os.curdir)
-    places = [Path(place) for place in usual if os.access(place, os.W_OK | os.X_OK)]
+    usual = ["/var/tmp", os.curdir]
+    with contextlib.suppress(FileNotFoundError):  # No folder is writable.
+        usual.insert(0, tempfile.gettempdir())
+    places = [Path(place) for place in usual if os.access(place, os.W_OK | os.X_OK)] or [Path()]
     in_memory = _memory_devices()
     # In whole gigabytes, so that places on one disk tie, and the first of them wins.
     return max(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import keras
@@ -84,7 +84,7 @@ def _calibration(task: Task, train: Sequence[Example]) -> list[np.ndarray]:
 def _checked_examples(
     task: Task, baseline: Runner, examples: Sequence[Example], steps: int
 ) -> list[Example]:
-    """All of them, or some of about `steps` steps if there are more."""
+    """All of them, or the longest and some of about `steps` steps if there are more."""
 
     def has_answers(example: Example) -> bool:
         try:
@@ -97,11 +97,12 @@ def _checked_examples(
         if len(task.inputs(example.x)) <= _LONGEST_CHECKED:
             return [example]
         size = steps // 3
-        starts = range(0, len(example.x), size)
-        return filter(has_answers, (example.cut(slice(start, start + size)) for start in starts))
+        edges = pairwise([0, *range(_LONGEST_CHECKED, len(example.x), size), len(example.x)])
+        return filter(has_answers, (example.cut(slice(start, end)) for start, end in edges))
 
     examples = stored(chain.from_iterable(map(pieces, task.export_examples(examples, steps))))
-    chosen = sample_indices([len(example.x) for example in examples], steps)
+    lengths = [len(example.x) for example in examples]
+    chosen = {*sample_indices(lengths, steps).tolist(), int(np.argmax(lengths))}
     return [examples[index] for index in sorted(chosen)]
 
 

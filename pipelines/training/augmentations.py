@@ -139,7 +139,14 @@ def augment(batch: Batch, seed: Any, augmentations: Sequence[Augmentation]) -> B
     """Seeds count back from the last, whose seed is the update's own."""
     for later, augmentation in zip(reversed(range(len(augmentations))), augmentations, strict=True):
         batch = augmentation.function(batch, seed + np.array([0, later]))
-    return batch
+    return _trimmed(batch) if augmentations else batch
+
+
+def _trimmed(batch: Batch) -> Batch:
+    """Without the steps that are padding in every row, as after a crop."""
+    time = tf.reduce_max(batch.lengths)
+    y, weight = (part[:, :time] if batch.per_step else part for part in (batch.y, batch.weight))
+    return replace(batch, x=batch.x[:, :time], y=y, weight=weight)
 
 
 def _to_features(batch: Batch, seed: Any) -> Batch:

@@ -104,3 +104,14 @@ def test_each_augmentation_has_a_seed_of_its_own(table):
     table += [Augmentation(note)] * 2
     list(Feed(toys.job("classify", epochs=1)).dataset(0, [np.arange(8)]))
     assert len(set(seeds)) == len(seeds) == 64
+
+
+@pytest.mark.parametrize("task", ["classify", "tag"])
+def test_a_crop_needs_only_to_shorten_the_lengths(table, task):
+    def crop(batch, seed):
+        return replace(batch, lengths=tf.minimum(batch.lengths, 3))
+
+    table.append(Augmentation(crop))
+    (shard,) = next(iter(Feed(toys.job(task)).dataset(0, [np.arange(8)])))
+    assert shard.x.shape[:2] == shard.mask.shape == (8, 3)
+    assert shard.weight.shape == ((8, 3) if task == "tag" else (8,))
