@@ -28,7 +28,7 @@ from kgate.streaming import NotStreamable
 
 _FEWEST_ANSWERS = 32
 # Unless told otherwise, files run on as many steps as this many multiplications allow.
-_CHECK_WORK, _CHECK_STEPS = 1e9, (8_000, 30_000)
+_CHECK_WORK, _CHECK_STEPS = 1e9, (8_000, 20_000)
 
 # Given a target's outputs and Keras's, why the former will not do; nothing if they will.
 Judge = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], str]
@@ -181,12 +181,11 @@ class Stages:
             return OutputScales.of(ys)
 
     def _answers(self, sequences: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        answers = self.reference.answers(sequences)
-        if isinstance(self.step, ModelStep):
-            return tuple(
-                ys.ravel() if self.last_only else ys.reshape(len(ys), -1) for ys in answers
-            )
-        return tuple(answers)
+        if not isinstance(self.step, ModelStep):
+            return tuple(self.reference.answers(sequences))
+        if self.last_only:
+            return tuple(ys.ravel() for ys in self.reference.answers(sequences))
+        return tuple(ys.reshape(len(ys), -1) for ys in self.reference.answers_so_far(sequences))
 
 
 def affordable_steps(model: keras.Model) -> int:

@@ -16,7 +16,7 @@ from export.runner import Runner
 from export.stages import Stages
 from export.targets.base import Built, Target
 from export.verification import diagnosis
-from export.verification.checks import outputs_of
+from export.verification.checks import FLOAT_TOLERANCE, outputs_of
 
 # The runtime that a file is meant for runs every sequence. Another runs some, until it has run
 # this many steps.
@@ -54,6 +54,10 @@ def _verified(
         checks.append(stages.scales.check(runtime, outputs[-1], expected, lengths, tolerance))
         count = int(np.searchsorted(np.cumsum(lengths), _SECOND_RUNTIME_STEPS)) + 1
         sequences, expected = sequences[:count], expected[:count]
+        if tolerance <= FLOAT_TOLERANCE and stages.metadata.streaming and not stages.last_only:
+            # Runtimes round integers each in their own way, which adds up. Floats they do not.
+            sequences = [xs[:_SECOND_RUNTIME_STEPS] for xs in sequences]
+            expected = tuple(ys[:_SECOND_RUNTIME_STEPS] for ys in expected)
     failure = diagnosis.failure(stages, checks) or stages.judge(outputs[0], stages.expected)
     return replace(result, checks=tuple(checks), outputs=outputs[0], failure=failure)
 

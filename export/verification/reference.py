@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import pairwise
 
 import keras
 import numpy as np
@@ -69,6 +70,19 @@ class Reference:
             # `call` skips the check of a declared length, which a stream does not have.
             kwargs = {"training": False} if self.model._call_has_training_arg else {}
             return tf.cast(tree.flatten(self.model.call(xs, **kwargs))[0], tf.float32)
+
+    def answers_so_far(self, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """`answers` of a model that streams and answers at each step.
+
+        What comes after a step cannot change its answer, so sequences of nearly one length are
+        made as long as each other, and take one run of Keras's loop.
+        """
+        lengths = sorted({len(xs) for xs in sequences})
+        longer = dict.fromkeys(lengths, lengths[-1])
+        for length, next_length in reversed(list(pairwise(lengths))):
+            longer[length] = longer[next_length] if longer[next_length] <= 2 * length else length
+        repeated = [np.resize(xs, (longer[len(xs)], *xs.shape[1:])) for xs in sequences]
+        return [ys[: len(xs)] for xs, ys in zip(sequences, self.answers(repeated), strict=True)]
 
     def answers(self, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The model's answer to each sequence. Nothing is padded, so no mask can matter."""

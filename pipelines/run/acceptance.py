@@ -1,7 +1,8 @@
 """Judging an exported target by the task's own metric, on validation data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
@@ -15,7 +16,7 @@ from export.stages import affordable_steps
 from pipelines.data import store
 from pipelines.data.examples import Example, Splits, stored
 from pipelines.data.options import DataError
-from pipelines.tasks.base import Predictions, Task
+from pipelines.tasks.base import Metrics, Predictions, Task
 
 # A target may lose this share of what Keras gains over the baseline...
 _SHARE_OF_GAIN = 0.05
@@ -33,6 +34,7 @@ class Acceptance:
     task: Task
     examples: Sequence[Example]
     naive: Predictions
+    _exact: dict[int, tuple[Any, Predictions, Metrics]] = field(default_factory=dict)
 
     @property
     def inputs(self) -> list[np.ndarray]:
@@ -40,20 +42,28 @@ class Acceptance:
 
     def __call__(self, outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> str:
         task = self.task
-        predictions = [self._predictions(outputs), self._predictions(expected), self.naive]
-        if objection := task.objection(*predictions[:2]):
+        if id(expected) not in self._exact:  # Every target is judged against the same.
+            known = self._predictions(expected)
+            self._exact[id(expected)] = expected, known, task.metrics(known)
+        _, known, exact = self._exact[id(expected)]
+        predictions = self._predictions(outputs), known
+        if objection := task.objection(*predictions):
             return objection
-        got, exact, naive = map(task.metrics, predictions)
+        got, naive = task.metrics(predictions[0]), self._naive_metrics
         name = task.leading_metric(exact)
         sign = -1 if task.direction(name) > 0 else 1
         figures = [metrics.get(name, 0.0) for metrics in (got, exact, naive)]
         kept = _keeps_gain(*(sign * figure for figure in figures))
-        if kept or task.differ_in_ties_only(*predictions[:2]):
+        if kept or task.differ_in_ties_only(*predictions):
             return ""
         return (
             f"its {name} on validation data is {figures[0]:.4g}, where Keras has {figures[1]:.4g} "
             f"and the {task.baseline_name} {figures[2]:.4g}"
         )
+
+    @cached_property
+    def _naive_metrics(self) -> Metrics:
+        return self.task.metrics(self.naive)
 
     def _predictions(self, outputs: Sequence[np.ndarray]) -> Predictions:
         return Predictions.join(map(self.task.judge, self.examples, map(np.atleast_2d, outputs)))
