@@ -12,9 +12,10 @@ from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import Notes, ReadRequest
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers
+from pipelines.data.tables.clocks import is_date_column, unix_unit
 from pipelines.data.tables.roles import Roles, assign_labels, require, words_of
 from pipelines.data.tables.rows import RowDecoder, Rows, open_table
-from pipelines.data.tables.times import Times, is_date_column
+from pipelines.data.tables.times import Times
 
 _ROW = re.compile(r"(.*_)?(sample|row|index|frame)(_.*)?")
 _POSITION = re.compile(_ROW.pattern + r"|time|timestamp|t|date|datetime")
@@ -65,7 +66,7 @@ class Events:
         numbers.settle(block, [] if dated else [name])
         positions = times.read(block, [name], numbers)
         if rows.times is not None and not _ROW.fullmatch(words_of(name)):
-            if times.dated and not dated:
+            if times.dated and not (dated or unix_unit(positions[0])):
                 raise block.error(0, name, "is a number, but the recording's times are dates.")
             if (rows.times[1:] < rows.times[:-1]).any():
                 raise DataError(f"{block.source} gives times, so its recording must be in order.")

@@ -13,7 +13,8 @@ from pipelines.data.plumbing.names import find_name, listing, name_key, split_na
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, is_text
 from pipelines.data.tables.cells import NO_NUMBER, present
-from pipelines.data.tables.times import CALENDAR, is_date_column
+from pipelines.data.tables.clocks import is_date_column, is_time_of_day, tells_date, ticks
+from pipelines.data.tables.times import CALENDAR
 
 # These are matched against a name's words in lower case, joined by `_`.
 _ID = r"(_?(id|no|nr|num|number|name|idx|index|code))?"
@@ -108,6 +109,7 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
         raise DataError(f"{listing(leaks)} is the label, so it cannot be in --feature_columns.")
     _find_times(roles, block, search=not roles.time)
     _find_ids(roles, block, request)
+    _find_ticking(roles, block)
     _find_features(roles, block, request)
     if roles.time and not (roles.sequence or roles.group):
         _find_parallel_series(roles, block, options.feature_columns)
@@ -169,7 +171,7 @@ def _free(roles: Roles, block: Block) -> list[str]:
 def _find_times(roles: Roles, block: Block, search: bool) -> None:
     """Every column of dates, or named like a time, is kept out of the inputs; one orders rows."""
     free = _free(roles, block)
-    dates = [name for name in free if is_date_column(block.columns[name])]
+    dates = [name for name in free if tells_date(block.columns[name])]
     named = [name for name in free if name not in dates and _is_timer(block, name)]
     parts = [name for part in CALENDAR for name in free if name_key(name) == part]
     calendar = parts if len(parts) > 1 and name_key(parts[0]) == "year" else []
@@ -177,10 +179,23 @@ def _find_times(roles: Roles, block: Block, search: bool) -> None:
     dates.sort(key=lambda name: -_distinct(block.columns[name]))
     moving = [name for name in dates + named if _distinct(block.columns[name]) > 1]
     if search:
-        clocks = [name for name in dates if re.match(r"\s*\d\d?:", _first(block, name))]
-        days = [name for name in dates if ":" not in _first(block, name)]
+        clocks = [name for name in dates if is_time_of_day(block.columns[name])]
+        days = [name for name in dates if name not in clocks and _is_day(block, name)]
         roles.time = [days[0], clocks[0]] if days and clocks else calendar or moving[:1]
     roles.ignored |= {name: "a time" for name in dates + named + parts if name not in roles.time}
+
+
+def _is_day(block: Block, name: str) -> bool:
+    first = _first(block, name)
+    return ":" not in first and (is_date_column(block.columns[name]) or len(first) == 8)
+
+
+def _find_ticking(roles: Roles, block: Block) -> None:
+    """Without a date or a documented name, the time is the first column that ticks steadily."""
+    free, restarts = _free(roles, block), bool(roles.sequence or roles.group)
+    if not roles.time and len(free) + len(roles.features) > 1:
+        numeric = (name for name in free if name not in roles.categorical)
+        roles.time = [name for name in numeric if ticks(block.columns[name], restarts)][:1]
 
 
 def _is_timer(block: Block, name: str) -> bool:

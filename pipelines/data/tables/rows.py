@@ -17,9 +17,10 @@ from pipelines.data.plumbing.textfile import display_name
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, parquet_blocks
 from pipelines.data.tables.cells import Numbers, read_codes
+from pipelines.data.tables.clocks import is_date_column
 from pipelines.data.tables.delimited import delimited_blocks
 from pipelines.data.tables.roles import Roles, require
-from pipelines.data.tables.times import Times, is_date_column
+from pipelines.data.tables.times import Times
 
 
 def open_table(

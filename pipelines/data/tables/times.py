@@ -16,21 +16,33 @@ from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import name_key
 from pipelines.data.tables.blocks import Block, is_text
 from pipelines.data.tables.cells import NO_NUMBER, Numbers, plain_numbers, present
+from pipelines.data.tables.clocks import (
+    compact_dates,
+    is_date_column,
+    is_time_of_day,
+    is_unix_time,
+    unix_unit,
+)
 
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-TIME_LIKE = re.compile(
-    rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?![\d.])|(.*\D)?\d\d?:\d\d(?!:\w\w:)|\d{{4}}[-/]\d\d?$"
-    rf"|(.*\d\W*{_MONTH}\W*\d|(\w+,? )?{_MONTH}\W+\d)",
-    re.IGNORECASE,
-)
 _CLOCK = (
     r"(?i)^(?P<date>.*?)(?:T?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?P<half>[ap]\.?m\.?)?(?P<zone>.*))?$"
 )
 # What Excel leaves of a time with fractions of a second.
 _MINUTES_AND_SECONDS = r"^\d\d:\d\d[.,]\d+$"
+# Loggers' spellings of a clock, and how each becomes 07:08:09.020.
+_RESPELLINGS = (
+    (r"^(\d{4})(\d\d)(\d\d)[T_ -](\d\d)(\d\d)(\d\d)", r"\1-\2-\3 \4:\5:\6"),
+    (r"^(\d{4})(\d\d)(\d\d)[_ -](\d\d)(\d\d)$", r"\1-\2-\3 \4:\5"),
+    (r"^(\d+[-/.]\w+[-/.]\d+)[T_ -]+(\d\d?)[-._](\d\d)[-._](\d\d)", r"\1 \2:\3:\4"),
+    (r"^(\d+[-/.]\w+[-/.]\d+)[T_ ]+(\d\d?)[-._](\d\d)$", r"\1 \2:\3"),
+    (r"^(\d+[-/.]\w+[-/.]\d+)[_:-](\d\d:\d\d:)", r"\1 \2"),
+    (r"(\d)h(\d\d)m(\d\d)s?", r"\1:\2:\3"),
+    (r"(\d)h(\d\d)m?$", r"\1:\2"),
+)
+_MILLISECONDS = r"(\d:\d\d:\d\d)[:_]"
 _DIGITS_FIRST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{2,4})")
 _EPOCH = datetime(1970, 1, 1)
 
@@ -45,6 +57,10 @@ class Times:
         self._order, self._patient = options.date_order, patient
         self.dated = False
         self._clocks = False
+        self._unix: bool | None = None  # The first numbers decide.
+        self._compact: bool | None = None
+        self._units: dict[str, float] = {}
+        self._dotted: dict[str, bool] = {}
         self._turn = _SECONDS["day"]  # After which a clock starts over.
 
     def past_midnight(self, times: np.ndarray) -> np.ndarray:
@@ -72,8 +88,11 @@ class Times:
             values = numbers.read(block, name)
             _require(block, name, ~np.isnan(values))
             if len(names) == 1:
-                return values
-            if key == "year":
+                return self._from_numbers(block, name, values)
+            if key not in CALENDAR and (days := compact_dates(values)) is not None:
+                total += days
+                self.dated = True
+            elif key == "year":
                 months = numbers.read(block, fields["month"]) if "month" in fields else 1
                 since = np.nan_to_num((values - 1970) * 12 + months - 1).astype("datetime64[M]")
                 total += since.astype("datetime64[s]").astype(float)
@@ -87,6 +106,19 @@ class Times:
                 )
         return total
 
+    def _from_numbers(self, block: Block, name: str, values: np.ndarray) -> np.ndarray:
+        """Seconds since 1970 for Unix time and for dates such as 20240131; else the numbers."""
+        dates = compact_dates(values) if self._compact is not False else None
+        if self._compact is None:
+            self._compact = dates is not None
+            self._unix = dates is None and self._unix is not False and is_unix_time(values)
+            self.dated |= self._compact or self._unix
+        if dates is not None:
+            return dates
+        if self._unix and (unit := unix_unit(values[0])):
+            self._units[name] = unit
+        return values / self._units.get(name, 1)
+
     def _from_dates(self, block: Block, name: str) -> np.ndarray:
         cells = block.columns[name]
         if is_text(cells):
@@ -95,7 +127,9 @@ class Times:
             cells = present(cells, NO_NUMBER)
         _require(block, name, cells.is_valid().to_numpy(zero_copy_only=False))
         if is_text(cells):
-            return self._from_any_spelling(block, name, cells)
+            if name not in self._dotted:
+                self._dotted[name] = ":" not in cells[0].as_py() and is_time_of_day(cells)
+            return self._from_any_spelling(block, name, _respelled(cells, self._dotted[name]))
         self.dated = True
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
         return cells.cast(pa.int64()).to_numpy() / per_second
@@ -149,23 +183,34 @@ class Times:
         return _seconds(text)
 
 
-def is_date_column(cells: pa.Array) -> bool:
-    """Whether most of the first cells are dates or clock times."""
-    if not is_text(cells):
-        return pa.types.is_timestamp(cells.type)
-    first = [cell.strip(' "')[:80] for cell in cells[:20].to_pylist() if cell]
-    return 2 * sum(len(cell) < 50 and bool(TIME_LIKE.match(cell)) for cell in first) > len(first)
-
-
 def parse_moment(text: str, dated: bool, flag: str) -> float:
     """A flag's value on the scale of the time column."""
     try:
         if _DIGITS_FIRST.match(text):
             raise ValueError(text)
+        if dated and re.fullmatch(r"\d{8,19}(\.\d*)?", text):
+            if (date := compact_dates(np.array([float(text)]))) is not None:
+                return float(date[0])
+            if unit := unix_unit(float(text)):
+                return float(text) / unit
         return _seconds(text) if dated or ":" in text else float(text)
     except ValueError:
         form = "a date such as 2014-01-31" if dated else "a number, as the time column is"
         raise DataError(f"{flag}={text} must be {form}.") from None
+
+
+def _respelled(cells: pa.Array, dotted: bool) -> pa.Array:
+    """With colons in the clock and a point before its fraction. The first cell shows the way."""
+    if dotted:
+        cells = pc.replace_substring(cells, ".", ":", max_replacements=2)
+    for pattern, plain in _RESPELLINGS:
+        if re.search(pattern, cells[0].as_py()):
+            cells = pc.replace_substring_regex(cells, pattern, plain)
+    if re.search(_MILLISECONDS + r"\d", cells[0].as_py()):
+        # After a colon, 20 is a count of milliseconds and no decimal fraction.
+        for digits, zeros in ((r"(\d{3})", ""), (r"(\d\d)", "0"), (r"(\d)", "00")):
+            cells = pc.replace_substring_regex(cells, _MILLISECONDS + digits, rf"\1.{zeros}\2")
+    return cells
 
 
 def _without_seconds(cells: pa.Array) -> tuple[pa.Array, np.ndarray | float]:

@@ -1,0 +1,67 @@
+"""Time is read as time, in any spelling and under any name."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from pipelines.data.loading import read_recordings
+from pipelines.data.options import DataOptions
+from pipelines.data.recordings import ReadRequest
+from pipelines.data.tables.clocks import is_clock
+from tests.pipelines.data.samples import noise_rows, read, write
+
+START = datetime(2024, 5, 20, 7, 8, 9, tzinfo=UTC)
+
+
+def stamped(path, stamps, header="quand"):
+    rows = zip(stamps, noise_rows(len(stamps), 0), strict=True)
+    return write(path / "log.csv", [["a", header, "b"], *([a, t, b] for t, (a, b) in rows)])
+
+
+@pytest.mark.parametrize(
+    ("spell", "period"),
+    [
+        (lambda t: f"{t:%Y-%m-%d %H:%M:%S:%f}"[:-3], 0.02),
+        (lambda t: f"{t:%Y-%m-%d %H:%M:%S}:{t.microsecond // 1000}", 0.02),
+        (lambda t: f"{t:%Y-%m-%dT%H.%M.%S.%f}", 0.02),
+        (lambda t: f"{t:%d.%m.%Y %H.%M.%S}", 5),
+        (lambda t: f"{t:%Y-%m-%d_%H-%M-%S}", 5),
+        (lambda t: f"{t:%Y%m%d_%H%M%S}", 5),
+        (lambda t: f"{t:%Y%m%d%H%M%S}", 5),
+        (lambda t: f"{t:%d/%m/%Y %Hh%Mm%Ss}", 5),
+        (lambda t: f"{t.timestamp():.0f}", 3600),
+        (lambda t: f"{t.timestamp():.2f}", 0.02),
+        *((lambda t, k=k: round(t.timestamp() * 1000) * k, 0.02) for k in (1, 10**3, 10**6)),
+    ],
+)
+def test_every_spelling_gives_the_same_seconds(tmp_path, spell, period):
+    moments = [START + timedelta(seconds=period * row) for row in range(80)]
+    path = stamped(tmp_path, list(map(spell, moments)))
+    corpus = read_recordings(ReadRequest(DataOptions(data=str(path)), "anomaly"))
+    assert corpus.dated and [column.name for column in corpus.columns] == ["a", "b"]
+    expected = [moment.timestamp() for moment in moments]
+    np.testing.assert_allclose(corpus.recordings[0].times, expected, rtol=0, atol=1e-4)
+
+
+def test_a_dotted_clock_goes_with_the_date_beside_it(tmp_path):
+    moments = [START.replace(minute=0, second=0) + timedelta(hours=row) for row in range(80)]
+    path = stamped(tmp_path, [f"{t:%d/%m/%Y,%H.%M.%S}" for t in moments], "Tag,Uhr")
+    corpus = read_recordings(ReadRequest(DataOptions(data=str(path)), "anomaly"))
+    assert corpus.recordings[0].times.tolist() == [moment.timestamp() for moment in moments]
+
+
+@pytest.mark.parametrize("start", ["2023-11-14T22:14:40", "1700000080", "1700000080000"])
+def test_a_part_starts_at_a_date_or_at_a_unix_time(tmp_path, start):
+    path = stamped(tmp_path, [1_700_000_000_000 + 1000 * row for row in range(100)])
+    assert len(read(path, "forecast", test_from=start).test[0].x) == 20
+
+
+def test_a_clock_is_told_from_a_reading():
+    random, rows = np.random.default_rng(0), np.arange(200)
+    clocks = [rows / 4, (rows * 16.7).round(), random.integers(20, 22, 200).cumsum()]
+    readings = [rows, rows // 20, random.uniform(0, 9, 200).cumsum(), random.normal(1.7e9, 9, 200)]
+    readings.append((10 + rows / 100 + random.normal(0, 0.001, 200)).round(3))
+    assert all(is_clock(pa.array(values)) for values in clocks)
+    assert not any(is_clock(pa.array(values)) for values in readings)
