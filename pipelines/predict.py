@@ -22,7 +22,7 @@ class PredictOptions(InferenceOptions):
     every_step: bool | None = flag(
         None,
         "classify, regress: answer at every step, not only at a sequence's end. Default: for a "
-        "live signal, which may never end.",
+        "live signal, which may never end, unless the run has a --window.",
     )
     sample: int = flag(0, "language_model: write so many tokens of new text.", NOT_NEGATIVE)
     prompt: str = flag("\n", "With --sample: the text to go on from.")

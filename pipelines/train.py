@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from export.plumbing.console import import_tensorflow, one_line_errors
 from export.plumbing.errors import UserError
 from pipelines.run.folder import RunFolder, claim
-from pipelines.run.stages import follow_chief, join_cluster, train_and_deploy
+from pipelines.run.stages import dry_run, follow_chief, join_cluster, train_and_deploy
 from pipelines.settings.config import Config
 from pipelines.settings.flagfiles import completed, flagfile, training_flags
 
@@ -23,6 +23,7 @@ COMMON = (
     *("data", "validation_data", "test_data", "label_column", "group_column", "window"),
     *("task", "metric", "horizon", "cell", "units", "layers", "dropout"),
     *("epochs", "batch_size", "learning_rate", "seed", "run_dir", "resume", "targets", "emulate"),
+    "dry_run",
 )
 
 
@@ -30,6 +31,9 @@ def main(arguments: Sequence[str]) -> None:
     config = read_config(arguments)
     from pipelines.training.job import load_splits, prepare
 
+    if config.run.dry_run:
+        dry_run(config)
+        return
     cluster = join_cluster(config)
     if cluster and not cluster.is_chief:
         follow_chief(prepare(config, load_splits(config)), cluster)

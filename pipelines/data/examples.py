@@ -76,17 +76,37 @@ def stored(examples: Iterable[Example]) -> Sequence[Example]:
 
 @dataclass(frozen=True)
 class Column:
-    """One input column: a number, or a category that becomes one feature per value."""
+    """One input column: a number, or a category that becomes one feature per value.
+
+    Attributes:
+        origin: Is taken off numbers that are too large for float32 to hold their steps.
+        range: The lowest and highest number of training, if the run saved them.
+        stride: For a meter, which moves one way, its largest step in training; else 0.
+    """
 
     name: str
     categories: tuple[str, ...] | None = None
     fill: float = 0.0  # Stands in for a missing number until the first one is seen.
+    origin: float = 0.0
+    range: tuple[float, ...] = ()
+    stride: float = 0.0
 
     @property
     def features(self) -> tuple[str, ...]:
         if self.categories is None:
             return (self.name,)
         return tuple(f"{self.name}={category}" for category in self.categories)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The time from one row to the next: in seconds if `dated`, else in the time column's unit."""
+
+    period: float
+    dated: bool
+
+    def __str__(self) -> str:
+        return f"every {self.period:g}{' s' * self.dated}"
 
 
 @dataclass(frozen=True)
@@ -104,6 +124,8 @@ class Encoding:
         vocabulary: The token of each id. Id 0 is the unknown token; none is kept for padding.
         audio: The front end, for audio.
         normal_label: For anomalies without `abnormal_labels`, the one label that is normal.
+        grid: The rate of the rows, if they had times at a steady one.
+        windowed: Whether a stream is cut into `options.window`s, as the first release's was not.
     """
 
     task: str
@@ -116,6 +138,8 @@ class Encoding:
     vocabulary: tuple[str, ...] = ()
     audio: LogMel | None = None
     normal_label: str = ""
+    grid: Grid | None = None
+    windowed: bool = False
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -139,6 +163,7 @@ class Encoding:
             "options": DataOptions.restore(saved["options"]),
             "columns": tuple(Column(**with_tuples(column)) for column in saved["columns"]),
             "audio": saved["audio"] and LogMel(**saved["audio"]),
+            "grid": saved.get("grid") and Grid(**saved["grid"]),
         }
         return cls(**fields | parts)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from pipelines.data import splitting, store
 from pipelines.data.encoding.features import ColumnMatch, StepEncoder, fit_columns
+from pipelines.data.encoding.grid import learn_grid, on_grid
+from pipelines.data.encoding.ranges import check_ranges, fit_ranges
 from pipelines.data.encoding.vocabulary import TokenEncoder, fit_vocabulary
 from pipelines.data.examples import Dataset, Encoding, Example, Splits, stored
 from pipelines.data.labels.suggestion import suggest_task
@@ -48,6 +50,7 @@ def load_encoded(path: str, encoding: Encoding) -> Dataset:
         corpus = replace(corpus, recordings=test)
     corpus, names = request.label_spec.prepare(corpus, request)
     encoder = ExampleEncoder(corpus, request, names)
+    encoder.check_ranges(corpus.recordings)
     examples = encoder.encode(corpus.recordings, path)
     parts = {TEST if test else "all": examples}
     return Dataset(examples, summarize(corpus, encoding, parts, {}, request))
@@ -74,14 +77,20 @@ def _fit_inputs(corpus: Corpus, train: list[Recording], request: ReadRequest) ->
     options = replace(corpus.options, data="", validation_data="", test_data="")
     # A format that was only worked out must not bind later files.
     options = replace(options, data_format=request.options.data_format)
-    encoding = Encoding(request.task, options, audio=corpus.audio)
+    encoding = Encoding(request.task, options, audio=corpus.audio, windowed=bool(options.window))
     if corpus.tokens:
         if options.samples_per_step > 1:
             raise DataError("--samples_per_step does not apply to text; leave it out.")
         counts = np.bincount(np.concatenate([recording.values for recording in train]))
         seen = Counter({corpus.tokens[i]: int(counts[i]) for i in np.flatnonzero(counts)})
         return replace(encoding, vocabulary=fit_vocabulary(seen, options, request.label_spec))
-    return fit_columns(encoding, corpus.columns, train, request.notes)
+    encoding = fit_columns(encoding, corpus.columns, train, request.notes)
+    if corpus.audio:
+        return encoding
+    encoding = fit_ranges(ColumnMatch(encoding, corpus.columns), train)
+    # Which files the split happens to hold out must not change the rate.
+    given = [recording for recording in corpus.recordings if recording.file.part == TRAIN]
+    return replace(encoding, grid=learn_grid(given, corpus.dated) if options.resample else None)
 
 
 class ExampleEncoder:
@@ -91,6 +100,7 @@ class ExampleEncoder:
         assert request.encoding is not None
         encoding = request.encoding
         self._encoding, self._notes, self._spec = encoding, request.notes, request.label_spec
+        self._request = request
         self._classes = self._spec.recode(encoding, names)
         if encoding.vocabulary:
             if not corpus.tokens:
@@ -100,6 +110,16 @@ class ExampleEncoder:
             self._unknown = ~np.array([tokens.knows(token) for token in corpus.tokens])
         else:
             self._match = ColumnMatch(encoding, corpus.columns)
+
+    def check_ranges(self, recordings: list[Recording]) -> None:
+        """Refuses new data that is far outside the training range."""
+        if not self._encoding.vocabulary:
+            check_ranges(recordings, self._match, self._request)
+
+    def on_grid(self, recordings: list[Recording]) -> Iterator[Recording]:
+        """The recordings at the model's rate, cut at long gaps."""
+        for recording in recordings:
+            yield from on_grid(recording, self._encoding.grid, self._notes)
 
     def inputs(self, recording: Recording) -> tuple[np.ndarray, np.ndarray | None]:
         """`Example.x` and `Example.missing`."""
@@ -125,7 +145,7 @@ class ExampleEncoder:
         return examples
 
     def _examples(self, recordings: list[Recording]) -> Iterator[Example]:
-        for piece in chain.from_iterable(map(self._sequences, recordings)):
+        for piece in chain.from_iterable(map(self._sequences, self.on_grid(recordings))):
             x, missing = self.inputs(piece)
             y = self._target(piece.labels, len(x))
             if not len(x):

@@ -50,6 +50,7 @@ class DataOptions(Options):
     samples_per_step: int = flag(
         1, "Rows that the model takes in one step, for fast signals.", at_least(1)
     )
+    resample: bool = flag(True, "Put rows that have times on a regular grid.", absent=False)
     window: int = flag(
         0, "Cut recordings, once split, into sequences of this many steps.", at_least(0)
     )

@@ -80,7 +80,8 @@ def _from_memory(request: ReadRequest) -> Iterator[InputStep]:
     """Formats that hold whole arrays are read whole."""
     corpus = read_recordings(request)
     encoder = ExampleEncoder(corpus, request)
-    for recording in corpus.recordings:
+    encoder.check_ranges(corpus.recordings)
+    for recording in encoder.on_grid(corpus.recordings):
         x, missing = encoder.inputs(recording)
         for index, row in enumerate(x):
             gaps = None if missing is None else missing[index]

@@ -21,6 +21,7 @@ def summarize(
         ("read", f"{counted(files, 'file')} ({source}), to {encoding.task}".replace("_", " ")),
         ("inputs", _inputs(encoding)),
         *corpus.roles,
+        *([("rate", f"a row {encoding.grid}")] if encoding.grid else []),
         *request.label_spec.describe(corpus, encoding, next(iter(parts.values()))),
         *((part, _sizes(examples, methods.get(part, ""))) for part, examples in parts.items()),
         *(("note", line) for line in request.notes.lines()),

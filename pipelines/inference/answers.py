@@ -8,6 +8,7 @@ import numpy as np
 
 from export.runner import Runner
 from pipelines.data.examples import InputStep
+from pipelines.data.recordings import Notes
 from pipelines.tasks.base import Task
 
 Row = tuple[Any, ...]
@@ -18,32 +19,45 @@ def header(task: Task) -> Row:
 
 
 def answers(
-    task: Task, runner: Runner, steps: Iterable[InputStep], *, every_step: bool, block: int
+    task: Task,
+    runner: Runner,
+    steps: Iterable[InputStep],
+    *,
+    every_step: bool,
+    block: int,
+    notes: Notes | None = None,
 ) -> Iterator[Row]:
-    """One row under `header` for each step, or else for the last step of each sequence.
+    """One row under `header` for each step, or else for the last step of each sequence or window.
 
     The model runs once `block` steps of a sequence have come. A model that does not stream waits
     for the sequence's end.
     """
     sequences: dict[str, _Sequence] = {}
+    window, notes = window_of(task), Notes() if notes is None else notes
     for step in steps:
-        if step.index == 0:
-            if step.sequence in sequences:
-                yield from sequences.pop(step.sequence).finish()
-            sequences[step.sequence] = _Sequence(task, runner, every_step)
+        if step.index == 0 and step.sequence in sequences:
+            yield from sequences.pop(step.sequence).finish(notes)
+        if step.sequence not in sequences:
+            sequences[step.sequence] = _Sequence(task, runner, every_step, step.index)
         sequence = sequences[step.sequence]
         sequence.add(step)
-        if step.last:
-            yield from sequences.pop(step.sequence).finish()
+        if step.last or (window and (step.index + 1) % window == 0):
+            yield from sequences.pop(step.sequence).finish(notes)
         elif runner.streams and len(sequence.pending) >= block:
             yield from sequence.run()
     for sequence in sequences.values():
-        yield from sequence.finish()
+        yield from sequence.finish(notes)
+
+
+def window_of(task: Task) -> int:
+    """After so many steps the state starts afresh, as it did in training; 0 for never."""
+    return task.encoding.options.window if task.encoding.windowed else 0
 
 
 class _Sequence:
-    def __init__(self, task: Task, runner: Runner, every_step: bool) -> None:
+    def __init__(self, task: Task, runner: Runner, every_step: bool, start: int) -> None:
         runner.reset()
+        self._start, self._steps, self._window = start, 0, window_of(task)
         self._runner, self._state, self._read = runner, runner.state, task.decoder()
         self._every_step = task.per_step or (every_step and runner.streams)
         self._limit = None if self._every_step else task.options.max_length
@@ -53,7 +67,8 @@ class _Sequence:
         self.pending: list[InputStep] = []
 
     def add(self, step: InputStep) -> None:
-        if self._limit is None or step.index < self._limit:
+        self._steps += 1
+        if self._limit is None or self._steps <= self._limit:
             self.pending.append(step)
 
     def run(self) -> list[Row]:
@@ -75,8 +90,11 @@ class _Sequence:
                 rows.append(_row(self._recent[0], values))
         return rows
 
-    def finish(self) -> list[Row]:
+    def finish(self, notes: Notes) -> list[Row]:
         """As in training, the last step repeats until the delayed answers have all come."""
+        if self._start and self._steps < self._window and not self._every_step:
+            notes["last steps that do not fill a window"] += self._steps
+            return []
         self.pending += (self.pending or list(self._recent))[-1:] * self._delay
         return self.run() + self._final
 

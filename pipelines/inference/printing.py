@@ -13,8 +13,9 @@ from export.plumbing.flags import FlagError
 from export.runner import Runner
 from pipelines.data.encoding.vocabulary import decode_text, encode_text
 from pipelines.data.plumbing.textfile import is_live
+from pipelines.data.recordings import Notes
 from pipelines.data.streaming import stream
-from pipelines.inference.answers import answers, header
+from pipelines.inference.answers import answers, header, window_of
 from pipelines.tasks.base import Task
 from pipelines.tasks.language_model import sample
 
@@ -26,14 +27,18 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=@]|\s*[-+](?![0-9.]*\Z)")
 def print_predictions(task: Task, runner: Runner, data: str, every_step: bool | None) -> None:
     live = is_live(Path(data))
     if every_step is None:
-        every_step = live and not task.encoding.vocabulary
-    steps = stream(data, task.encoding)
-    rows = answers(task, runner, steps, every_step=every_step, block=1 if live else _BLOCK)
+        every_step = live and not (task.encoding.vocabulary or window_of(task))
+    steps, notes = stream(data, task.encoding), Notes()
+    rows = answers(
+        task, runner, steps, every_step=every_step, block=1 if live else _BLOCK, notes=notes
+    )
     writer = csv.writer(sys.stdout, lineterminator="\n")
     first = list(itertools.islice(rows, 1))  # Data that cannot be read leaves no header behind.
     for row in itertools.chain([header(task)], first, rows):
         writer.writerow(map(cell, row))
         sys.stdout.flush()
+    for line in notes.lines():
+        print(line, file=sys.stderr)
 
 
 def print_text(

@@ -37,6 +37,15 @@ def train_and_deploy(
     return outcome
 
 
+def dry_run(config: Config) -> None:
+    """Prints how the data is read, and refuses the flags that do not suit it."""
+    from pipelines.training.job import load_splits, prepare
+
+    splits = load_splits(config)
+    print(splits.summary, flush=True)
+    prepare(config, splits)
+
+
 def join_cluster(config: Config) -> "Cluster | None":
     """None on one device, where TensorFlow can wait until the folder and the data prove usable."""
     if config.run.replicas == 1 and "TF_CONFIG" not in os.environ:

@@ -112,6 +112,7 @@ class RunOptions(Options):
 
     run_dir: str = flag("", "Where to write. Default: a new folder under runs/.")
     resume: bool = flag(False, "Go on from the last checkpoint in --run_dir.")
+    dry_run: bool = flag(False, "Print how the data is read, and stop.", absent=False)
     targets: tuple[str, ...] | None = flag(
         None, "What to export; empty for nothing. Default: all that can serve.", choices=TARGETS
     )

@@ -6,7 +6,7 @@ from typing import Any
 from export.plumbing.flags import Parser
 from pipelines.settings.config import GROUPS, Config
 
-NOT_REPEATED = ("run_dir", "resume")
+NOT_REPEATED = ("run_dir", "resume", "dry_run")
 # Every saved file has these, which no person would set together: they concern text, audio and
 # synthetic data at once. The last one ends the file, so one that is cut short lacks it.
 _ALWAYS_SAVED = {"data_seed", "min_count", "mel_bands", "synthetic_count", "seed", "replicas"}

@@ -222,6 +222,8 @@ class Task(abc.ABC):
         """All that a program on the device needs in order to read the outputs."""
         encoding = self.encoding
         extra = {"task": encoding.task} | {name: getattr(self.options, name) for name in self.flags}
+        if grid := encoding.grid:
+            extra["period_seconds" if grid.dated else "period"] = grid.period
         return Metadata(
             encoding.features, self.output_names, encoding.vocabulary, encoding.audio, extra
         )

@@ -47,7 +47,7 @@ def fit_columns(
         else:
             constant = deviations[index] <= 1e-9 * abs(means[index])
             notes[f"columns that are constant in training ({column.name})"] += int(constant)
-            fitted.append(Column(column.name, fill=float(means[index])))
+            fitted.append(replace(column, fill=float(means[index])))
             mean.append(float(means[index]))
             deviation.append(max(abs(mean[-1]), 1.0) if constant else float(deviations[index]))
     if not fitted:
@@ -91,7 +91,9 @@ class ColumnMatch:
             raise DataError(f"The model takes {expected}; the data has {listing(names) or 'text'}.")
         self.encoding = encoding
         self.indices = [names.index(str(name)) for name in found]
-        self.in_place = self.indices == list(range(len(names)))
+        pairs = zip(self.indices, encoding.columns, strict=True)
+        self._shift = np.array([columns[i].origin - own.origin for i, own in pairs], np.float32)
+        self.in_place = self.indices == list(range(len(names))) and not self._shift.any()
         self.widths = [len(column.features) for column in encoding.columns]
         self.category_codes = {}
         for place, column in enumerate(encoding.columns):
@@ -101,6 +103,11 @@ class ColumnMatch:
                     raise DataError(f"The model takes categories in {column.name!r}, not numbers.")
                 # The last entry is for rows before the first value.
                 self.category_codes[place] = np.array([*map(book.find, read), -1], np.int16)
+
+    def aligned(self, rows: np.ndarray) -> np.ndarray:
+        """`[rows, columns]` as they were read, in the encoding's order and from its origins."""
+        rows = rows.take(self.indices, axis=1)
+        return rows + self._shift if self._shift.any() else rows
 
 
 class StepEncoder:
@@ -119,7 +126,7 @@ class StepEncoder:
     def push(self, rows: np.ndarray, match: ColumnMatch) -> tuple[np.ndarray, np.ndarray | None]:
         """Takes over `[rows, columns]`, and gives `x` and `missing`, `[steps, features]`."""
         if not match.in_place:
-            rows = store.by_blocks(lambda block: block.take(match.indices, axis=1), rows)
+            rows = store.by_blocks(match.aligned, rows)
         if len(self._waiting):
             rows = np.concatenate([self._waiting, rows])
         steps = len(rows) // self._samples

@@ -1,15 +1,16 @@
 """Tables as recordings, and as a stream of steps."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pipelines.data import store
-from pipelines.data.encoding.features import ColumnMatch, StepEncoder
+from pipelines.data.encoding.features import ColumnMatch
+from pipelines.data.encoding.ranges import RangeCheck
+from pipelines.data.encoding.track import Track
 from pipelines.data.encoding.vocabulary import split_text
 from pipelines.data.examples import InputStep
 from pipelines.data.labels.classes import label_counts
@@ -194,15 +195,6 @@ def _read_texts(files: list[File], roles: Roles, request: ReadRequest) -> Corpus
     return replace(corpus.finish(label), options=options, roles=_describe(roles, request))
 
 
-@dataclass
-class _Track:
-    """Where one sequence of a stream has got to."""
-
-    encoder: StepEncoder
-    rows: int = 0
-    time: float = np.nan
-
-
 def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     """Yields each step as soon as its last row has been read."""
     encoding, notes = request.encoding, request.notes
@@ -214,8 +206,8 @@ def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
         texts = ((n, split_text(t, encoding.options.tokens)) for rows in rows_of for n, t in rows)
         yield from stream_sequences(texts, request)
         return
-    decoder, samples = RowDecoder(roles, request, patient=True), encoding.options.samples_per_step
-    tracks = defaultdict[int, _Track](lambda: _Track(StepEncoder(encoding, notes)))
+    decoder, tracks = RowDecoder(roles, request, patient=True), dict[int, Track]()
+    ranges = RangeCheck(request, request.options.data)
     names: list[tuple[str, ...]] = []
     for block, rows in decoder.decode(blocks):
         match = ColumnMatch(encoding, decoder.columns(roles.features))
@@ -224,18 +216,19 @@ def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
         stamps = [
             " ".join(row) for row in zip(*(_cells(block, [n]) for n in roles.time), strict=True)
         ]
-        for start, stop in runs(keys):
-            track, name = tracks[keys[start]], ":".join([request.options.data, *names[keys[start]]])
+        for start, stop in (pieces := runs(keys)):
+            if (key := keys[start]) not in tracks:
+                tracks[key] = Track(":".join([request.options.data, *names[key]]), encoding, notes)
+            ranges.add(rows.values[start:stop], match, tracks[key].name)
+        ranges.check(ended=False)
+        for start, stop in pieces:
+            track, intervals = tracks[keys[start]], None
             if rows.times is not None:
                 times = decoder.times.past_midnight(np.append(track.time, rows.times[start:stop]))
-                if (backwards := np.diff(times) < 0).any():
+                if (backwards := (intervals := np.diff(times)) < 0).any():
                     raise backwards_error(block, start + int(backwards.argmax()), roles)
                 track.time = rows.times[stop - 1]
-            x, missing = track.encoder.push(rows.values[start:stop], match)
-            ends = range(start + samples - 1 - track.rows % samples, stop, samples)
-            for step, end in enumerate(ends):
-                at, gaps = stamps[end] if stamps else "", None if missing is None else missing[step]
-                yield InputStep(name, track.rows // samples + step, x[step], at, gaps)
-            track.rows += stop - start
+            yield from track.push(rows.values[start:stop], intervals, stamps[start:stop], match)
+    ranges.check(ended=True)
     for track in tracks.values():
-        track.encoder.finish()
+        track.finish()

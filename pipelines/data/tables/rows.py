@@ -60,7 +60,9 @@ class RowDecoder:
 
     def __init__(self, roles: Roles, request: ReadRequest, patient: bool = False) -> None:
         self.roles, self._request = roles, request
-        self.times = Times(request.options, patient)
+        self.times = Times(
+            request.options, patient, request.encoding.grid if request.encoding else None
+        )
         self.keys: dict[tuple[str, ...], int] = {}  # Values of the group and sequence columns.
         self._books = {name: Codebook() for name in roles.categorical}
         self._key_books = {name: Codebook() for name in roles.group + roles.sequence}

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.data import store
+from pipelines.data.examples import Grid
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import name_key
 from pipelines.data.tables.blocks import Block, is_text
@@ -53,12 +54,15 @@ class Times:
     If `patient`, as on a live stream, a date that is ambiguous so far is NaN and no error.
     """
 
-    def __init__(self, options: DataOptions, patient: bool = False) -> None:
+    def __init__(
+        self, options: DataOptions, patient: bool = False, grid: Grid | None = None
+    ) -> None:
         self._order, self._patient = options.date_order, patient
         self.dated = False
         self._clocks = False
-        self._unix: bool | None = None  # The first numbers decide.
-        self._compact: bool | None = None
+        # The first numbers decide, unless they were plain ones in training.
+        self._unix: bool | None = False if grid and not grid.dated else None
+        self._compact = self._unix
         self._units: dict[str, float] = {}
         self._dotted: dict[str, bool] = {}
         self._turn = _SECONDS["day"]  # After which a clock starts over.

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -44,3 +45,18 @@ def test_an_answer_comes_before_the_next_step_is_read():
     rows = answers(job.task, job.task.baseline([]), steps, every_step=True, block=1)
     assert next(rows)[1] == 0
     assert next(steps).index == 1
+
+
+@pytest.mark.parametrize("block", [1, 1024])
+def test_a_long_log_gets_one_answer_for_each_window(block):
+    job = toys.job("classify")
+    runner, encoding = KerasRunner(build_model(job)), job.task.encoding
+    encoding = replace(encoding, options=replace(encoding.options, window=5), windowed=True)
+    task = replace(job.task, encoding=encoding)
+    x = np.concatenate([one.x for one in job.splits.test])[:17]
+    windows = [replace(job.splits.test[0], x=x[start : start + 5]) for start in (0, 5, 10)]
+    steps = [InputStep("log", index, row) for index, row in enumerate(x)]
+    rows = list(answers(task, runner, steps, every_step=False, block=block))
+    assert [row[1] for row in rows] == [4, 9, 14]
+    expected = task.predict(runner, windows).predicted.max(axis=1)
+    np.testing.assert_allclose([row[4] for row in rows], expected, atol=1e-6)

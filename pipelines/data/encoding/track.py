@@ -1,0 +1,50 @@
+"""One sequence of a stream: its rows become steps as they come, as they would in training."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pipelines.data.encoding.features import ColumnMatch, StepEncoder
+from pipelines.data.encoding.grid import Resampler, Stretch
+from pipelines.data.examples import Encoding, InputStep
+from pipelines.data.recordings import Notes
+
+
+class Track:
+    """`time` is that of the last row, for the reader to keep."""
+
+    def __init__(self, name: str, encoding: Encoding, notes: Notes) -> None:
+        self.name, self.time = name, np.nan
+        self._encoding, self._notes = encoding, notes
+        self._resampler = encoding.grid and Resampler(encoding.grid, name, notes)
+        self._encoder, self._rows = StepEncoder(encoding, notes), 0
+        self._last_row, self._last_stamp = np.full(1, np.nan), ""
+
+    def push(
+        self,
+        rows: np.ndarray,
+        intervals: np.ndarray | None,
+        stamps: Sequence[str],
+        match: ColumnMatch,
+    ) -> Iterator[InputStep]:
+        """Takes `[rows, columns]`, each row's time since the one before, and its time as spelt."""
+        samples, before = self._encoding.options.samples_per_step, self._last_row
+        stamps = [*(stamps or [""] * len(rows)), self._last_stamp]
+        self._last_row, self._last_stamp = rows[-1].copy(), stamps[-2]
+        stretches = [Stretch(0, len(rows), False)]
+        if self._resampler and intervals is not None:
+            stretches = list(self._resampler.push(intervals))
+        # All are taken first, since the encoder fills missing values in place.
+        for stretch, values in [(one, one.values(rows, before)) for one in stretches]:
+            if stretch.fresh:
+                self.finish()
+                self._encoder, self._rows = StepEncoder(self._encoding, self._notes), 0
+            picks = range(stretch.start, stretch.stop) if stretch.picks is None else stretch.picks
+            x, missing = self._encoder.push(values, match)
+            for step, end in enumerate(picks[samples - 1 - self._rows % samples :: samples]):
+                gaps = None if missing is None else missing[step]
+                yield InputStep(self.name, self._rows // samples + step, x[step], stamps[end], gaps)
+            self._rows += len(values)
+
+    def finish(self) -> None:
+        self._encoder.finish()

@@ -1,0 +1,108 @@
+"""New data is put at the rate of training, and refused if it is in another unit."""
+
+import json
+
+import numpy as np
+import pytest
+
+from pipelines.data.examples import Encoding, Grid
+from pipelines.data.loading import load_encoded
+from pipelines.data.options import DataError
+from pipelines.data.streaming import stream
+from tests.pipelines.data.samples import as_text, joined, read, write
+from tests.pipelines.data.test_streaming import pipe
+
+
+def table(times, values=None):
+    values = np.sin(times) if values is None else values
+    return [["time", "a"], *zip(np.round(times, 6), values, strict=True)]
+
+
+def trained(path, values=None, task="forecast", **flags):
+    rows = table(np.arange(400) / 25, values)
+    encoding = read(write(path / "train.csv", rows), task, **flags).encoding
+    return Encoding.from_json(json.loads(json.dumps(encoding.to_json())))
+
+
+def sequences(path, rows, encoding):
+    """As `evaluate` reads them, which must be as `predict` does."""
+    new = str(write(path / "new.csv", rows))
+    examples, steps = load_encoded(new, encoding).examples, list(stream(new, encoding))
+    np.testing.assert_array_equal([s.x for s in steps], np.concatenate([e.x for e in examples]))
+    assert [s.index for s in steps] == [i for e in examples for i in range(len(e.x))]
+    return examples
+
+
+@pytest.mark.parametrize("rate", [10, 12.5, 30, 62.5, 100])
+def test_another_rate_gives_the_latest_row_at_each_point(tmp_path, monkeypatch, rate):
+    encoding, times = trained(tmp_path), np.arange(int(4 * rate) + 1) / rate
+    assert encoding.grid == Grid(0.04, False)
+    (example,) = sequences(tmp_path, table(times, times), encoding)
+    expected = np.floor(np.arange(101) / 25 * rate + 1e-6) / rate
+    np.testing.assert_allclose(example.x[:, 0], expected, atol=1e-5)
+    pipe(monkeypatch, as_text(table(times, times)).splitlines(keepends=True))
+    live = np.ravel([step.x for step in stream("-", encoding)])
+    assert abs(len(live) - 101) <= 2
+    np.testing.assert_allclose(live[-50:], expected[-50:], atol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("kind", ["stamps", "intervals", "slow crystal", "bursts"])
+def test_jitter_drops_and_repeats_nothing(tmp_path, kind, seed):
+    random, rows = np.random.default_rng(seed), np.arange(600)
+    noise = random.uniform(-1, 1, len(rows))
+    ticks = {
+        "stamps": rows + 0.45 * noise,
+        "intervals": (1 + 0.3 * noise).cumsum(),
+        "slow crystal": 1.02 * rows + 0.1 * noise,
+        "bursts": rows // 4 * 4 + rows % 4 / 100,
+    }[kind]
+    values = random.normal(size=len(rows)).astype(np.float32)
+    (example,) = sequences(tmp_path, table(ticks / 25, values), trained(tmp_path))
+    np.testing.assert_array_equal(example.x[:, 0], values)
+    np.testing.assert_array_equal(joined(read(tmp_path / "new.csv", "forecast"))[:, 0], values)
+
+
+def test_a_short_gap_is_filled_and_a_long_one_starts_a_sequence(tmp_path):
+    times = np.r_[0:40, 43:80, 300:340] / 25
+    first, second = sequences(tmp_path, table(times), trained(tmp_path))
+    assert (len(first.x), len(second.x)) == (80, 40)
+    assert np.flatnonzero(first.missing).tolist() == [40, 41, 42]
+    assert (first.x[40:43] == first.x[39]).all()
+    (whole,) = sequences(tmp_path, table(times), trained(tmp_path, resample=False))
+    assert len(whole.x) == len(times)
+
+
+def test_training_recordings_are_brought_to_the_usual_rate_with_their_labels(tmp_path):
+    for index, rate in enumerate([25] * 7 + [100] * 3):
+        times = np.arange(4 * rate) / rate
+        rows = [[t, np.sin(t + index), "ab"[int(t) % 2]] for t in times]
+        write(tmp_path / f"{index}.csv", [["time", "x", "label"], *rows])
+    labels = joined(read(tmp_path, "tag"), "y")
+    np.testing.assert_array_equal(labels, np.arange(1000) // 25 % 2)
+
+
+def test_a_time_column_in_another_unit_is_refused(tmp_path):
+    with pytest.raises(DataError, match=r"every 40, and the model takes one every 0\.04"):
+        sequences(tmp_path, table(np.arange(50) * 40), trained(tmp_path))
+
+
+@pytest.mark.parametrize("reader", [load_encoded, lambda *given: list(stream(*given))])
+@pytest.mark.parametrize(
+    ("factor", "words"), [(1000, "1,000 times the"), (0.01, "100 times smaller than")]
+)
+def test_values_in_another_unit_are_refused(tmp_path, reader, factor, words):
+    values = 100 + np.sin(np.arange(400))
+    new = write(tmp_path / "new.csv", table(np.arange(50) / 25, factor * values[:50]))
+    with pytest.raises(DataError, match=f"column 'a'.* {words}"):
+        reader(str(new), trained(tmp_path, values))
+
+
+def test_a_spike_and_a_meter_that_went_on_rising_pass(tmp_path):
+    times, spiked = np.arange(50) / 25, np.r_[[1e4] * 5, np.ones(45)]
+    assert sequences(tmp_path, table(times, spiked), trained(tmp_path))
+    meter = np.random.default_rng(0).integers(9, size=400).cumsum()
+    encoding = trained(tmp_path, meter)
+    assert sequences(tmp_path, table(times, 1e6 + meter[:50]), encoding)
+    with pytest.raises(DataError, match="column 'a'"):
+        sequences(tmp_path, table(times, 1000 * meter[:50]), encoding)
