@@ -32,6 +32,13 @@ class DataOptions(Options):
         "", "How to read the files. Default: by name and content.", choices=file_formats
     )
     text_encoding: str = flag("utf-8", "Encoding of text files, such as cp1252 or utf-16.")
+    sheet: str = flag("", "The sheet to read, in a workbook with several tables.", absent="")
+    sensor_files: str = flag(
+        "",
+        "Whether files side by side are sensors to join on time, or recordings of their own.",
+        choices=("join", "apart"),
+        absent="apart",
+    )
 
     label_column: str = flag("", "The column to predict. Forecast and regress take several.")
     sequence_column: tuple[str, ...] = flag((), "Columns that tell a file's sequences apart.")
@@ -125,6 +132,7 @@ class DataOptions(Options):
 READING_FLAGS = (
     "data_format",
     "text_encoding",
+    "sheet",
     "decimal",
     "date_order",
     "missing_values",

@@ -15,6 +15,7 @@ from pipelines.data.options import DataOptions
 
 if TYPE_CHECKING:
     from pipelines.data.labels.spec import LabelSpec
+    from pipelines.data.tables.formats import TableReader
 
 TRAIN, VALIDATION, TEST = PARTS = ("train", "validation", "test")
 
@@ -38,6 +39,8 @@ class ReadRequest:
     encoding: Encoding | None = None
     labelled: bool = True
     notes: Notes = field(default_factory=Notes)
+    # Readers of the tables that are more than one file's content, entered as the files are found.
+    assembled: dict[Path, "TableReader"] = field(default_factory=dict)
 
     @property
     def label_spec(self) -> "LabelSpec":

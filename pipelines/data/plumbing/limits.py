@@ -23,6 +23,7 @@ CLASSES = SizeLimit(1_000, "classes", "For numbers, use --task=regress or --task
 VOCABULARY = SizeLimit(1_000_000, "tokens", "Choose a smaller one.")
 LINE = SizeLimit(16 << 20, "characters in one line", "Is it a text file, with every quote closed?")
 BLOCK = SizeLimit(512 << 20, "bytes of text in one block", "Leave it out with --ignore_columns.")
+DOCUMENT = SizeLimit(128 << 20, "bytes of JSON or CBOR", "Export it as CSV.")
 UNPACKED = SizeLimit(16 << 30, "bytes when unpacked", "Use a part of it.")
 # Real recordings pack 3 to 30 times. Without this, reaching UNPACKED would take minutes.
 PACKING = SizeLimit(500, "bytes for each byte on disk", "If it is genuine, store it uncompressed.")

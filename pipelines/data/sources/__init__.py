@@ -58,7 +58,16 @@ SOURCES = {
         _lazy("sniff:is_table"),
         stream=_lazy("table:stream"),
     ),
-    "wav": DataSource(_lazy("audio:read"), (".wav", ".flac"), stream=_lazy("audio:stream")),
+    "xlsx": DataSource(_lazy("table:read"), (".xlsx", ".xlsm"), stream=_lazy("table:stream")),
+    "mat": DataSource(_lazy("table:read"), (".mat",), stream=_lazy("table:stream")),
+    "edge_impulse": DataSource(
+        _lazy("table:read"), (".json", ".cbor"), stream=_lazy("table:stream")
+    ),
+    "wav": DataSource(
+        _lazy("audio:read"),
+        (".wav", ".flac", ".ogg", ".oga", ".opus"),
+        stream=_lazy("audio:stream"),
+    ),
     "ts": DataSource(_lazy("archives:read_ts"), (".ts",)),
     "npz": DataSource(_lazy("npz:read"), (".npz",)),
     "conll": DataSource(

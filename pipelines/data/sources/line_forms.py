@@ -1,11 +1,13 @@
 """The ways in which one line of text holds its label."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from itertools import product
 
 from pipelines.data.recordings import ReadRequest
 
+_MOST_TITLES = 5
 _MARKED_LABEL = re.compile(r"__label__\S+|[-+]?\d+(\.\d+)?")
 
 
@@ -33,6 +35,21 @@ LINE_FORMS = [
     *(LineForm(separator, last) for separator, last in product("\t;,", (False, True))),
     LineForm(" ", label_last=False),
 ]
+
+
+def count_titles(lines: list[tuple[int, str]], form: LineForm) -> int:
+    """How many of these numbered lines are a title above the others.
+
+    A title has no label, or one that never recurs and a blank line below it.
+    """
+    pairs = [form.split(line) for _, line in lines]
+    counts, titles = Counter(label for label, text in pairs if text), 0
+    for place, (label, text) in enumerate(pairs[: min(len(pairs) // 5, _MOST_TITLES)]):
+        if counts[label] > 1:
+            break
+        set_off = lines[place + 1][0] > lines[place][0] + 1 and max(counts.values(), default=0) > 2
+        titles = place + 1 if set_off or not text else titles
+    return titles
 
 
 def find_line_form(lines: list[str], request: ReadRequest) -> LineForm | None:

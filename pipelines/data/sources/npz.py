@@ -9,11 +9,11 @@ from typing import IO
 
 import numpy as np
 
-from export.plumbing.errors import UserError
 from pipelines.data import store
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
-from pipelines.data.plumbing.names import listing, tidy
+from pipelines.data.plumbing.damage import refusing_damage
+from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import TEST, TRAIN, VALIDATION, Corpus, File, ReadRequest
 from pipelines.data.sources.arrays import ArrayCorpus
 
@@ -40,34 +40,26 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
 def _load(path: Path) -> dict[str, np.ndarray]:
     """Reads every array, after checking that its header tells the truth about its size."""
     formats = np.lib.format
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-            limits.check_unpacked(sum(m.file_size for m in members), path.stat().st_size, path)
-            arrays = {}
-            for member in members:
-                with archive.open(member) as stream:
-                    old = formats.read_magic(stream) == (1, 0)
-                    header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-                    shape, by_column, dtype = header(stream)
-                    if dtype.hasobject:
-                        raise DataError(
-                            f"{path}: {member.filename} holds Python objects, and loading them "
-                            "could run code. Pad the sequences into one array and add `lengths`."
-                        )
-                    if (
-                        math.prod(max(size, 1) for size in shape) * dtype.itemsize
-                        > member.file_size
-                    ):
-                        raise ValueError(f"{member.filename} is empty or shorter than it claims")
-                    array = _stored(stream, math.prod(shape) * dtype.itemsize).view(dtype)
-                    name = member.filename.removesuffix(".npy")
-                    arrays[name] = array.reshape(shape, order="F" if by_column else "C")
-            return arrays
-    except UserError:
-        raise
-    except Exception as error:  # A damaged archive or header raises a dozen kinds.
-        raise DataError(f"{path} is not a whole .npz file: {tidy(str(error))[:200]}.") from None
+    with refusing_damage(path, ".npz file"), zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        limits.check_unpacked(sum(m.file_size for m in members), path.stat().st_size, path)
+        arrays = {}
+        for member in members:
+            with archive.open(member) as stream:
+                old = formats.read_magic(stream) == (1, 0)
+                header = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
+                shape, by_column, dtype = header(stream)
+                if dtype.hasobject:
+                    raise DataError(
+                        f"{path}: {member.filename} holds Python objects, and loading them "
+                        "could run code. Pad the sequences into one array and add `lengths`."
+                    )
+                if math.prod(max(size, 1) for size in shape) * dtype.itemsize > member.file_size:
+                    raise ValueError(f"{member.filename} is empty or shorter than it claims")
+                array = _stored(stream, math.prod(shape) * dtype.itemsize).view(dtype)
+                name = member.filename.removesuffix(".npy")
+                arrays[name] = array.reshape(shape, order="F" if by_column else "C")
+        return arrays
 
 
 def _stored(stream: IO[bytes], size: int) -> np.ndarray:

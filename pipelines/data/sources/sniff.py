@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from pipelines.data.plumbing.textfile import read_lines
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.sources import SOURCES
 from pipelines.data.sources.line_forms import find_line_form
+from pipelines.data.tables.formats.capture import reading_names, readings, without_arrivals
 from pipelines.data.tables.layout import HEAD_LINES, find_layout, is_remark
 
 _NUMBER = re.compile(r"\"?[-+]?[.,]?\d[-+\d.,:/eETZ]*\"?|nan", re.IGNORECASE)
+_ANY_NUMBER = re.compile(r"[-+]?\d[-+\d.eE]*|0x[\da-fA-F]+|[\dA-F]{2,}|(?=.*\d)[\da-f]+")
 UCR_NAME = re.compile(r"(.+_)(TRAIN|TEST)(\.\w+)")
 
 
@@ -68,11 +70,28 @@ def is_conll(head: FileHead) -> bool:
     separated = head.most(lambda line: re.search("[,;]", line))
     words = head.most(lambda line: re.search(r"[^\W\d]", "".join(line.split()[:2])), 0.6)
     sentences = sum(not line.strip() for line in head.raw[1:]) > 1
+    words = words and not head.most(readings)
     return columns and words and sentences and not (separated or _names_the_label(head))
 
 
 def is_table(head: FileHead) -> bool:
-    return _names_the_label(head) or head.most(_is_row_of_numbers, 0.6)
+    """Numbers are never prose: what is mostly numbers is read as a table, or refused as one."""
+    lines = [without_arrivals(line) for line in head.lines]
+    below_banner = replace(head, lines=lines[len(lines) // 2 :])
+    return (
+        _names_the_label(head)
+        or head.most(_is_row_of_numbers, 0.6)
+        or below_banner.most(is_mostly_numbers, 0.8)
+        or bool(reading_names(lines))
+    )
+
+
+def is_mostly_numbers(text: str) -> bool:
+    """Whether numbers of any spelling are half the words. One whole number may be a label."""
+    words = re.findall(r"[-+]?\w[\w.+-]*", re.sub(r"(?<=\d):(?=\d\d)", "", text))
+    numbers = [word for word in words if _ANY_NUMBER.fullmatch(word)]
+    lone_label = len(words) == 2 and len(numbers) == 1 and "." not in numbers[0]
+    return bool(numbers) and 2 * len(numbers) >= len(words) and not lone_label
 
 
 def is_labelled_lines(head: FileHead) -> bool:

@@ -16,8 +16,8 @@ from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import Codebook, listing, name_key
 from pipelines.data.plumbing.textfile import display_name, is_live, read_blocks, read_lines
-from pipelines.data.recordings import Corpus, File, ReadRequest, Recording
-from pipelines.data.sources.line_forms import LINE_FORMS, LineForm, find_line_form
+from pipelines.data.recordings import Corpus, File, Notes, ReadRequest, Recording
+from pipelines.data.sources.line_forms import LINE_FORMS, LineForm, count_titles, find_line_form
 from pipelines.data.tables.layout import HEAD_LINES, is_remark
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -85,7 +85,9 @@ def read_labelled_lines(files: list[File], request: ReadRequest) -> Corpus:
         lines = [*_filled_lines(file.path, request)]
         head = [line for _, line in lines[:HEAD_LINES] if not is_remark(line)]
         form = find_line_form(head, request) or LineForm(" ", label_last=False)
-        for place, (number, line) in enumerate(lines):
+        titles = count_titles(lines[:HEAD_LINES], form)
+        request.notes["lines of titles skipped"] += titles
+        for place, (number, line) in enumerate(lines[titles:]):
             label, text = form.split(line)
             heading = place == 0 and name_key(label) in _LABEL_HEADINGS
             # A text may start with a hashtag, but a label does not.
@@ -194,17 +196,20 @@ def stream_lines(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     # In "good, but slow" the first word is text even if it names a class. So only a tab marks a
     # label, unless a file shows that its lines start with one.
     forms = [form for form in LINE_FORMS if form.separator == "\t"]
+    titles = 0
     if not is_live(path):
-        lines = islice(read_lines(path, request.options.text_encoding), HEAD_LINES)
-        head = [line.strip() for _, line in lines if line.strip()]
-        forms += [f for f in LINE_FORMS if sum(is_labelled(x, f) for x in head) > 0.8 * len(head)]
+        head = [*islice(_filled_lines(path, replace(request, notes=Notes())), HEAD_LINES)]
+        shown = [f for f in LINE_FORMS if sum(is_labelled(x, f) for _, x in head) > 0.8 * len(head)]
+        forms += shown
+        titles = count_titles(head, shown[0]) if shown else 0
+        request.notes["lines of titles skipped"] += titles
 
     def unlabelled(line: str) -> str:
         form = next((form for form in forms if is_labelled(line, form)), None)
         request.notes["labels left out of lines"] += form is not None
         return form.split(line)[1] if form else line
 
-    filled = _filled_lines(path, request)
+    filled = islice(_filled_lines(path, request), titles, None)
     split = ((n, split_text(unlabelled(line), request.options.tokens)) for n, line in filled)
     return stream_sequences(split, request)
 

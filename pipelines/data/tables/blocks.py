@@ -1,6 +1,6 @@
 """A table file as a series of blocks of columns, whatever its format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +48,20 @@ class Block:
 
 def is_text(cells: pa.Array) -> bool:
     return pa.types.is_string(cells.type)
+
+
+def text_block(source: str, columns: Mapping[str, Sequence[str | None]], lines: list[int]) -> Block:
+    cells = {name: pa.array(texts, pa.string()) for name, texts in columns.items()}
+    return Block(source, cells, np.array(lines), "\t")
+
+
+def array_block(source: str, columns: Mapping[str, np.ndarray], rows_before: int) -> Block:
+    """From `[rows]` of numbers or strings."""
+    cells = {
+        name: pa.array(array.astype(array.dtype.newbyteorder("=")), from_pandas=True)
+        for name, array in columns.items()
+    }
+    return Block(source, cells, rows_before + 1 + np.arange(len(next(iter(cells.values())))))
 
 
 def parquet_blocks(path: Path, ignored: Sequence[str]) -> Iterator[Block]:

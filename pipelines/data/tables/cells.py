@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.data.options import DataOptions
-from pipelines.data.plumbing.names import Codebook, value_key
+from pipelines.data.options import DataError, DataOptions
+from pipelines.data.plumbing.names import Codebook, find_name, listing, value_key
 from pipelines.data.tables.blocks import Block, is_text
 
 # "None" and "-" may be a category or a label, but they are never a number.
@@ -16,6 +16,7 @@ NO_VALUE = ("", "na", "nan", "n/a", "#n/a", "null", "<na>")
 NO_NUMBER = (*NO_VALUE, "none", "-nan", "-", "--", "?")
 
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_HEXADECIMAL = re.compile(r"-?(0x)?[\da-f]{1,8}", re.IGNORECASE)
 _MARKS = {"point": ".", "comma": ","}
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _LARGEST = float(np.finfo(np.float32).max)
@@ -131,6 +132,24 @@ def plain_numbers(cells: pa.Array, mark: str) -> pa.Array | None:
         return cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
+
+
+def refuse_hexadecimal(block: Block, options: DataOptions) -> None:
+    """Else such readings would pass for words or categories. One column of them may be an id."""
+    declared = (*options.ignore_columns, *options.categorical_columns, options.label_column)
+    found, numbers = [], 0
+    for name in block.columns:
+        cells = {cell.strip() for cell in block.texts(name, count=40) if cell}
+        if all(re.match(_PLAIN, cell) for cell in cells):
+            numbers += 1
+        elif len(cells) > 10 and all(map(_HEXADECIMAL.fullmatch, cells)):
+            found += [] if find_name(name, declared) else [name]
+    if len(found) > 1 or (found and len(block.columns) <= 1 + min(numbers, 1)):
+        raise DataError(
+            f"{block.source} has hexadecimal values in {listing(found)}, and their width and sign "
+            "are unknown. Print them as decimal numbers; or, if they are codes, name them in "
+            "--ignore_columns or --categorical_columns."
+        )
 
 
 def read_codes(block: Block, name: str, book: Codebook, absent: Sequence[str]) -> np.ndarray:

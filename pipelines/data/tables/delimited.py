@@ -12,10 +12,12 @@ import pyarrow.csv
 
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
-from pipelines.data.plumbing.names import tidy
+from pipelines.data.plumbing.names import find_name, tidy
 from pipelines.data.plumbing.textfile import display_name, read_blocks
 from pipelines.data.recordings import Notes, ReadRequest
 from pipelines.data.tables.blocks import Block
+from pipelines.data.tables.cells import refuse_hexadecimal
+from pipelines.data.tables.formats import capture
 from pipelines.data.tables.layout import HEAD_LINES, Layout, find_layout, is_enough, is_remark
 
 # Else Arrow starts a thread for each block, to catch a Ctrl-C that Python sees soon enough.
@@ -25,18 +27,61 @@ _TOTAL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.IGNORECASE)
 
 def delimited_blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
     """The blocks of a file whose header, wherever it is, should hold the `wanted` names."""
-    source, texts, head = display_name(path), read_blocks(path, request.options.text_encoding), ""
+    texts = read_blocks(path, request.options.text_encoding)
+    return text_blocks(texts, display_name(path), wanted, request)
+
+
+def text_blocks(
+    texts: Iterator[str], source: str, wanted: Sequence[str], request: ReadRequest
+) -> Iterator[Block]:
+    """The same for any text that comes in whole lines."""
+    head, lines, plain = "", [""], [""]
     for text in texts:
         head += text
-        if is_enough(head.split("\n", HEAD_LINES)[:HEAD_LINES], wanted):
+        lines = _first_lines(head)
+        plain = _first_lines(capture.without_arrivals("\n".join(lines)))
+        if len(lines) >= HEAD_LINES or _shows_a_row(plain, wanted):
             break
-    layout = find_layout(head.split("\n", HEAD_LINES)[:HEAD_LINES], wanted, source)
+    texts = chain([head], texts)
+    if 2 * sum(map(str.__ne__, lines, plain)) >= sum(map(bool, lines)) > 0:
+        arrivals = capture.Arrivals(request)
+        yield from arrivals.restore(
+            text_blocks(map(arrivals.strip, texts), source, wanted, request)
+        )
+    elif names := capture.reading_names(lines):
+        yield from capture.reading_blocks(texts, names, source, request.notes)
+    elif capture.is_terminated(lines):
+        yield from _cell_blocks(map(capture.without_terminators, texts), source, wanted, request)
+    else:
+        yield from _cell_blocks(texts, source, wanted, request)
+
+
+def _first_lines(text: str) -> list[str]:
+    return text.split("\n", HEAD_LINES)[:HEAD_LINES]
+
+
+def _shows_a_row(lines: list[str], wanted: Sequence[str]) -> bool:
+    if not any(map(capture.readings, lines)):
+        return is_enough(lines, wanted)
+    names = capture.reading_names(lines)
+    return bool(wanted) and all(find_name(name, names) for name in wanted)
+
+
+def _cell_blocks(
+    texts: Iterator[str], source: str, wanted: Sequence[str], request: ReadRequest
+) -> Iterator[Block]:
+    head = next(texts)
+    layout = find_layout(_first_lines(head), wanted, source)
     *above, head = [*head.split("\n", layout.start), ""][: layout.start + 1]
     skipped = sum(bool(line.strip()) for line in above) - layout.headed
     request.notes["lines of titles or units skipped"] += skipped
     parser = _Parser(layout, source, request.notes)
+    checked = request.encoding is not None or bool(request.options.feature_columns)
     for text in _whole_records(chain([head], texts), layout.separator, source):
         if text and len(block := parser.parse(text)):
+            if not checked:
+                refuse_hexadecimal(block, request.options)
+                checked = True
             yield block
 
 
@@ -67,6 +112,7 @@ class _Parser:
         self._layout, self._source, self._notes = layout, source, notes
         self._line = layout.start + 1
         self._footer: DataError | None = None  # Raised if it turns out not to be the end.
+        self._last_row: pa.Table | None = None
         self._convert = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(layout.names, pa.string()),
             null_values=[""],
@@ -101,10 +147,26 @@ class _Parser:
             table, lines = table.filter(keep), lines[keep]
         if self._footer and len(lines):
             raise self._footer
+        if len(table):
+            self._last_row = table.slice(len(table) - 1)
         for row, line in zip(odd, odd_lines, strict=True):
-            self._check_odd(row, line, at_end=not len(lines) or line > lines[-1])
-        columns = {name: table[name].combine_chunks() for name in layout.names}
+            first = line == 1 and not layout.headed
+            last = line == self._line - 1 and not text.endswith("\n")
+            if (first or last) and row.actual_columns < row.expected_columns and self._is_capture():
+                self._notes[f"cut {'first' if first else 'last'} lines skipped"] += 1
+            else:
+                self._check_odd(row, line, at_end=not len(lines) or line > lines[-1])
+        names = layout.names[layout.numbered :]
+        columns = {name: table[name].combine_chunks() for name in names}
         return Block(self._source, columns, lines, layout.separator)
+
+    def _is_capture(self) -> bool:
+        """A capture starts and stops in mid-line; an exported table that does so is damaged."""
+        if self._last_row is None:
+            return False
+        cells = (column[0].as_py() or "" for column in self._last_row.columns)
+        exported = re.search(r"(?i)\.[ct]sv(\.gz)?$", self._source)
+        return not exported or all(re.fullmatch(r" *[-+]?[\d.]* *", cell) for cell in cells)
 
     def _line_numbers(
         self, table: pa.Table, odd: list[pyarrow.csv.InvalidRow], count: int

@@ -25,12 +25,16 @@ Rows = dict[int, list[str]]
 
 @dataclass(frozen=True)
 class Layout:
-    """`start` is the index of the first line of data. Nameless columns are `column_1` and so on."""
+    """`start` is the index of the first line of data. Nameless columns are `column_1` and so on.
+
+    If `numbered`, the first column holds only the row numbers that R writes.
+    """
 
     separator: str
     names: tuple[str, ...]
     start: int
     headed: bool
+    numbered: bool = False
 
 
 def is_remark(line: str) -> bool:
@@ -71,6 +75,9 @@ def find_layout(lines: list[str], wanted: Sequence[str], source: str) -> Layout:
     limits.FEATURES.check(width, source)
     header, start = _header_and_start(rows, content, width, wanted)
     names = [""] * width if header is None else [tidy(name) for name in rows[header]]
+    numbered = False
+    if len(names) == width - 1 and (row_names := _row_names(content, lines, start)):
+        names, numbered = ["", *names], all(name.isdecimal() for name in row_names)
     if any(names[width:]) or (len(names) < width and _is_used(content, start, len(names))):
         raise DataError(
             f"{source}, line {(header or 0) + 1} names {len(names)} columns, but the rows below "
@@ -79,7 +86,17 @@ def find_layout(lines: list[str], wanted: Sequence[str], source: str) -> Layout:
     names = [name or f"column_{n}" for n, name in enumerate([*names, *[""] * width][:width], 1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"{source} has several columns named {repeated[0]!r}. Rename all but one.")
-    return Layout(separator, tuple(names), start, header is not None)
+    return Layout(separator, tuple(names), start, header is not None, numbered)
+
+
+def _row_names(content: Rows, lines: list[str], start: int) -> list[str]:
+    """The first cells, if they are names as R writes them: all different, quoted or counting."""
+    rows = {index: row for index, row in content.items() if index >= start}
+    firsts = [row[0] for row in rows.values()]
+    quoted = all(lines[index].startswith('"') for index in rows)
+    counting = firsts == [str(number) for number in range(1, len(firsts) + 1)]
+    distinct = len(set(firsts)) == len(firsts) and any(row[-1] for row in rows.values())
+    return firsts if distinct and (quoted or counting) else []
 
 
 def _split(lines: list[str], separator: str) -> Rows:

@@ -15,10 +15,10 @@ from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import Codebook, find_name, listing
 from pipelines.data.plumbing.textfile import display_name
 from pipelines.data.recordings import ReadRequest
-from pipelines.data.tables.blocks import Block, parquet_blocks
+from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers, read_codes
 from pipelines.data.tables.clocks import is_date_column
-from pipelines.data.tables.delimited import delimited_blocks
+from pipelines.data.tables.formats import file_blocks
 from pipelines.data.tables.roles import Roles, require
 from pipelines.data.tables.times import Times
 
@@ -27,12 +27,7 @@ def open_table(
     path: Path, wanted: Sequence[str], request: ReadRequest
 ) -> tuple[Block, Iterator[Block]]:
     """The first block of a table, and all its blocks."""
-    parquet = path.suffix.lower() in (".parquet", ".pq")
-    blocks = (
-        parquet_blocks(path, request.options.ignore_columns)
-        if parquet
-        else delimited_blocks(path, wanted, request)
-    )
+    blocks = request.assembled.get(path, file_blocks)(path, wanted, request)
     if (first := next(blocks, None)) is None:
         raise DataError(f"{display_name(path)} has no rows of data.")
     return first, chain([first], blocks)

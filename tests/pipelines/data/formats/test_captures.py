@@ -1,0 +1,74 @@
+"""Text as monitors, plotters and other programs write it gives what a clean file gives."""
+
+import json
+
+import numpy as np
+import pytest
+
+from pipelines.data.streaming import stream
+from tests.pipelines.data.samples import as_text, joined, noise_rows, read, refusal, write
+
+ROWS = noise_rows(60, 0)
+VALUES = np.array(ROWS, np.float32)
+
+
+def lines(template):
+    return "".join(template.format(a=a, b=b, n=n) + "\n" for n, (a, b) in enumerate(ROWS))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (lines("höhe:{a},druck:{b}"), ("höhe", "druck")),
+        ("Booting v1.2\nready\n" + lines("u = {a} m/s^2\tv = {b}V"), ("u", "v")),
+        (lines(">u:{a}\n>v:{b}") + ">u:1", ("u", "v")),
+        (lines("Acc x: {a}\nGyro x: {b}\n"), ("Acc x", "Gyro x")),
+        (lines("u:{a} v:{b}").replace(".", ","), ("u", "v")),
+        ("".join(json.dumps({"u": a, "v": b}) + "\n" for a, b in ROWS), ("u", "v")),
+        (lines("09:00:{n:02}.000 -> u:{a} v:{b}"), ("u", "v")),
+        ("09:00:00.000 -> u,v\n" + lines("09:00:01.250 -> {a},{b}"), ("u", "v")),
+        (lines("[2024-03-01 09:00:{n:02}.000] {a} {b}"), ("column_1", "column_2")),
+        ("== log of 2024.03.01 ==\nu,v\n" + as_text(ROWS) + "0.", ("u", "v")),
+        ("25\n" + as_text(ROWS), ("column_1", "column_2")),
+        (lines("{a},{b};"), ("column_1", "column_2")),
+        ("u,v\n" + lines("{a},{b},;"), ("u", "v")),
+        ('"u","v"\n' + lines('"1{n}",{a},{b}'), ("u", "v")),
+    ],
+    ids=range(14),
+)
+def test_a_capture_is_read_as_its_numbers(tmp_path, text, names):
+    splits = read(path := write(tmp_path / "a.log", text), "anomaly")
+    assert splits.encoding.features == names
+    np.testing.assert_array_equal(joined(splits), VALUES)
+    np.testing.assert_array_equal([step.x for step in stream(str(path), splits.encoding)], VALUES)
+
+
+def test_a_cut_last_line_is_counted_and_a_cut_inner_line_refused(tmp_path):
+    cut = write(tmp_path / "a.csv", as_text(ROWS) + "0.1")
+    assert "cut last lines skipped: 1" in read(cut, "anomaly").summary
+    assert "line 61" in refusal(write(cut, as_text([*ROWS, [0.1], *ROWS])), "anomaly")
+
+
+@pytest.mark.parametrize("template", ["{:04X},{:08X}", "0x{:x} 0x{:x}", "{:04x}"])
+def test_hexadecimal_readings_are_refused(tmp_path, template):
+    pairs = np.random.default_rng(0).integers(0, 2**16, (60, 2))
+    text = "".join(template.format(*pair) + "\n" for pair in pairs)
+    assert "hexadecimal" in refusal(write(tmp_path / "a.txt", text))
+
+
+@pytest.mark.parametrize("template", ["({a}, {b})", "$IMU/{a}/{b}*"])
+def test_numbers_in_an_unknown_form_are_refused(tmp_path, template):
+    assert refusal(write(tmp_path / "a.txt", lines(template)))
+
+
+def test_a_number_after_a_word_is_no_text(tmp_path):
+    assert not read(write(tmp_path / "a.txt", lines("left {a}"))).encoding.vocabulary
+
+
+@pytest.mark.parametrize(("title", "separator"), [("Befehle", "\t"), ("Teil 2; neu\n", ";")])
+def test_a_title_above_labelled_lines_is_skipped(tmp_path, title, separator):
+    rows = [[["an", "aus"][n % 2], f"das Licht im Raum {'x' * n}"] for n in range(1, 41)]
+    path = write(tmp_path / "a.txt", f"{title}\n{as_text(rows, separator)}")
+    splits = read(path)
+    assert splits.encoding.labels == ("an", "aus")
+    assert len({step.sequence for step in stream(str(path), splits.encoding)}) == 40
