@@ -124,6 +124,7 @@ class Encoding:
         vocabulary: The token of each id. Id 0 is the unknown token; none is kept for padding.
         audio: The front end, for audio.
         normal_label: For anomalies without `abnormal_labels`, the one label that is normal.
+        label_origins: As `Column.origin`, for each number that is regressed.
         grid: The rate of the rows, if they had times at a steady one.
         windowed: Whether a stream is cut into `options.window`s, as the first release's was not.
     """
@@ -138,6 +139,7 @@ class Encoding:
     vocabulary: tuple[str, ...] = ()
     audio: LogMel | None = None
     normal_label: str = ""
+    label_origins: tuple[float, ...] = ()
     grid: Grid | None = None
     windowed: bool = False
 
@@ -149,6 +151,12 @@ class Encoding:
         if samples == 1:
             return names
         return tuple(f"{name}[{sample}]" for sample in range(samples) for name in names)
+
+    @property
+    def origins(self) -> tuple[float, ...]:
+        """What has been taken off each feature of `x`."""
+        each = tuple(column.origin for column in self.columns for _ in column.features)
+        return each * self.options.samples_per_step
 
     def to_json(self) -> dict[str, Any]:
         """The task's key is `need`, in the files of every release."""

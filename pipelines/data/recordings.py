@@ -75,7 +75,7 @@ class Recording:
         file: Where it is from.
         values: Float32 `[rows, columns]`, with NaN where missing and categories as codes; or,
             for text, int32 `[rows]` indices into `Corpus.tokens`.
-        labels: Float32 `[rows, label columns]`, coded like `values`; a single row labels the whole
+        labels: Float `[rows, label columns]`, exact or codes; a single row labels the whole
             recording. `LabelSpec.prepare` may turn them into int32 `[rows]` or `[1]`.
         times: Float64 `[rows]`, never decreasing.
         group: The person or device, where the file's content names one.
@@ -135,7 +135,7 @@ class Corpus:
 
 def whole_label(*values: float) -> np.ndarray:
     """`Recording.labels` for a recording that has one label."""
-    return np.array([values], np.float32)
+    return np.array([values], np.float64)
 
 
 def runs(values: np.ndarray) -> list[tuple[int, int]]:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
+from pipelines.data.encoding.origins import less_origin
 from pipelines.data.examples import Encoding, Example
 from pipelines.data.plumbing.names import counted, listing
 from pipelines.data.recordings import Corpus, ReadRequest
@@ -35,7 +36,9 @@ def _inputs(encoding: Encoding) -> str:
     if audio := encoding.audio:
         return f"{audio.bands} log-mel bands every {audio.hop_ms:g} ms at {audio.sample_rate} Hz"
     names = listing(
-        c.name if c.categories is None else f"{c.name} ({len(c.categories)} categories)"
+        less_origin(c.name, c.origin)
+        if c.categories is None
+        else f"{c.name} ({len(c.categories)} categories)"
         for c in encoding.columns
     )
     samples = encoding.options.samples_per_step

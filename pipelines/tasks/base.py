@@ -12,6 +12,7 @@ from export.metadata import Metadata
 from export.plumbing.errors import UserError
 from export.runner import Runner
 from pipelines.data import store
+from pipelines.data.encoding.origins import less_origin
 from pipelines.data.examples import Encoding, Example, InputStep, with_tuples
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
@@ -210,12 +211,19 @@ class Task(abc.ABC):
         return self.encoding.labels
 
     @property
+    def output_origins(self) -> tuple[float, ...]:
+        """What to add to each output, for numbers that are too large for float32."""
+        return self.encoding.label_origins
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """What `decoder` gives."""
         return self.output_names
 
     def decoder(self) -> Decoder:
         """A function that turns each step of one sequence, and its outputs, into `columns`."""
+        if any(origins := self.output_origins):
+            return lambda step, outputs: tuple(np.add(outputs, origins))
         return lambda step, outputs: tuple(outputs)
 
     def metadata(self) -> Metadata:
@@ -224,9 +232,14 @@ class Task(abc.ABC):
         extra = {"task": encoding.task} | {name: getattr(self.options, name) for name in self.flags}
         if grid := encoding.grid:
             extra["period_seconds" if grid.dated else "period"] = grid.period
-        return Metadata(
-            encoding.features, self.output_names, encoding.vocabulary, encoding.audio, extra
-        )
+        features, outputs = encoding.features, self.output_names
+        if any(encoding.origins):
+            extra["input_origin"] = list(encoding.origins)
+            features = tuple(map(less_origin, features, encoding.origins))
+        if any(self.output_origins):
+            extra["output_origin"] = list(self.output_origins)
+            outputs = tuple(map(less_origin, outputs, self.output_origins))
+        return Metadata(features, outputs, encoding.vocabulary, encoding.audio, extra)
 
     def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
         """The report's pictures of the answers on the test set."""

@@ -153,6 +153,10 @@ class Forecast(_Numbers):
         )
 
     @property
+    def output_origins(self) -> tuple[float, ...]:
+        return tuple(np.take(self.encoding.origins, self._base).tolist())
+
+    @property
     def _latest(self) -> np.ndarray:
         """For each target, the feature that holds its channel's newest sample in a step."""
         features = len(self.encoding.mean)

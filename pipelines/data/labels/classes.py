@@ -116,9 +116,11 @@ def code_classes(corpus: Corpus, known: tuple[str, ...] | None) -> tuple[Corpus,
     return replace(corpus, recordings=recordings), tuple(book.values)
 
 
-def _spelling(value: np.float32, column: Column) -> str:
+def _spelling(value: np.float64, column: Column) -> str:
     if column.categories is None:
-        return np.format_float_positional(value + np.float32(0), trim="-")
+        short = np.float32(value)  # A label that came as float32 has no more digits than that.
+        exact = short if short == value and value % 1 else value
+        return np.format_float_positional(exact + 0, trim="-")
     return column.categories[int(value)]
 
 
@@ -161,7 +163,7 @@ def distinct_labels(recordings: list[Recording]) -> np.ndarray:
     blocks = (column[rows] for column in columns for rows in store.spans(len(column), 1))
     found = (block if len(block) == 1 else np.unique(block) for block in blocks)
     # Enough to tell that these are no classes, without sorting every measurement again.
-    values = np.unique(store.join(part[: limits.CLASSES.most + 2] for part in found))
+    values = np.unique(store.join(part[: limits.CLASSES.most + 2].astype(float) for part in found))
     return values[~np.isnan(values)]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipelines.data import store
+from pipelines.data.encoding.origins import origin_of
 from pipelines.data.examples import Encoding
 from pipelines.data.labels.spec import LabelSpec, Names, require_inputs, without_labels
 from pipelines.data.options import DataError
@@ -40,9 +41,8 @@ class FutureValues(LabelSpec):
         named = encoding.options.label_column
         wanted = split_names(named, [column.name for column in corpus.columns]) if named else None
         targets = numeric_features(encoding, wanted)
-        return replace(
-            encoding, targets=targets, labels=tuple(encoding.features[i] for i in targets)
-        )
+        labels = tuple(encoding.features[i] for i in targets)
+        return replace(encoding, targets=targets, labels=labels)
 
 
 def numeric_features(encoding: Encoding, wanted: list[str] | None = None) -> tuple[int, ...]:
@@ -65,8 +65,10 @@ def _labels_as_inputs(corpus: Corpus) -> Corpus:
     if not (corpus.label_columns and per_row):
         return without_labels(corpus)
 
-    def side_by_side(*blocks: np.ndarray) -> np.ndarray:
-        return np.hstack(blocks)
+    origins = list(map(origin_of, np.asarray(corpus.recordings[0].labels).T))
+
+    def side_by_side(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.hstack([labels - origins, values], dtype=np.float32)
 
     recordings = [
         replace(
@@ -75,7 +77,8 @@ def _labels_as_inputs(corpus: Corpus) -> Corpus:
         for r in corpus.recordings
         if r.labels is not None
     ]
-    columns = corpus.label_columns + corpus.columns
+    moved = (replace(c, origin=o) for c, o in zip(corpus.label_columns, origins, strict=True))
+    columns = (*moved, *corpus.columns)
     options = corpus.options
     named = replace(options, label_column=",".join(c.name for c in corpus.label_columns))
     return replace(corpus, recordings=recordings, columns=columns, label_columns=(), options=named)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipelines.data import store
+from pipelines.data.encoding.origins import origin_of
 from pipelines.data.examples import Encoding
 from pipelines.data.labels.spec import LabelSpec, Names, only_label, require_inputs, require_labels
 from pipelines.data.options import DataError
@@ -37,8 +38,15 @@ class SequenceNumbers(LabelSpec):
                 kept.append(replace(recording, labels=whole_label(*label)))
         return replace(corpus, recordings=kept), tuple(c.name for c in corpus.label_columns)
 
+    def fit(
+        self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
+    ) -> Encoding:
+        first = np.concatenate([np.asarray(r.labels)[:100] for r in train[:100]])
+        return replace(encoding, labels=names, label_origins=tuple(map(origin_of, first.T)))
+
     def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray | None:
-        return None if np.isnan(labels[-1]).any() else labels[-1]
+        last = np.subtract(labels[-1], encoding.label_origins or 0).astype(np.float32)
+        return None if np.isnan(last).any() else last
 
 
 def _with_numbers(corpus: Corpus, task: str) -> list[Recording]:
@@ -46,8 +54,8 @@ def _with_numbers(corpus: Corpus, task: str) -> list[Recording]:
     if (names := corpus.label_columns[0].categories) is None:
         return corpus.recordings
     try:
-        table = np.array([*names, "nan"], np.float32)
-        if np.isinf(table).any():
+        table = np.array([*names, "nan"], float)
+        if (np.abs(table) > np.finfo(np.float32).max).any():
             raise ValueError
     except ValueError:
         raise DataError(f"--task={task} needs numbers, not {listing(names, 5)}.") from None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipelines.data import store
+from pipelines.data.encoding.origins import origin_of
 from pipelines.data.examples import Column
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
@@ -22,11 +23,12 @@ class ArrayCorpus:
         self._recordings: list[Recording] = []
         self._book = Codebook()
         self._whole_labels: dict[Any, np.ndarray] = {}  # Sequences of one class share the array.
+        self._origins = np.zeros(0)
 
     def add(self, file: File, index: object, x: Any, y: Any = None, group: str = "") -> None:
         """Adds `x`, `[time]` or `[time, channels]`, with `y`: `[1 or time, label columns]`."""
         name = f"{file.name}#{index}"
-        values = _finite_or_missing(x, name)
+        values = _finite_or_missing(self._from_origins(np.asarray(x)), name)
         if values.ndim not in (1, 2):
             raise DataError(f"{name} has shape {values.shape}; expected [time, channels].")
         values = values[:, None] if values.ndim == 1 else values
@@ -46,6 +48,18 @@ class ArrayCorpus:
             )
         self._recordings.append(recording)
 
+    def _from_origins(self, x: np.ndarray) -> np.ndarray:
+        """The first sequence decides on each channel's `Column.origin`."""
+        if x.dtype.kind not in "iuf" or x.ndim not in (1, 2) or not x.size:
+            return x
+        rows = x.reshape(len(x), -1)
+        if not self._recordings and x.dtype != np.float32:
+            limits.FEATURES.check(rows.shape[1], self._request.options.data)
+            self._origins = np.array(list(map(origin_of, rows.T)))
+        if not self._origins.any() or len(self._origins) != rows.shape[1]:
+            return x
+        return store.by_blocks(lambda block: block - self._origins, rows)
+
     def _labels(self, y: Any, name: str) -> np.ndarray | None:
         if y is None:
             return None
@@ -57,6 +71,8 @@ class ArrayCorpus:
             labels = store.keep(store.by_blocks(self._codes, y))
         else:
             labels = _finite_or_missing(y, f"The label of {name}")
+            if store.total(lambda rows: (np.abs(rows) >= 2**23).any(), labels):
+                labels = store.keep(y, np.float64)
         if key and len(self._whole_labels) < limits.CLASSES.most:
             self._whole_labels[key] = labels
         return labels
@@ -71,11 +87,12 @@ class ArrayCorpus:
             raise DataError(f"{self._request.options.data} holds no sequences.")
         width, outputs = _widths(self._recordings[0])
         names = tuple(channels) or tuple(f"channel_{index}" for index in range(width))
+        origins = self._origins.tolist() or [0.0] * len(names)
         labels = ["label"] if outputs == 1 else [f"label_{index}" for index in range(outputs)]
         return Corpus(
             self._recordings,
             self._request.options,
-            columns=tuple(map(Column, names)),
+            columns=tuple(Column(n, origin=o) for n, o in zip(names, origins, strict=False)),
             label_columns=tuple(Column(name, tuple(self._book.values) or None) for name in labels),
             continuous=continuous,
         )

@@ -34,10 +34,11 @@ class Events:
         self._positions = _position_columns(first, request)
         self.roles.ignored = dict.fromkeys(first.columns, "")
         self.decoder = RowDecoder(self.roles, request)
+        self._dtype = np.float32 if self.roles.categorical else np.float64
 
     def labels(self, path: Path, rows: Rows, times: Times) -> np.ndarray:
-        """Float32 `[rows, label columns]` for a recording, NaN where no event falls."""
-        labels = store.empty((len(rows.values), len(self.roles.labels)), np.float32)
+        """Float `[rows, label columns]` for a recording, NaN where no event falls."""
+        labels = store.empty((len(rows.values), len(self.roles.labels)), self._dtype)
         labels.fill(np.nan)
         numbers = Numbers(self._request.options)
         for block in open_table(path, self.roles.labels, self._request)[1]:

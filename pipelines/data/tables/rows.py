@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from pipelines.data import store
+from pipelines.data.encoding.origins import origin_of
 from pipelines.data.examples import Column
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
-from pipelines.data.plumbing.names import Codebook, find_name, listing
+from pipelines.data.plumbing.names import Codebook, find_name, listing, name_key
 from pipelines.data.plumbing.textfile import display_name
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block
@@ -39,7 +40,7 @@ class Rows:
 
     Attributes:
         values: Float32 `[rows, features]`, NaN where missing.
-        labels: Float32 `[rows, label columns]`, NaN where unlabelled.
+        labels: Float `[rows, label columns]`, exact, NaN where unlabelled.
         times: Float64 `[rows]`.
         keys: Int32 `[rows]`: which of `RowDecoder.keys` the row belongs to.
     """
@@ -59,13 +60,21 @@ class RowDecoder:
             request.options, patient, request.encoding.grid if request.encoding else None
         )
         self.keys: dict[tuple[str, ...], int] = {}  # Values of the group and sequence columns.
+        known = request.encoding.columns if request.encoding else ()
+        self._origins = {name_key(column.name): column.origin for column in known}
         self._books = {name: Codebook() for name in roles.categorical}
         self._key_books = {name: Codebook() for name in roles.group + roles.sequence}
 
     def columns(self, names: list[str]) -> tuple[Column, ...]:
         """The named columns, with the categories met so far."""
         books = self._books
-        return tuple(Column(n, tuple(books[n].values) if n in books else None) for n in names)
+        origins = {name: self._origins.get(name_key(name), 0.0) for name in self.roles.features}
+        return tuple(
+            Column(n, tuple(books[n].values))
+            if n in books
+            else Column(n, origin=origins.get(n, 0.0))
+            for n in names
+        )
 
     def decode(self, blocks: Iterator[Block]) -> Iterator[tuple[Block, Rows]]:
         """Decodes one file."""
@@ -101,10 +110,12 @@ class RowDecoder:
     def _matrix(
         self, block: Block, names: list[str], numbers: Numbers, absent: Sequence[str]
     ) -> np.ndarray:
-        matrix = np.empty((len(block), len(names)), np.float32)
+        exact = names is self.roles.labels and not self._books.keys() >= set(names)
+        matrix = np.empty((len(block), len(names)), np.float64 if exact else np.float32)
         for index, name in enumerate(names):
             if name not in self._books:
-                matrix[:, index] = numbers.read(block, name, absent)
+                values = numbers.read(block, name, absent)
+                matrix[:, index] = values if exact else self._from_origin(name, values)
                 continue
             book = self._books[name]
             codes = read_codes(block, name, book, self._request.options.missing_values)
@@ -112,6 +123,11 @@ class RowDecoder:
             limit.check(len(book.values), f"{block.source}, column {name!r},")
             matrix[:, index] = np.where(codes < 0, np.nan, codes)
         return matrix
+
+    def _from_origin(self, name: str, values: np.ndarray) -> np.ndarray:
+        if (key := name_key(name)) not in self._origins:
+            self._origins[key] = origin_of(values)
+        return values - self._origins[key] if self._origins[key] else values
 
     def _labels(self, block: Block, numbers: Numbers) -> np.ndarray:
         options = self._request.options
