@@ -48,6 +48,9 @@ class DataOptions(Options):
     ignore_columns: tuple[str, ...] = flag((), "Columns to leave out.")
     categorical_columns: tuple[str, ...] = flag((), "Columns whose numbers are category codes.")
     missing_values: tuple[str, ...] = flag((), "More values that mean missing, such as -999.")
+    real_values: tuple[str, ...] = flag(
+        (), "Values that are readings though they look like -999, or `all`.", absent=("all",)
+    )
     decimal: str = flag(
         "", "The decimal mark, where 1,234 is ambiguous.", choices=("point", "comma")
     )

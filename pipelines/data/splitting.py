@@ -8,6 +8,7 @@ import numpy as np
 
 from pipelines.data.labels.classes import class_counts, has_one_class
 from pipelines.data.labels.spec import LabelSpec
+from pipelines.data.leaks.overlap import Place, find_places, without_shared_rows
 from pipelines.data.options import DataError
 from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, Notes, Recording, runs
@@ -18,6 +19,9 @@ _COMMON_SHARE = 0.05
 _SEARCHED_SPLITS = 200
 _MOST_SEARCHED_UNITS = 2_000
 _SHORTEST_MEAN_SPAN = 20
+_SHORTEST_SERIES = 40  # Shorter recordings without dates are separate trials.
+_STRETCHES = 20  # Into which overlapping windows are gathered, if each is then long enough.
+_WINDOWS_IN_STRETCH = 5
 
 
 @dataclass(frozen=True)
@@ -38,16 +42,33 @@ def split(corpus: Corpus, labels: LabelSpec, classes: int, notes: Notes) -> Spli
     random = np.random.default_rng(options.data_seed)
     fractions = {TEST: options.test_fraction, VALIDATION: options.validation_fraction}
     left = 1.0
+    places = {} if corpus.tokens or corpus.audio else find_places(corpus.recordings)
     for part, fraction in fractions.items():
         if start := getattr(options, f"{part}_from"):
             methods[part] = f"from {start}"
             if not parts[part]:
                 raise DataError(f"--{part}_from={start} leaves no rows for the {part} part.")
         elif not parts[part]:
-            chooser = _HoldOut(corpus, labels, classes, fraction / left, random)
+            chooser = _HoldOut(corpus, labels, classes, fraction / left, random, places)
             (parts[TRAIN], parts[part]), methods[part] = chooser.choose(parts[TRAIN], part)
             left -= fraction
+    if places:
+        _drop_shared_rows(parts, corpus, notes)
     return Split(parts, methods)
+
+
+def _drop_shared_rows(parts: dict[str, list[Recording]], corpus: Corpus, notes: Notes) -> None:
+    """Rows that are in two parts stay in the later one."""
+    for part, later in ((TRAIN, parts[VALIDATION] + parts[TEST]), (VALIDATION, parts[TEST])):
+        before = sum(map(len, parts[part]))
+        parts[part] = without_shared_rows(parts[part], later, corpus.continuous)
+        lost = before - sum(map(len, parts[part]))
+        if lost > 0.75 * before:
+            raise DataError(
+                f"Most of the {part} part shares rows with a held-out part, as overlapping windows "
+                "do. Split the recordings before cutting windows, or give more of them unsplit."
+            )
+        notes[f"rows left out of the {part} part for overlapping a held-out part"] += lost
 
 
 def named_parts(corpus: Corpus) -> dict[str, list[Recording]]:
@@ -90,7 +111,8 @@ def _check_disjoint(parts: dict[str, list[Recording]], corpus: Corpus, notes: No
         copies = [recording for recording in held if _fingerprint(recording) in trained]
         if len(copies) == len(held):
             raise DataError(f"The {part} part ({held[0].file.path}) is a copy of training data.")
-        notes[f"{part} sequences that are also in the training part"] += len(copies)
+        if corpus.tokens or corpus.audio:  # Copies of numbers are taken out.
+            notes[f"{part} sequences that are also in the training part"] += len(copies)
 
 
 def _cut_at(recordings: list[Recording], moment: float) -> Pair:
@@ -115,6 +137,7 @@ class _HoldOut:
     classes: int
     fraction: float
     random: np.random.Generator
+    places: dict[Recording, Place]
 
     def choose(self, recordings: list[Recording], part: str) -> tuple[Pair, str]:
         corpus, options = self.corpus, self.corpus.options
@@ -123,17 +146,19 @@ class _HoldOut:
                 return cut, "by time"
             raise DataError("--validate_on_ends needs long recordings that can be cut in time.")
         groups = {group_of(recording) for recording in recordings} - {""}
-        timed = all(recording.times is not None for recording in recordings)
-        # Places measured over the same days share their weather: only later days are unseen.
-        by_date = self.labels.from_inputs and corpus.dated and timed
-        if by_date and not options.declares_groups and all(cut := self._by_date(recordings)):
-            return cut, "by time"
+        if self.labels.from_inputs and (later := self._by_later_time(recordings)):
+            return later
         if len(groups) > 1 and (pair := self._by_unit(recordings, grouped=True, coverage=0.51)):
             return pair, "by group"
         if options.declares_groups and part == TEST:
             raise DataError(
                 f"The groups ({listing(sorted(groups), 5)}) are too few to test on unseen ones and "
                 "still train on every class. Add groups, or drop the flag that names them."
+            )
+        if len(groups) > 1 and part == TEST and (column := dict(corpus.roles).get("group")):
+            raise DataError(
+                f"The groups in {column!r} are too few to test on unseen ones and still train on "
+                f"every class. Add groups, or test on seen ones with --ignore_columns={column}."
             )
         whole = not (self.labels.per_step or options.window)
         cuttable = corpus.continuous and not (whole and all(map(has_one_class, recordings)))
@@ -149,6 +174,32 @@ class _HoldOut:
             f"one with --{part}_data, or cut long recordings with --window or --task=tag."
         )
 
+    def _by_later_time(self, recordings: list[Recording]) -> tuple[Pair, str] | None:
+        """Places measured over the same days share their weather: only later days are unseen."""
+        corpus = self.corpus
+        timed = all(recording.times is not None for recording in recordings)
+        long = corpus.continuous and np.median([*map(len, recordings)]) >= _SHORTEST_SERIES
+        if timed and corpus.dated:
+            early, late = self._by_date(recordings)
+        elif not long or corpus.tokens or len(recordings) == 1:
+            return None
+        else:
+            early, late = self._by_date(recordings) if timed else self._by_time(recordings)
+        if not corpus.options.declares_groups:
+            return ((early, late), "by time") if early and late else None
+        if late and (pair := self._by_unit(late, grouped=True, coverage=0)):
+            late = pair[1]
+        held = set(map(group_of, late))
+        early = [recording for recording in early if group_of(recording) not in held]
+        return ((early, late), "by group and time") if early and late else None
+
+    def _stretch(self, recording: Recording, rows: int) -> object:
+        """What a recording stays with: its copies, and its neighbours among overlapping windows."""
+        if (place := self.places.get(recording)) is None:
+            return _fingerprint(recording)
+        length = max(rows // _STRETCHES, _WINDOWS_IN_STRETCH * len(recording))
+        return "log", place.log, place.start // length
+
     def _by_unit(self, recordings: list[Recording], grouped: bool, coverage: float) -> Pair | None:
         """Holds out whole groups or recordings. Copies of a recording stay together.
 
@@ -158,10 +209,14 @@ class _HoldOut:
         untested, it refuses a few clips of each class, and it cannot give a saved run the
         split that it must resume on.
         """
-        by_key = defaultdict(list)
+        by_key, ends = defaultdict(list), defaultdict[int, int](int)
+        for recording in recordings:
+            if place := self.places.get(recording):
+                ends[place.log] = max(ends[place.log], place.start + len(recording))
+        rows = sum(ends.values())
         for recording in recordings:
             key = group_of(recording) if grouped else ""
-            by_key[key or _fingerprint(recording)].append(recording)
+            by_key[key or self._stretch(recording, rows)].append(recording)
         units = list(by_key.values())
         counts = np.array([self._counts(unit) for unit in units], np.float32)
         if (np.count_nonzero(counts, axis=1) <= 1).all():

@@ -14,16 +14,17 @@ from pipelines.data.encoding.track import Track
 from pipelines.data.encoding.vocabulary import split_text
 from pipelines.data.examples import InputStep
 from pipelines.data.labels.classes import label_counts
+from pipelines.data.leaks.identity import grouped_by_shared_key
+from pipelines.data.leaks.inputs import vet_inputs
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import find_name, listing, name_key
-from pipelines.data.recordings import TEST, TRAIN, Corpus, File, Notes, ReadRequest, Recording, runs
+from pipelines.data.recordings import TRAIN, Corpus, File, Notes, ReadRequest, Recording, runs
 from pipelines.data.sources.paths import find_sidecars
 from pipelines.data.sources.text import TextCorpus, stream_sequences
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import NO_VALUE
-from pipelines.data.tables.counters import find_counters
 from pipelines.data.tables.events import Events
-from pipelines.data.tables.roles import Roles, assign_roles, is_forecast, require
+from pipelines.data.tables.roles import Roles, assign_roles, counts_takes, is_forecast, require
 from pipelines.data.tables.rows import RowDecoder, Rows, backwards_error, decode_whole, open_table
 
 
@@ -56,18 +57,16 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
             raise DataError(
                 f"--ignore_columns: no file has {name!r}, only {listing(sorted(names))}."
             )
-    if not (request.encoding or request.options.feature_columns):
-        recordings = _without_counters(recordings, roles)
     labelled = events.decoder if events else decoder
-    return Corpus(
+    corpus = Corpus(
         recordings,
         _resolved(request.options, roles, labelled.roles.labels),
         decoder.columns(roles.features),
         labelled.columns(labelled.roles.labels),
         continuous=True,
         dated=decoder.times.dated,
-        roles=_describe(roles, request),
     )
+    return _vetted(corpus, decoder, request)
 
 
 def _wanted(request: ReadRequest) -> list[str]:
@@ -160,16 +159,17 @@ def _backwards(path: Path, row: int, roles: Roles, request: ReadRequest) -> Data
     return backwards_error(block, row, roles)
 
 
-def _without_counters(recordings: list[Recording], roles: Roles) -> list[Recording]:
-    known = [recording.values for recording in recordings if recording.file.part != TEST]
-    counters = {roles.features[index] for index in find_counters(known)} - roles.categorical
-    if not counters or counters == set(roles.features):
-        return recordings
-    kept = [index for index, name in enumerate(roles.features) if name not in counters]
-    roles.ignored |= {name: "counts rows or time" for name in roles.features if name in counters}
-    roles.features = [roles.features[index] for index in kept]
-    narrowed = (store.by_blocks(lambda x: x.take(kept, axis=1), r.values) for r in recordings)
-    return [replace(r, values=store.keep(x)) for r, x in zip(recordings, narrowed, strict=True)]
+def _vetted(corpus: Corpus, decoder: RowDecoder, request: ReadRequest) -> Corpus:
+    """The corpus with the roles that only all of its rows can show."""
+    corpus, left_out = vet_inputs(corpus, request)
+    roles = replace(decoder.roles, ignored=decoder.roles.ignored | left_out)
+    grouped = roles.group or any(recording.file.group for recording in corpus.recordings)
+    if roles.sequence and corpus.recordings and not (grouped or request.encoding):
+        takes = [counts_takes(name) for name in roles.sequence]
+        recordings, index = grouped_by_shared_key(corpus.recordings, decoder.keys, takes)
+        corpus = replace(corpus, recordings=recordings)
+        roles.group = [] if index is None else [roles.sequence[index]]
+    return replace(corpus, roles=_describe(roles, request))
 
 
 def _cells(block: Block, names: list[str]) -> list[str]:

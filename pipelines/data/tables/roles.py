@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipelines.data.leaks.series import find_series_keys
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import find_name, listing, name_key, split_names
@@ -19,15 +20,14 @@ from pipelines.data.tables.times import CALENDAR
 # These are matched against a name's words in lower case, joined by `_`.
 _ID = r"(_?(id|no|nr|num|number|name|idx|index|code))?"
 _LABEL = re.compile(r"labels?|class|target|activity|gesture")
-_SPELLING = re.compile(r"_(id|no|nr|num|number|name|idx|index|code|encoded|label|class|text)$")
 _PERSON = re.compile(
     rf"(user|subject|subj|person|participant|patient|speaker|volunteer|proband|wearer|athlete){_ID}"
 )
 _GROUP = re.compile(rf"{_PERSON.pattern}|(device|animal|group|name){_ID}")
-_SEQUENCE = re.compile(
+_TAKE = re.compile(
     rf"(sequence|series|session|recording|record|trial|run|experiment|episode|clip|file|take){_ID}"
-    r"|(unit|machine|engine|station)" + _ID
 )
+_SEQUENCE = re.compile(rf"{_TAKE.pattern}|(unit|machine|engine|station){_ID}")
 _OTHER_ID = re.compile(r"(.*_)?(id|uid|uuid|guid)|id_.*")
 _REMARK = re.compile(r"notes|comments?|remarks?")
 _COUNTER = re.compile(r"unnamed_0|no|nr|index|idx|index_level_0|row(_.*)?|(sample|frame|seq)" + _ID)
@@ -110,9 +110,8 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
     _find_times(roles, block, search=not roles.time)
     _find_ids(roles, block, request)
     _find_ticking(roles, block)
+    _find_series(roles, block, request)
     _find_features(roles, block, request)
-    if roles.time and not (roles.sequence or roles.group):
-        _find_parallel_series(roles, block, options.feature_columns)
     return roles
 
 
@@ -220,15 +219,15 @@ def _find_ids(roles: Roles, block: Block, request: ReadRequest) -> None:
         if _LABEL.fullmatch(words):
             if roles.labels or options.label_pattern or options.label_column:
                 roles.ignored[name] = "looks like another label"
-        elif _mirrors_label(block, name, roles):
+        elif _OTHER_ID.fullmatch(words) and _codes_label(block, name, roles):
             roles.ignored[name] = "repeats the label"
-        elif not _is_id(words, cells):
+        elif not (_is_id(words, cells) or _names_stretches(cells)):
             continue
         elif _numbers_rows(block, name, roles):
             roles.ignored[name] = "an id"
         elif _GROUP.fullmatch(words) and not (roles.group or options.group_pattern):
             roles.group = [name]
-        elif options.sequence_column:
+        elif options.sequence_column and not _spans_sequences(block, name, roles):
             roles.ignored[name] = "an id"
         else:
             roles.sequence.append(name)
@@ -267,17 +266,33 @@ def _changes(cells: pa.Array) -> int:
     return pc.sum(pc.not_equal(cells[1:], cells[:-1]), min_count=0).as_py()
 
 
-def _mirrors_label(block: Block, name: str, roles: Roles) -> bool:
-    """Whether a column is the label's code or name, as `activity_id` is for `activity`."""
+def _codes_label(block: Block, name: str, roles: Roles) -> bool:
+    """Whether an id is the label's, and so must not cut the rows into sequences."""
     if not roles.labels or (label := roles.labels[0]) not in block.columns:
         return False
-    words = words_of(name)
-    alike = _SPELLING.sub("", words) == _SPELLING.sub("", words_of(label))
-    if not (alike or _OTHER_ID.fullmatch(words)) or _GROUP.fullmatch(words):
+    if _GROUP.fullmatch(words_of(name)):
         return False
     pairs = _combinations(block, [name, label])
-    one_to_one = pairs == _distinct(block.columns[name]) == _distinct(block.columns[label])
-    return one_to_one and (alike or pairs > 1)
+    return 1 < pairs == _distinct(block.columns[name]) == _distinct(block.columns[label])
+
+
+def _names_stretches(cells: pa.Array) -> bool:
+    """Whether words are too many for a category, and each is held for many rows."""
+    if cells.null_count or _share_of_numbers(cells, (), like=True) != 0:
+        return False
+    return _distinct(cells) > _MOST_UNDECLARED_CATEGORIES and _changes(cells) < len(cells) / 4
+
+
+def _spans_sequences(block: Block, name: str, roles: Roles) -> bool:
+    """Whether a column is constant within each sequence, as the id of a person would be."""
+    whole = not block.columns[name].null_count
+    keys = [key for key in dict.fromkeys(roles.group + roles.sequence) if key != name]
+    return whole and _combinations(block, [*keys, name]) == _combinations(block, keys)
+
+
+def counts_takes(name: str) -> bool:
+    """Whether a sequence column is named like a trial, whose numbers may start over."""
+    return bool(_TAKE.fullmatch(words_of(name)) or _COUNTER.fullmatch(words_of(name)))
 
 
 def _find_features(roles: Roles, block: Block, request: ReadRequest) -> None:
@@ -318,16 +333,13 @@ def _find_features(roles: Roles, block: Block, request: ReadRequest) -> None:
     limits.FEATURES.check(len(roles.features), block.source)
 
 
-def _find_parallel_series(roles: Roles, block: Block, asked: tuple[str, ...]) -> None:
+def _find_series(roles: Roles, block: Block, request: ReadRequest) -> None:
     """Where each time has one row for each city, say, each city is a sequence of its own."""
-    if _combinations(block, roles.time) > len(block) / 2:
-        return
-    for name in roles.features:
-        text = name in roles.categorical and not find_name(name, asked)
-        if text and _combinations(block, [*roles.time, name]) == len(block):
-            roles.sequence.append(name)
-            roles.features.remove(name)
-            return
+    options, known = request.options, roles.group + roles.sequence
+    forecast = split_names(options.label_column, [*block.columns])
+    free = [name for name in _free(roles, block) + roles.features if not find_name(name, forecast)]
+    inputs = [*roles.features, *roles.categorical]
+    roles.sequence += find_series_keys(block, roles.time, known, free, roles.labels, inputs)
 
 
 def _combinations(block: Block, names: list[str]) -> int:

@@ -27,7 +27,7 @@ def test_the_label_under_another_name_is_no_input(tmp_path, label, other):
 
 
 def test_a_measurement_named_like_the_label_is_an_input(tmp_path):
-    rows = table(["motor_fault", "motor_speed"], lambda i: (i // 10 % 2, 900 - i // 10 % 2 * 50))
+    rows = table(["motor_fault", "motor_speed"], lambda i: (i // 10 % 2, 900 - i % 20 * 5))
     splits = read(write(tmp_path / "t.csv", rows), label_column="motor_fault")
     assert "motor_speed" in splits.encoding.features
 
@@ -67,7 +67,7 @@ def test_people_in_paths_are_groups_and_not_labels(tmp_path, layout):
                 path = layout.format(label=label, name=name, n=n, take=take)
                 write(tmp_path / path, [["a", "b"], *noise_rows(12, len(people))])
                 people[path] = n
-    splits = read(tmp_path)
+    splits = read(tmp_path, group_pattern=r"/(\w+)/" if "{name}" in layout else "")
     assert splits.encoding.labels == tuple(sorted(ACTIVITIES))
     assert sum(len({people[example.name] for example in part}) for part in parts(splits)) == 5
 

@@ -76,7 +76,7 @@ def test_a_short_gap_is_filled_and_a_long_one_starts_a_sequence(tmp_path):
 def test_training_recordings_are_brought_to_the_usual_rate_with_their_labels(tmp_path):
     for index, rate in enumerate([25] * 7 + [100] * 3):
         times = np.arange(4 * rate) / rate
-        rows = [[t, np.sin(t + index), "ab"[int(t) % 2]] for t in times]
+        rows = [[t, np.sin(t + 5 * index), "ab"[int(t) % 2]] for t in times]
         write(tmp_path / f"{index}.csv", [["time", "x", "label"], *rows])
     labels = joined(read(tmp_path, "tag"), "y")
     np.testing.assert_array_equal(labels, np.arange(1000) // 25 % 2)

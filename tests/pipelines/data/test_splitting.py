@@ -113,7 +113,8 @@ def test_leaks_in_given_parts_are_refused(tmp_path):
     assert "3 is in both" in refusal(train, test_data=str(test), group_column="who")
     assert "too few" in refusal(test, group_column="who")
     assert "nothing is left" in refusal(train, test_data=str(train))
-    assert "copy of training" in refusal(train, test_data=str(write(test, train.read_text())))
+    copy = str(write(test, train.read_text()))
+    assert "copy of training" in refusal(train, test_data=copy, ignore_columns=("who",))
 
 
 def test_flags_that_would_do_nothing_are_refused(tmp_path):

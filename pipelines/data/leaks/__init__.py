@@ -1,0 +1,1 @@
+"""What would let a model score well without learning: found from the data, not from names."""

@@ -1,0 +1,73 @@
+"""Input columns that hold the answer, whole or in part."""
+
+import numpy as np
+
+from pipelines.data.examples import Column
+from pipelines.data.leaks.sample import RowSample, distinct, is_whole
+
+_ROWS_PER_VALUE = 5  # With fewer, any column tells the rows apart, and so their labels.
+_EXCEPTIONS = 0.02  # A copy may have slips, or lag by a row.
+_SAME_QUANTITY = 0.99999
+_USUAL_SHARE = 0.6
+_RARE_SHARE = 0.1
+
+
+def restates_label(sample: RowSample, column: Column) -> bool:
+    """Whether a column follows from the label: its code, a coarser class, or other units."""
+    values = sample.inputs[column]
+    for label, labels in sample.labels.items():
+        numbers = label.categories is None and column.categories is None
+        if numbers and _is_rescaled(values, labels):
+            return True
+        # What is constant in each of a few sequences follows from their labels by chance.
+        spans = sample.changes(labels) + len(sample.recordings)
+        repeats = spans > len(distinct(labels)) or not numbers
+        if repeats and _determines(labels, values):
+            return True
+    return False
+
+
+def refines_label(sample: RowSample, column: Column) -> bool:
+    """Whether the label follows from a code that is held for many rows, such as a finer class."""
+    values = sample.inputs[column]
+    held = is_whole(values) and sample.changes(values) * _ROWS_PER_VALUE < len(values)
+    return (held or column.categories is not None) and any(
+        _determines(values, labels) for labels in sample.labels.values()
+    )
+
+
+def may_mark_anomalies(sample: RowSample, column: Column, labelled: bool) -> bool:
+    """Whether a column is a flag or a status. Beside a label, only a rare one is in doubt."""
+    values = sample.inputs[column]
+    counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
+    if len(counts) < 2 or not is_whole(values):
+        return False
+    usual = counts.max() / counts.sum()
+    if column.categories is None and (len(counts) > 2 or np.nanmax(np.abs(values)) > 1):
+        return not labelled and np.mean(values == 0) >= _USUAL_SHARE and len(counts) <= 5
+    if labelled:
+        return bool(usual >= 1 - _RARE_SHARE)
+    return bool(len(counts) == 2 or usual >= _USUAL_SHARE)
+
+
+def _determines(causes: np.ndarray, effects: np.ndarray) -> bool:
+    """Whether each value of `causes` goes with one value of `effects`, which varies."""
+    known = ~(np.isnan(causes) | np.isnan(effects))
+    causes, effects = causes[known], effects[known]
+    if not 1 < len(distinct(effects)) <= len(distinct(causes)) <= len(causes) / _ROWS_PER_VALUE:
+        return False
+    cause, effect = (np.unique(one, return_inverse=True)[1] for one in (causes, effects))
+    pairs, counts = np.unique(cause * len(effect) + effect, return_counts=True)
+    best = np.zeros(cause.max() + 1, int)
+    np.maximum.at(best, pairs // len(effect), counts)
+    return bool(len(cause) - best.sum() <= _EXCEPTIONS * (len(cause) - np.bincount(effect).max()))
+
+
+def _is_rescaled(values: np.ndarray, labels: np.ndarray) -> bool:
+    known = ~(np.isnan(values) | np.isnan(labels))
+    pair = np.stack([values[known], labels[known]])
+    if pair.shape[1] < 2 * _ROWS_PER_VALUE or not np.diff(pair).std(axis=1).all():
+        return False
+    # Two quantities with a trend are alike too, but not from row to row.
+    levels, steps = (abs(np.corrcoef(one)[0, 1]) for one in (pair, np.diff(pair)))
+    return bool(levels > _SAME_QUANTITY and steps > 0.9)
