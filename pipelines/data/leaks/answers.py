@@ -7,6 +7,7 @@ from pipelines.data.leaks.sample import RowSample, distinct, is_whole
 
 _ROWS_PER_VALUE = 5  # With fewer, any column tells the rows apart, and so their labels.
 _EXCEPTIONS = 0.02  # A copy may have slips, or lag by a row.
+_WANDERING = 3  # Changes for each span of the label.
 _SAME_QUANTITY = 0.99999
 _USUAL_SHARE = 0.6
 _RARE_SHARE = 0.1
@@ -20,19 +21,24 @@ def restates_label(sample: RowSample, column: Column) -> bool:
         if numbers and _is_rescaled(values, labels):
             return True
         # What is constant in each of a few sequences follows from their labels by chance.
-        spans = sample.changes(labels) + len(sample.recordings)
-        repeats = spans > len(distinct(labels)) or not numbers
+        repeats = sample.spans(labels) > len(distinct(labels)) or not numbers
         if repeats and _determines(labels, values):
             return True
     return False
 
 
 def refines_label(sample: RowSample, column: Column) -> bool:
-    """Whether the label follows from a code that is held for many rows, such as a finer class."""
+    """Whether the label follows from a code, such as a finer class.
+
+    It may follow from a good sensor too, but that wanders while the label lasts.
+    """
     values = sample.inputs[column]
-    held = is_whole(values) and sample.changes(values) * _ROWS_PER_VALUE < len(values)
-    return (held or column.categories is not None) and any(
-        _determines(values, labels) for labels in sample.labels.values()
+    changes = sample.changes(values)
+    held = is_whole(values) and changes * _ROWS_PER_VALUE < len(values)
+    return any(
+        (column.categories is not None or (held and changes <= _WANDERING * sample.spans(labels)))
+        and _determines(values, labels)
+        for labels in sample.labels.values()
     )
 
 

@@ -43,7 +43,7 @@ def numbers_stretches(sample: RowSample, column: Column) -> bool:
             return False
         starts = np.flatnonzero(store.by_blocks(np.not_equal, codes[1:], codes[:-1])) + 1
         values = codes[np.append(0, starts)]
-        if len(distinct(values)) < len(values):
+        if len(distinct(values)) < len(values) and not _once_a_label(recording, values, starts):
             return False
         if len(values) > 2 and not found:
             steps = np.diff(values)
@@ -52,6 +52,18 @@ def numbers_stretches(sample: RowSample, column: Column) -> bool:
             found = found or (rising and (values[0] in (0, 1) or _bound_labels(recording, starts)))
             found = found or _others_jump(recording, index, starts[:_HEAD])
     return bool(found)
+
+
+def _once_a_label(recording: Recording, values: np.ndarray, starts: np.ndarray) -> bool:
+    """Whether a code returns only under another label, as people do in a table sorted by label."""
+    if recording.labels is None or len(recording.labels) == 1 or len(distinct(values)) < 3:
+        return False
+    labels = recording.labels[:, 0]
+    pairs = np.column_stack([values, labels[np.append(0, starts)]])
+    if len(np.unique(pairs, axis=0)) < len(pairs):
+        return False
+    changes = store.total(lambda a, b: np.count_nonzero(a != b), labels[1:], labels[:-1])
+    return bool(changes == np.count_nonzero(np.diff(pairs[:, 1])))
 
 
 def _bound_labels(recording: Recording, starts: np.ndarray) -> bool:

@@ -33,6 +33,10 @@ class RowSample:
         known = ~np.isnan(values)
         return int(((np.diff(values[known]) != 0) & (np.diff(self.owners[known]) == 0)).sum())
 
+    def spans(self, values: np.ndarray) -> int:
+        """How many stretches of one value `[rows]` has."""
+        return self.changes(values) + len(self.recordings)
+
 
 def sample_rows(corpus: Corpus, path_labels: bool) -> RowSample:
     recordings = corpus.recordings

@@ -7,7 +7,7 @@ from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import Codebook
 
 _FEWEST_READINGS = 6  # Distinct ones. Fewer are states, which may be any distance apart.
-_FAR = 5  # Times the whole range of the other values.
+_FAR = 5  # Times the range of the other values. Once will do for 999, or a lone negative.
 
 
 def check_sentinels(sample: RowSample, options: DataOptions) -> None:
@@ -23,7 +23,8 @@ def check_sentinels(sample: RowSample, options: DataOptions) -> None:
         for end, gap in ((0, low - found[0]), (-1, found[-1] - high)):
             value = f"{found[end]:.0f}"
             odd = counts[end] > 1 and found[end] and found[end].is_integer()
-            if odd and gap > _FAR * (high - low) and real.find(value) < 0:
+            telling = found[end] < 0 <= low or (set(value.lstrip("-")) == {"9"} and len(value) > 2)
+            if odd and gap > (1 if telling else _FAR) * (high - low) and real.find(value) < 0:
                 raise DataError(
                     f"Column {column.name!r} is {value} again and again, far from its other values "
                     f"(about {low:g} to {high:g}). If that means no reading, pass "

@@ -14,6 +14,9 @@ from pipelines.data.tables.blocks import Block
 _SAMPLED_ROWS = 50_000
 _MOST_CANDIDATES = 8
 _MOST_KEYS = 3
+_CALENDAR_CYCLES = (7, 12, 24)  # Weekdays, months and hours take turns too.
+_HEAD = 500
+_REPEATED = 0.75  # At most so many times for each row.
 _NUMBER = r"^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$"
 
 
@@ -34,21 +37,23 @@ def find_series_keys(
     rows = min(len(block), _SAMPLED_ROWS)
     codes = {name: _codes(columns[name]) for name in free if not columns[name].null_count}
     few = [name for name in codes if 0 < codes[name].max() < rows // 3]
-    few = sorted(few, key=lambda name: codes[name].max())[:_MOST_CANDIDATES]
-    if not few:
-        return []
-    numbers = {name: _numbers(columns[name]) for name in [*free, *labels] if name in columns}
-    few = [name for name in few if not (numbers[name] % 1 > 0).any()]
-    time = time or [name for name in free if _counts_moments(numbers[name])][:1]
-    few = [name for name in few if name not in time]
     given = _joint([np.zeros(rows, int), *(_codes(columns[name]) for name in known)])
     moments = _joint([given, *(_codes(columns[name]) for name in time)])
+    few = [name for name in few if not (_numbers(columns[name][:_HEAD]) % 1 > 0).any()]
+    few = sorted(few, key=lambda name: codes[name].max())[:_MOST_CANDIDATES]
+    if not (few or (time and moments.max() < _REPEATED * rows)):
+        return []
+    numbers = {name: _numbers(columns[name]) for name in [*free, *labels] if name in columns}
+    if not time and (time := [name for name in free if _counts_moments(numbers[name])][:1]):
+        moments = _joint([given, _codes(columns[time[0]])])
+        few = [name for name in few if name not in time]
+    repeated = bool(time) and moments.max() < _REPEATED * rows
 
     def roughness(names: tuple[str, ...]) -> float:
         others = [values for name, values in numbers.items() if name not in names]
         return _roughness(others, given, _joint([given, *(codes[name] for name in names)]))
 
-    if time and moments.max() < 0.75 * rows:
+    if repeated:
         for names in (one for n in range(_MOST_KEYS) for one in combinations(few, n + 1)):
             keys = _joint([given, *(codes[name] for name in names)])
             # A reading may tell rows apart too, but each of its values is seen at few times.
@@ -61,9 +66,19 @@ def find_series_keys(
                     return []
                 raise _doubt(block, known, names, "tells rows of one time apart")
     for name in few:
+        if time and not repeated and codes[name].max() + 1 in _CALENDAR_CYCLES:
+            continue
         in_turn = name not in inputs and np.mean(np.diff(codes[name]) != 0) > 0.45
         if in_turn and _is_name(codes[name], numbers[name]) and roughness((name,)) < 0.5:
             raise _doubt(block, known, (name,), "takes turns, and the rows of each value run on")
+    if repeated and not set(few) & set(inputs):
+        turns = np.arange(rows) - np.unique(moments, return_index=True)[1][moments]
+        if turns.max() < rows // 10 and _roughness([*numbers.values()], given, turns) < 0.5:
+            raise DataError(
+                f"{block.source}: each time has rows of several series, and no column tells them "
+                "apart. Add one, and name it in --sequence_column. If the rows are steps of one "
+                f"series, pass --ignore_columns={shlex.quote(','.join(time))}."
+            )
     return []
 
 

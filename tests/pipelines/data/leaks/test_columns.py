@@ -96,11 +96,12 @@ def test_a_number_for_each_file_is_left_out(tmp_path):
         lambda i: 100 - i // 47,
         lambda i: 21 + i // 130,
         lambda i: i // 33 % 2,
+        lambda i: 70 + 20 * (i // 100 % 3) + i // 10 * 7 % 9,
         lambda i: round(3.2 + i / 50 + 0.003 * np.sin(i * i), 3),
     ],
 )
 def test_slow_sensors_and_switches_are_inputs(tmp_path, cell):
-    path = log(tmp_path, ["c", "label"], lambda i: (cell(i), MOVES[i // 20 % 3]))
+    path = log(tmp_path, ["c", "label"], lambda i: (cell(i), MOVES[i // 100 % 3]))
     assert read(path).encoding.features == ("a", "b", "c")
 
 
@@ -128,6 +129,32 @@ def test_hours_under_a_date_are_not_taken_for_series(tmp_path):
     assert "--sequence_column=std" in refusal(path, label_column="last")
 
 
+def test_the_hour_of_a_daily_cycle_is_an_input(tmp_path):
+    noise = np.random.default_rng(0).random(600).round(2)
+    rows = [[3600 * i, i % 24, 9 * (i % 24) + noise[i]] for i in range(600)]
+    path = write(tmp_path / "t.csv", [["time", "std", "last"], *rows])
+    assert read(path, label_column="last").encoding.features == ("last", "std")
+
+
+def test_series_that_no_column_tells_apart_stop(tmp_path):
+    noise = np.random.default_rng(0).random(90).round(2)
+    rows = [[f"2023-03-{i // 3 + 1:02}", 100 * (i % 3) + noise[i]] for i in range(90)]
+    path = write(tmp_path / "t.csv", [["tag", "last"], *rows])
+    assert len(read(path, **offered(refusal(path), "ignore_columns")).train) == 1
+
+
+def test_people_in_a_table_sorted_by_label_stop(tmp_path):
+    path = log(tmp_path, ["wer", "label"], lambda i: (i // 40 % 5, MOVES[i // 200]))
+    assert "--group_column=wer" in refusal(path)
+
+
+def test_a_forecast_with_named_groups_is_tested_on_later_rows_of_others(tmp_path):
+    path = log(tmp_path, ["time", "ort"], lambda i: (i // 6, "uvwxyz"[i % 6]))
+    splits = read(path, label_column="a", group_column="ort")
+    assert sum(map(len, keys_by_part(splits))) == 6
+    assert splits.test[0].name.endswith("[85:100]") and len(splits.train[0].x) <= 70
+
+
 def test_a_forecast_does_not_add_to_feature_columns(tmp_path):
     path = log(tmp_path, ["rest"], lambda i: [99 - i % 97])
     flags = {"label_column": "rest", "feature_columns": ("a", "b")}
@@ -142,7 +169,7 @@ def test_a_flag_may_be_the_answer_to_an_anomaly_task(tmp_path, marks):
     assert splits.encoding.features == ("a", "b")
 
 
-@pytest.mark.parametrize("code", [-200, 9999])
+@pytest.mark.parametrize("code", [-200, -5, 9999])
 def test_a_number_far_from_its_column_is_missing_or_real_as_the_user_says(tmp_path, code):
     path = log(tmp_path, ["c"], lambda i: [code if i % 23 == 5 else i * 7 % 13 / 5])
     message = refusal(path, label_column="c")
