@@ -64,6 +64,7 @@ class File:
     part: str = TRAIN
     label: str = ""
     group: str = ""
+    labelled_by: str = ""  # Where `label` is from, if not from a folder or --label_pattern.
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -80,6 +81,7 @@ class Recording:
         times: Float64 `[rows]`, never decreasing.
         group: The person or device, where the file's content names one.
         samples: Reads an audio clip's PCM again.
+        hop: The samples to a row, for audio that may be cut.
     """
 
     name: str
@@ -89,6 +91,7 @@ class Recording:
     times: np.ndarray | None = None
     group: str = ""
     samples: Callable[[], np.ndarray] | None = None
+    hop: int = 0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -97,14 +100,14 @@ class Recording:
         """Rows `start` to `stop`, without a copy."""
         if (start, stop) == (0, len(self)):
             return self
-        rows, labels = slice(start, stop), self.labels
+        rows, labels, sound, hop = slice(start, stop), self.labels, self.samples, self.hop
         return replace(
             self,
             name=f"{self.name}[{start}:{stop}]",
             values=self.values[rows],
             labels=labels if labels is None or len(labels) == 1 else labels[rows],
             times=None if self.times is None else self.times[rows],
-            samples=None,
+            samples=(lambda: sound()[start * hop : stop * hop]) if sound and hop else None,
         )
 
 

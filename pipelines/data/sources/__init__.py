@@ -26,6 +26,7 @@ class DataSource:
         contests: A pattern of file names that go by their content, whatever their suffix.
         stream: Gives one file's steps as they arrive. Without it, files are read whole.
         prefixed: Whether it is asked for as `--data=KEY:NAME`, and not by a path.
+        tabular: Whether its files are tables, of which several may be one recording.
     """
 
     read: "Callable[[Any, ReadRequest], Corpus]"
@@ -34,11 +35,17 @@ class DataSource:
     contests: str = ""
     stream: "Callable[[Path, ReadRequest], Iterator[InputStep]] | None" = None
     prefixed: bool = False
+    tabular: bool = False
 
 
 def _lazy(name: str) -> Callable[..., Any]:
     """A function of this package, imported when it is called: each needs other libraries."""
     return lambda *arguments: pkgutil.resolve_name(f"{__name__}.{name}")(*arguments)
+
+
+def _tables(*suffixes: str, recognises: "Callable[[FileHead], bool] | None" = None) -> DataSource:
+    stream = _lazy("table:stream")
+    return DataSource(_lazy("table:read"), suffixes, recognises, stream=stream, tabular=True)
 
 
 # Of two that recognise a file the later one reads it, so the general come before the specific.
@@ -52,17 +59,10 @@ SOURCES = {
         _lazy("sniff:is_labelled_lines"),
         stream=_lazy("text:stream_lines"),
     ),
-    "table": DataSource(
-        _lazy("table:read"),
-        (".csv", ".tsv", ".parquet", ".pq"),
-        _lazy("sniff:is_table"),
-        stream=_lazy("table:stream"),
-    ),
-    "xlsx": DataSource(_lazy("table:read"), (".xlsx", ".xlsm"), stream=_lazy("table:stream")),
-    "mat": DataSource(_lazy("table:read"), (".mat",), stream=_lazy("table:stream")),
-    "edge_impulse": DataSource(
-        _lazy("table:read"), (".json", ".cbor"), stream=_lazy("table:stream")
-    ),
+    "table": _tables(".csv", ".tsv", ".parquet", ".pq", recognises=_lazy("sniff:is_table")),
+    "xlsx": _tables(".xlsx", ".xlsm"),
+    "mat": _tables(".mat"),
+    "edge_impulse": _tables(".json", ".cbor"),
     "wav": DataSource(
         _lazy("audio:read"),
         (".wav", ".flac", ".ogg", ".oga", ".opus"),

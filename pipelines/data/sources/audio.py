@@ -5,6 +5,7 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -21,9 +22,11 @@ from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import tidy
 from pipelines.data.plumbing.textfile import STDIN, display_name, is_live
 from pipelines.data.recordings import TRAIN, Corpus, File, ReadRequest, Recording
+from pipelines.data.sources.companions.sound_events import SoundEvents, find_sound_events
 
 _HIGHEST_DEFAULT_RATE = 16_000
 _MOST_RESAMPLING = 64
+_LONGEST_OGG_PAGE = 1 << 16
 _BLOCK_SAMPLES = 1 << 18
 # Recorders that write to a pipe cannot know the length, and give one at least this large, or 0.
 _UNKNOWN_LENGTH = 0x7FFF0000
@@ -32,13 +35,20 @@ _UNKNOWN_LENGTH = 0x7FFF0000
 def read(files: list[File], request: ReadRequest) -> Corpus:
     training = [file for file in files if file.part == TRAIN] or files
     front_end = choose_front_end((_rate(file.path) for file in training), request)
-    recordings = []
-    for file in files:
-        samples = partial(read_samples, file.path, front_end.sample_rate)
-        recordings.append(
-            Recording(file.name, file, features(front_end, samples()), samples=samples)
-        )
-    return Corpus(recordings, request.options, band_columns(front_end), audio=front_end)
+    events = find_sound_events(files, request)
+    recordings = [_recording(file, front_end, events) for file in files]
+    corpus = Corpus(recordings, request.options, band_columns(front_end), audio=front_end)
+    return replace(corpus, label_columns=events.columns, continuous=True) if events else corpus
+
+
+def _recording(file: File, front_end: LogMel, events: SoundEvents | None) -> Recording:
+    samples = partial(read_samples, file.path, front_end.sample_rate)
+    if not events:
+        return Recording(file.name, file, features(front_end, samples()), samples=samples)
+    sound = store.keep(samples())  # Else each of its spans would decode the whole file again.
+    frames = features(front_end, sound)
+    labels = events.of_sound(file.path, _rate(file.path), frames, front_end)
+    return Recording(file.name, file, frames, labels, samples=sound.view, hop=front_end.hop)
 
 
 def choose_front_end(rates: Iterable[int], request: ReadRequest) -> LogMel:
@@ -108,7 +118,11 @@ def _open(path: Path) -> Iterator[soundfile.SoundFile]:
 
 
 def _check_whole(head: bytes, path: Path) -> None:
-    """libsndfile reads what is left of a WAV file that was cut short, and does not say so."""
+    """libsndfile reads what is left of a file that was cut short, and does not say so."""
+    if head.startswith(b"OggS") and not _ends_its_stream(path):
+        raise DataError(
+            f"{path} is cut short: its last page is missing. Copy it again, or remove it."
+        )
     if found := _data_chunk(head):
         start, size = found
         present = path.stat().st_size - start
@@ -118,6 +132,17 @@ def _check_whole(head: bytes, path: Path) -> None:
                 f"{path} is cut short: it has {present:,} of {size:,} bytes of sound. Copy it "
                 "again, or remove it."
             )
+
+
+def _ends_its_stream(path: Path) -> bool:
+    """Whether the last page of an Ogg file is whole, and marked as the last."""
+    with path.open("rb") as raw:
+        raw.seek(max(path.stat().st_size - _LONGEST_OGG_PAGE, 0))
+        page = raw.read().rpartition(b"OggS\0")[2]
+    if len(page) < 22:
+        return False
+    flags, segments = page[0], page[21]
+    return bool(flags & 4) and len(page) >= 22 + segments + sum(page[22 : 22 + segments])
 
 
 def _data_chunk(head: bytes) -> tuple[int, int] | None:

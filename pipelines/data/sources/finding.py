@@ -10,6 +10,11 @@ from pipelines.data.options import DataError
 from pipelines.data.plumbing.names import Codebook, find_name, listing
 from pipelines.data.recordings import TEST, VALIDATION, Corpus, File, ReadRequest, whole_label
 from pipelines.data.sources import SOURCES, DataSource, paths
+from pipelines.data.sources.companions.descriptions import without_descriptions
+from pipelines.data.sources.companions.edge_impulse import with_export_labels
+from pipelines.data.sources.companions.listing import with_listings
+from pipelines.data.sources.companions.sensors import are_joined, with_sensors_joined
+from pipelines.data.sources.companions.sound_events import event_files
 from pipelines.data.sources.sniff import UCR_NAME, format_of
 
 DEFAULT_DATA = "JapaneseVowels"
@@ -24,7 +29,9 @@ def read_corpus(request: ReadRequest) -> Corpus:
             raise DataError(f"{prefix}: data has its own splits; drop --test_data and the like.")
         return source.read(name, request)
     data_format, files = find_files(request)
-    request = replace(request, options=replace(options, data_format=data_format))
+    sensor_files = "join" if are_joined(files, request) else options.sensor_files
+    options = replace(options, data_format=data_format, sensor_files=sensor_files)
+    request = replace(request, options=options)
     corpus = SOURCES[data_format].read(files, request)
     labelled = _with_path_labels(corpus, request)
     return _with_folder_groups(labelled, folders_are_labels=labelled is not corpus)
@@ -69,13 +76,18 @@ def _find(
         root, data_format = locate(place), "ts"
     if not (root.is_file() or root.is_dir()):
         raise DataError(f"{place} is a pipe or a device. Save its data to a file first.")
-    listed = paths.list_files(root)
+    listed = with_listings(root, paths.list_files(root), request)
     if (pair := UCR_NAME.fullmatch(root.name)) and pair[2] == "TRAIN" and not request.encoding:
         test = root.with_name(f"{pair[1]}TEST{pair[3]}")
         listed += paths.list_files(test) if test.is_file() and not part else []
     by_format = defaultdict(list)
     pattern = request.options.file_pattern if root.is_dir() else ""
     candidates = [file for file in listed if re.search(pattern, file.name)]
+    if listed and not candidates:
+        raise DataError(
+            f"--file_pattern={pattern} matches no file in {place}. It is a regular expression, "
+            f"searched for in paths such as {listed[0].name}."
+        )
     for file in candidates:
         by_format[format_of(file.path, request)].append(file)
     if not data_format:
@@ -87,13 +99,22 @@ def _find(
     files = [file for file in candidates if file.path.suffix in suffixes]
     if not files:
         raise DataError(f"{place} holds no {data_format} files.")
-    files = paths.with_named_parts(files)
+    tabular = SOURCES[data_format].tabular
+    files = paths.with_named_parts(without_descriptions(files, request) if tabular else files)
+    if tabular or data_format == "wav":
+        files = with_export_labels(files, data_format, request)
     if part:
         chosen = [file for file in files if file.part == part] or files
         files = [replace(file, part=part) for file in chosen]
     used = {file.path for file in files}
-    if unread := [file.name for file in listed if file.path not in used]:
+    if data_format == "wav":
+        used |= {*event_files(files, request).values()}
+    if unread := [
+        file.name for file in listed if file.path not in used and file.path.suffix != ".labels"
+    ]:
         request.notes[f"other files not read ({listing(unread, 3)})"] += len(unread)
+    if tabular:
+        files = with_sensors_joined(files, request)
     return data_format, paths.with_labels(
         paths.with_groups(files, request.options), request.options
     )
@@ -104,7 +125,7 @@ def _main_format(by_format: dict[str, list[File]], place: str, request: ReadRequ
     sizes = {
         key: sum(file.path.stat().st_size for file in files if file.path.exists())
         for key, files in by_format.items()
-        if key
+        if key and not all(file.path.suffix == ".labels" for file in files)
     }
     if not sizes:
         suffixes = listing((s for source in SOURCES.values() for s in source.suffixes), 20)
@@ -151,5 +172,8 @@ def _with_path_labels(corpus: Corpus, request: ReadRequest) -> Corpus:
         replace(recording, labels=whole_label(book.code(recording.file.label)))
         for recording in corpus.recordings
     ]
-    label = Column("file name" if options.label_pattern else "folder", tuple(book.values))
+    label = Column(
+        "file name" if options.label_pattern else files[0].labelled_by or "folder",
+        tuple(book.values),
+    )
     return replace(corpus, recordings=recordings, label_columns=(label,))

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import TEST, TRAIN, VALIDATION, File
+from pipelines.data.sources import SOURCES
 
 _PART_WORDS = {
     TRAIN: "train|training",
@@ -31,7 +33,7 @@ def list_files(root: Path) -> list[File]:
         return [File(root, root.name)]
     files = []
     for path in sorted(_walk(root, frozenset())):
-        if not _NOT_DATA.search(path.name) or path.suffix.lower() == ".wav":
+        if not _NOT_DATA.search(path.name) or path.suffix.lower() in SOURCES["wav"].suffixes:
             name = path.relative_to(root)
             files.append(File(path, name.as_posix(), name.parts[:-1]))
     return files
@@ -55,9 +57,11 @@ def with_named_parts(files: list[File]) -> list[File]:
 
     A lone `train` may be a means of transport and `test_3` an experiment, so it takes both.
     """
+    if any(file.part != TRAIN for file in files):
+        return files  # A listing has said so.
     for part_of in (_part_of_folder, _part_of_name):
         parts = [part_of(file.name) for file in files]
-        named = [_in_part(file, part) for file, part in zip(files, parts, strict=True) if part]
+        named = [in_part(file, part) for file, part in zip(files, parts, strict=True) if part]
         found = set(parts) - {""}
         if TRAIN in found and len(found) > 1:
             # Files beside train/ and test/ describe the data; many beside x_train.csv are data.
@@ -69,16 +73,19 @@ def with_named_parts(files: list[File]) -> list[File]:
     return files
 
 
-def _in_part(file: File, part: str) -> File:
+def in_part(file: File, part: str) -> File:
     """The file in `part`, whose folder is then no candidate for its label."""
     folders = tuple(f for f in file.folders if not re.fullmatch(_PART_WORDS[part], f.lower()))
     return replace(file, part=part, folders=folders)
 
 
+def part_named(word: str) -> str:
+    """The part that a word such as `Testing` stands for, or ""."""
+    return next((p for p, words in _PART_WORDS.items() if re.fullmatch(words, word.lower())), "")
+
+
 def _part_of_folder(name: str) -> str:
-    folders = [folder.lower() for folder in PurePosixPath(name).parts[:-1]]
-    found = (p for f in folders for p, words in _PART_WORDS.items() if re.fullmatch(words, f))
-    return next(found, "")
+    return next(filter(None, map(part_named, PurePosixPath(name).parts[:-1])), "")
 
 
 def _part_of_name(name: str) -> str:
@@ -99,13 +106,17 @@ def with_pattern_parts(files: list[File], options: DataOptions) -> list[File]:
 def with_groups(files: list[File], options: DataOptions) -> list[File]:
     """Takes the person or device from each path. A file that names none is a group of its own."""
     pattern = options.group_pattern or _PERSON
-    return [replace(file, group=_capture(pattern, file.name).lower()) for file in files]
+    return [
+        replace(file, group=file.group or capture(pattern, file.name).lower()) for file in files
+    ]
 
 
 def with_labels(files: list[File], options: DataOptions) -> list[File]:
     """Takes a label from each path: by --label_pattern, or from the first folder that varies."""
     if options.label_pattern:
-        return [replace(f, label=_capture(options.label_pattern, f.name)) for f in files]
+        return [replace(f, label=capture(options.label_pattern, f.name)) for f in files]
+    if files[0].labelled_by:
+        return files
     folders = [[name for name in file.folders if name.lower() != file.group] for file in files]
     depth = Counter(map(len, folders)).most_common(1)[0][0]
     varied = (n for n in range(depth) if len({f[n] for f in folders if len(f) > n}) > 1)
@@ -129,6 +140,9 @@ def check_label_level(files: list[File]) -> None:
     paths = {(file.label, tuple(n for n in file.folders if n in inner)) for file in files}
     if len(paths) <= len({file.label for file in files}):
         return
+    one_each = len({file.folders for file in files}) == len({file.path for file in files})
+    if one_each and _differ_in_numbers(inner) and not _differ_in_numbers(f.label for f in files):
+        return  # A numbered folder for each recording, as apps save them: walk/take1/data.csv.
     inner = [name for name in inner if not all(name in file.folders for file in files)]
     file, outer = example[inner[0]], sorted(outer_of[inner[0]])
     upper, lower = (_level_pattern(file, folder) for folder in (file.label, inner[0]))
@@ -139,13 +153,17 @@ def check_label_level(files: list[File]) -> None:
     )
 
 
+def _differ_in_numbers(names: Iterable[str]) -> bool:
+    return len({re.sub(r"\d+", "", name) for name in names}) == 1
+
+
 def _level_pattern(file: File, folder: str) -> str:
     """A pattern that takes the folders at this one's level."""
     below = PurePosixPath(file.name).parts[::-1].index(folder, 1)
     return "([^/]+)" + "/[^/]+" * below + "$"
 
 
-def _capture(pattern: str | re.Pattern[str], name: str) -> str:
+def capture(pattern: str | re.Pattern[str], name: str) -> str:
     """The first group that took part in the match, or all of it if the pattern has no groups."""
     match = re.search(pattern, name)
     return next(filter(None, match.groups()), match.group()) if match else ""

@@ -31,6 +31,13 @@ def delimited_blocks(path: Path, wanted: Sequence[str], request: ReadRequest) ->
     return text_blocks(texts, display_name(path), wanted, request)
 
 
+def first_blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
+    """The same for its first few hundred lines."""
+    text = next(read_blocks(path, request.options.text_encoding), "")
+    lines = text.split("\n", 3 * HEAD_LINES)[: 3 * HEAD_LINES]
+    return text_blocks(iter(["\n".join(lines)]), str(path), wanted, request)
+
+
 def text_blocks(
     texts: Iterator[str], source: str, wanted: Sequence[str], request: ReadRequest
 ) -> Iterator[Block]:

@@ -45,7 +45,7 @@ class Events:
             events = next(self.decoder.decode(iter([block])))[1].labels
             assert events is not None
             places = [self._rows(block, name, rows, times, numbers) for name in self._positions]
-            starts, stops = places[0][0], places[-1][len(places) - 1]
+            starts, stops = self._span(places)
             if (outside := (starts < 0) | (starts >= len(labels)) | (stops < starts)).any():
                 name = require(block, self._positions[0], "from --event_column")
                 complaint = f"is outside the recording's {len(labels):,} rows, or after its end."
@@ -57,6 +57,10 @@ class Events:
                 )
                 span[:] = events[index]
         return labels
+
+    def _span(self, places: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+        """The first and last row of each event, from the `_rows` of its one or two positions."""
+        return places[0][0], places[-1][len(places) - 1]
 
     def _rows(
         self, block: Block, name: str, rows: Rows, times: Times, numbers: Numbers

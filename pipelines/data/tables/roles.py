@@ -68,6 +68,10 @@ def words_of(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", name_key(spaced)))
 
 
+def names_a_group(name: str) -> bool:
+    return bool(_GROUP.fullmatch(words_of(name)))
+
+
 def require(block: Block, name: str, hint: str) -> str:
     """The block's spelling of a column's name."""
     if (found := find_name(name, list(block.columns))) is None:

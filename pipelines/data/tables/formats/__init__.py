@@ -20,8 +20,15 @@ _READERS = {
 }
 
 
-def file_blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
+def file_blocks(
+    path: Path, wanted: Sequence[str], request: ReadRequest, text: str = "delimited_blocks"
+) -> Iterator[Block]:
     if (suffix := path.suffix.lower()) in (".parquet", ".pq"):
         return parquet_blocks(path, request.options.ignore_columns)
-    reader = _READERS.get(suffix, "delimited:delimited_blocks")
+    reader = _READERS.get(suffix, f"delimited:{text}")
     return pkgutil.resolve_name(f"pipelines.data.tables.{reader}")(path, wanted, request)
+
+
+def head_blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
+    """For a quick look: of a text file, only the first lines."""
+    return file_blocks(path, wanted, request, "first_blocks")

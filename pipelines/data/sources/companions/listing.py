@@ -1,0 +1,206 @@
+"""A table that lists sound files, with their labels, speakers and split."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import find_name, listing
+from pipelines.data.recordings import TRAIN, File, Notes, ReadRequest
+from pipelines.data.sources import SOURCES, paths
+from pipelines.data.tables.blocks import Block
+from pipelines.data.tables.cells import NO_VALUE
+from pipelines.data.tables.roles import Roles, assign_labels, names_a_group, require
+from pipelines.data.tables.rows import open_table
+
+_SOUNDS = SOURCES["wav"].suffixes
+_TABLES = (*SOURCES["table"].suffixes, *SOURCES["xlsx"].suffixes)
+_MENTION = re.compile("|".join(map(re.escape, _SOUNDS)).encode(), re.IGNORECASE)
+_SAMPLED = 20
+Cells = dict[str, list[str]]
+
+
+def with_listings(root: Path, files: list[File], request: ReadRequest) -> list[File]:
+    """The clips that the tables among `files` list; or `files`, if they list none."""
+    if request.options.data_format not in ("", "wav"):
+        return files
+    if root.is_dir():
+        sounds = [file.path for file in files if _is_sound(file.path)]
+        tables = [file for file in files if sounds and file.path.suffix.lower() in _TABLES]
+        if tables:  # Which may be the events of each sound file.
+            events = set(paths.find_sidecars(files)[1].values())
+            tables = [file for file in tables if file.path not in events]
+        finder = _ClipFinder(root, sounds)
+    else:
+        sounds, tables = [], files if _may_list(root) else []
+        finder = _ClipFinder(root.parent, None)
+    found = {file.path: one for file in tables if (one := _open(file.path, finder, request))}
+    if 2 * sum(len(cells[column]) for _, cells, column in found.values()) <= len(sounds):
+        return files  # Notes on a few of them.
+    clips = [
+        clip
+        for table in paths.with_named_parts([file for file in tables if file.path in found])
+        for clip in _clips(table, *found[table.path], finder, request)
+    ]
+    if twice := [path for path, count in Counter(c.path for c in clips).items() if count > 1]:
+        raise DataError(
+            f"{twice[0]} is listed more than once in {listing(path.name for path in found)}. List "
+            "each clip once and give --data one listing; spans go in a file of events beside it."
+        )
+    request.notes["sound files that are not listed"] += max(len(sounds) - len(clips), 0)
+    if request.labelled and any(clip.label for clip in clips):
+        request.notes["listed clips without a label left out"] += sum(not c.label for c in clips)
+        clips = [clip for clip in clips if clip.label]
+    return clips
+
+
+def _is_sound(path: Path) -> bool:
+    return path.suffix.lower() in _SOUNDS
+
+
+def _may_list(path: Path) -> bool:
+    """A quick look, which spares ordinary tables a second reading."""
+    if path.suffix.lower() in (".xlsx", ".parquet"):
+        return True
+    if _is_sound(path) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return bool(_MENTION.search(file.read(4096)))
+
+
+class _ClipFinder:
+    """Finds a clip by its path from the listing, or else by its name alone."""
+
+    def __init__(self, root: Path, sounds: list[Path] | None) -> None:
+        self.root, self.sounds = root, sounds
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        sounds = self.sounds or [f.path for f in paths.list_files(self.root) if _is_sound(f.path)]
+        found = defaultdict(list)
+        for path in sounds:
+            found[path.name].append(path)
+            found[path.stem].append(path)
+        return found
+
+    def find(self, cell: str, table: Path) -> Path | None:
+        given = Path(cell.replace("\\", "/"))
+        if _is_sound(given) and os.path.isfile(direct := table.parent / given):  # noqa: PTH113
+            return Path(os.path.normpath(direct))
+        named = self._by_name.get(given.name, [])
+        if len(named) > 1:
+            named = [path for path in named if path.parent.name == given.parent.name]
+        return named[0] if len(named) == 1 else None
+
+
+def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block, Cells, str] | None:
+    """A listing's first block, all its cells and its column of clips; None for another table."""
+    try:
+        first, blocks = open_table(path, (), replace(request, notes=Notes()))
+    except DataError:
+        return None
+
+    def names_clips(name: str, test: Callable[[str], object]) -> bool:
+        cells = first.texts(name, count=_SAMPLED)
+        return sum(bool(cell and test(cell.strip())) for cell in cells) >= 0.9 * len(cells)
+
+    columns = [name for name in first.columns if names_clips(name, lambda c: _is_sound(Path(c)))]
+    if not columns and finder.sounds:  # Names without their endings.
+        columns = [n for n in first.columns if names_clips(n, lambda c: finder.find(c, path))]
+    if not columns or len(first.columns) == 1:
+        return None
+    column = columns[0]
+    cells: Cells = {name: [] for name in first.columns}
+    for block in blocks:
+        for name, texts in cells.items():
+            stripped = ((cell or "").strip() for cell in block.texts(name))
+            texts += ["" if text.lower() in NO_VALUE else text for text in stripped]
+    if _is_sound(Path(column)):  # Without a header, the first clip has been taken for one.
+        cells = {f"column_{n}": [name, *cells[name]] for n, name in enumerate(cells, 1)}
+        renamed = dict(zip(cells, first.columns.values(), strict=True))
+        column = [*cells][[*first.columns].index(column)]
+        first = replace(first, columns=renamed)
+    return first, cells, column
+
+
+def _clips(
+    table: File, first: Block, cells: Cells, column: str, finder: _ClipFinder, request: ReadRequest
+) -> list[File]:
+    clips = []
+    for cell in cells[column]:
+        if (path := finder.find(cell, table.path)) is None:
+            raise DataError(
+                f"{table.path} lists {cell[:200]!r}, which is not one sound file under "
+                f"{finder.root}. Mend the row, or give --data the folder that holds both."
+            )
+        name = Path(os.path.relpath(path, finder.root))
+        clips.append(File(path, name.as_posix(), name.parts[:-1], table.part))
+    ignored = request.options.ignore_columns
+    free = {n: texts for n, texts in cells.items() if n != column and not find_name(n, ignored)}
+    if split := next((n for n, texts in free.items() if all(map(paths.part_named, {*texts}))), ""):
+        parts = map(paths.part_named, free.pop(split))
+        clips = [paths.in_part(clip, part) for clip, part in zip(clips, parts, strict=True)]
+    group = next(filter(names_a_group, free), "")
+    if asked := request.options.group_column:
+        group = find_name(asked, [*free]) or ""
+        group = group if request.encoding else require(first, asked, "from --group_column")
+    codes = [name for name, texts in free.items() if name != group and _is_code(texts)]
+    label = _label_column(first, free, codes, clips, request) if request.labelled else ""
+    labels = cells[label] if label else [clip.folders[-1:] for clip in clips]
+    if not (group or request.encoding or request.options.group_pattern) and (
+        {clip.part for clip in clips} == {TRAIN} and not request.options.test_data
+    ):
+        _refuse_possible_groups(first, {name: free[name] for name in codes}, labels)
+    if label:
+        pairs = zip(clips, cells[label], strict=True)
+        clips = [replace(clip, label=text, folders=(), labelled_by=label) for clip, text in pairs]
+    if group:
+        clips = [replace(c, group=text) for c, text in zip(clips, cells[group], strict=True)]
+    return clips
+
+
+def _is_code(texts: list[str]) -> bool:
+    """Whether a column sorts the clips into sets, unlike a duration or a transcript."""
+    measured = any(re.fullmatch(r"-?\d+[.,]\d+", text) for text in texts)
+    return 1 < len(set(texts)) <= len(texts) / 2 and not measured
+
+
+def _label_column(
+    first: Block, free: Cells, codes: list[str], clips: list[File], request: ReadRequest
+) -> str:
+    """The named column, the one with the folders' or a model's classes, or the only one."""
+    options, roles = request.options, Roles()
+    if options.label_pattern or request.wants(from_inputs=True, optional=False):
+        return ""
+    assign_labels(roles, first, replace(request, encoding=None))
+    if named := [name for name in roles.labels if name in free]:
+        return named[0]
+    if request.encoding:
+        known = set(request.encoding.labels)
+        return next((name for name, texts in free.items() if {*texts} - {""} <= known), "")
+    in_paths = [
+        name
+        for name in codes
+        if all(text in clip.folders for text, clip in zip(free[name], clips, strict=True))
+    ]
+    if len(found := in_paths or codes) > 1 and not request.wants(optional=True):
+        raise DataError(
+            f"{first.source} lists clips, and any of {listing(found)} could be their label. Name "
+            f"it, as in --label_column={found[0]}."
+        )
+    return found[0] if len(found) == 1 else ""
+
+
+def _refuse_possible_groups(first: Block, codes: Cells, labels: Sequence[object]) -> None:
+    """A code that the label does not settle may be a speaker, who must stay in one part."""
+    for name, texts in codes.items():
+        if len(set(texts)) > 2 and len(set(zip(texts, labels, strict=True))) > len(set(labels)):
+            raise DataError(
+                f"{first.source}: several clips share each value of {name!r}. If it is a speaker "
+                f"or a source, keep each in one part with --group_column={name}; if it does not "
+                f"matter, pass --ignore_columns={name}."
+            )

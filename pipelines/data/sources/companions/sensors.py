@@ -1,0 +1,235 @@
+"""Tells files that are the sensors of one recording from files that are recordings."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import find_name, listing, name_key, split_names
+from pipelines.data.recordings import File, ReadRequest
+from pipelines.data.sources import paths
+from pipelines.data.sources.companions.peek import Peek, peek
+from pipelines.data.tables.formats.joined import JoinedTable, SensorFile
+
+_MOST_SENSORS = 32
+_SAMPLED = 4
+_OTHER_SIZE = 3  # Readings that are so many times as large are of another quantity.
+_SENSOR_NAME = re.compile(
+    r"(?i)(.*[\W_])?(total|linear|raw)?(acc|accel|acceler\w+|gyr|gyros?|gyroscope\w*|mag|magn"
+    r"|magnet\w+|gravity|orientation|baro|barometer)([\W_\d].*)?"
+)
+# The files of each recording, by the name of the recording and then of the sensor.
+Sets = dict[str, dict[str, File]]
+Peeks = list[dict[str, Peek]]
+
+
+def with_sensors_joined(files: list[File], request: ReadRequest) -> list[File]:
+    """One file stands for each set of sensors, and `request.assembled` reads it with the rest."""
+    asked = request.options.sensor_files
+    recordings = paths.find_sidecars(files)[0]
+    if asked == "apart" or (request.encoding and not asked) or len(recordings) == 1:
+        return files
+    look = cache(lambda path: peek(path, request))
+    candidates = [
+        (sets, peeks, in_folders)
+        for sets, in_folders in _ways_to_group(recordings, request)
+        if (peeks := _peek_at(sets, look))
+    ]
+    # `acc` and `gyro` are the sensors, rather than `ana_acc`, `bo_acc`, `ana_gyro` and `bo_gyro`.
+    candidates.sort(key=lambda candidate: -len(candidate[0]))
+    if request.encoding:
+        inputs = {name_key(column.name) for column in request.encoding.columns}
+        for sets, peeks, _ in candidates:
+            columns = _column_names(peeks[0], min(peeks[0]), request).values()
+            if inputs <= {name_key(name) for names in columns for name in names.values()}:
+                return _join(sets, peeks[0], request)
+        return files
+    for test in (_differ_in_columns, _are_named_as_sensors):
+        for sets, peeks, _ in candidates:
+            if test(peeks):
+                return _join(sets, peeks[0], request)
+    for sets, peeks, in_folders in sorted(candidates, key=lambda one: _are_numbered(one[1])):
+        if asked or (
+            not in_folders and _are_other_quantities(sets, peeks, request.options.label_column)
+        ):
+            return _join(sets, peeks[0], request)
+    if asked:
+        raise DataError(
+            "--sensor_files=join needs the same files for each recording, such as walk1/acc.csv "
+            "and walk1/gyro.csv, each with a time column."
+        )
+    return files
+
+
+def are_joined(files: list[File], request: ReadRequest) -> bool:
+    return any(isinstance(request.assembled.get(file.path), JoinedTable) for file in files)
+
+
+def _ways_to_group(files: list[File], request: ReadRequest) -> Iterator[tuple[Sets, bool]]:
+    """By the part of a path that could name the sensor, with whether that part is a folder."""
+    depth = min(file.name.count("/") for file in files)
+    in_name = [r"([^/]+)$", r"[-_ .]([^-_ ./]+)$", r"(?:^|(?<=/))([^-_ ./]+)[-_ .](?=[^/]+$)"]
+    in_folders = [rf"([^/]+)/(?=(?:[^/]+/){{{level}}}[^/]+$)" for level in range(depth)]
+    stems = [re.sub(r"(?i)\.\w+(\.gz)?$", "", file.name) for file in files]
+    for pattern in in_name + in_folders:
+        sets = _grouped(files, stems, re.compile(pattern).search)
+        sensors = {sensor for same in sets.values() for sensor in same}
+        alike = all(
+            len({_said_of(f, request) for f in same.values()}) == 1 for same in sets.values()
+        )
+        complete = sum(len(same) == len(sensors) for same in sets.values())
+        if 1 < len(sensors) <= _MOST_SENSORS and alike and 2 * complete > len(sets):
+            yield sets, pattern in in_folders
+
+
+def _grouped(files: list[File], stems: list[str], search: Callable[[str], re.Match | None]) -> Sets:
+    sets: Sets = defaultdict(dict)
+    for file, stem in zip(files, stems, strict=True):
+        if not (found := search(stem)):
+            return {}
+        sets[(stem[: found.start()] + stem[found.end() :]).strip("/")][found[1]] = file
+    return sets
+
+
+def _said_of(file: File, request: ReadRequest) -> tuple[str, ...]:
+    """What the path says of a recording, which its sensors must agree on."""
+    options = request.options
+    patterns = (options.label_pattern, options.test_pattern, options.validation_pattern)
+    said = (paths.capture(pattern, file.name) for pattern in patterns if pattern)
+    return file.part, file.label, paths.with_groups([file], options)[0].group, *said
+
+
+def _peek_at(sets: Sets, look: Callable[[Path], Peek | None]) -> Peeks:
+    """A few of the recordings; none unless every file can be read."""
+    most = max(map(len, sets.values()))
+    complete, peeks = [same for same in sets.values() if len(same) == most], []
+    for same in complete[:: -(-len(complete) // _SAMPLED)]:
+        found = {sensor: one for sensor, file in same.items() if (one := look(file.path))}
+        if len(found) < most:
+            return []
+        peeks.append(found)
+    return peeks
+
+
+def _differ_in_columns(peeks: Peeks) -> bool:
+    """Whether two files each measure more things of their own than they share."""
+
+    def differ(one: Peek, other: Peek) -> bool:
+        a, b = one.measured_keys, other.measured_keys
+        timed = one.roles.time and other.roles.time
+        return bool(timed) and min(len(a - b), len(b - a)) >= max(len(a & b), 1)
+
+    return all(any(differ(*pair) for pair in combinations(p.values(), 2)) for p in peeks)
+
+
+def _are_named_as_sensors(peeks: Peeks) -> bool:
+    kinds = {found[3][:3].lower() for name in peeks[0] if (found := _SENSOR_NAME.fullmatch(name))}
+    return len(kinds) > 1
+
+
+def _are_numbered(peeks: Peeks) -> bool:
+    """Whether some names differ only in a number, as those of takes do."""
+    return len({re.sub(r"\d+", "", name) for name in peeks[0]}) < len(peeks[0])
+
+
+def _are_other_quantities(sets: Sets, peeks: Peeks, label_column: str) -> bool:
+    """For files with the same columns. Stops if they could be sensors as well as recordings."""
+    if (
+        _are_numbered(peeks)
+        or len(peeks) < 2
+        or not all(t.roles.time for p in peeks for t in p.values())
+    ):
+        return False
+    try:
+        clocks = [[table.clock for table in p.values()] for p in peeks]
+        sizes = np.array([[p[name].size for name in peeks[0]] for p in peeks])
+    except DataError:
+        return False
+    spans = np.array([[(times.min(), times.max()) for times in each] for each in clocks])
+    starts, ends = spans[..., 0].max(axis=1), spans[..., 1].min(axis=1)
+    together = (ends - starts > np.ptp(spans, axis=2).min(axis=1) / 2).all()
+    # Clocks that all start at 0 overlap too, and show nothing.
+    in_turn = (np.sort(starts)[1:] >= np.sort(ends)[:-1]).all()
+    unlike = sizes.min(axis=0).max() > _OTHER_SIZE * sizes.max(axis=0).min()
+    labelled = label_column or any(table.roles.labels for table in peeks[0].values())
+    if together and in_turn and unlike and not labelled:
+        return True
+    if together and (in_turn or unlike) and not labelled:
+        names = listing((file.name for file in next(iter(sets.values())).values()), 3)
+        raise DataError(
+            f"{names} cover the same time. If they are sensors of one recording, pass "
+            "--sensor_files=join; if each is a recording, --sensor_files=apart."
+        )
+    return False
+
+
+def _join(sets: Sets, tables: dict[str, Peek], request: ReadRequest) -> list[File]:
+    if untimed := [table for table in tables.values() if not table.roles.time]:
+        raise DataError(
+            f"{untimed[0].block.source} is one of several sensors, and has no time column to join "
+            "them on. Name it with --time_column, or read each file as a recording with "
+            "--sensor_files=apart."
+        )
+    steps = {name: _step(table) for name, table in tables.items()}
+    lead = min(name for name, step in steps.items() if step <= 1.2 * min(steps.values()))
+    columns = _column_names(tables, lead, request)
+    joined = []
+    for same in sets.values():
+        if lacking := [sensor for sensor in tables if sensor not in same]:
+            raise DataError(
+                f"{next(iter(same.values())).path} has no file for {listing(lacking)} to go with "
+                "it, as other recordings have. Add it, or narrow --file_pattern."
+            )
+        sensors = [
+            SensorFile(
+                same[sensor].path,
+                tuple(tables[sensor].roles.time),
+                columns[sensor],
+                frozenset(tables[sensor].measured),
+            )
+            for sensor in sorted(tables, key=lambda sensor: sensor != lead)
+        ]
+        file = same[lead]
+        request.assembled[file.path] = JoinedTable(sensors)
+        folders = tuple(folder for folder in file.folders if folder != lead)
+        joined.append(replace(file, folders=folders))
+    request.notes[f"recordings joined on time from {listing(tables)}"] += len(joined)
+    return joined
+
+
+def _step(table: Peek) -> float:
+    steps = np.abs(np.diff(table.clock))
+    return float(np.median(steps)) if len(steps) else np.inf
+
+
+def _column_names(
+    tables: dict[str, Peek], lead: str, request: ReadRequest
+) -> dict[str, dict[str, str]]:
+    """Each sensor's columns, with their joined names: `Gyro.x` if several sensors measure `x`.
+
+    Of another column that several have, such as a label, the first one's is kept.
+    """
+    options, taken = request.options, set[str]()
+    counts = Counter(key for table in tables.values() for key in table.measured_keys)
+    common = [*options.sequence_column, *options.ignore_columns, options.group_column]
+    common += split_names(options.label_column, [])
+    names: dict[str, dict[str, str]] = {}
+    for sensor in sorted(tables, key=lambda sensor: sensor != lead):
+        table, names[sensor] = tables[sensor], {}
+        for column in table.block.columns:
+            key = name_key(column)
+            shared = counts[key] > 1 and column in table.measured and not find_name(column, common)
+            if table.tells_time(column):
+                names[sensor] |= {column: column} if sensor == lead else {}
+            elif shared:
+                names[sensor][column] = f"{sensor}.{column}"
+            elif key not in taken:
+                names[sensor][column] = column
+                taken.add(key)
+    return names
