@@ -112,17 +112,13 @@ class Resampler:
 
     def _stretches(self, intervals: np.ndarray, offset: int) -> Iterator[Stretch]:
         period, opening = self._grid.period, len(self._recent) < _JUDGED_ROWS
-        if (
-            period * (1 - _SAME_RATE)
-            < intervals.min()
-            <= intervals.max()
-            < period * (1 + _SAME_RATE)
-        ):
-            self._recent, self._since = self._with(intervals), 0.0
+        known = intervals[~np.isnan(intervals)]
+        self._recent = recent = np.append(self._recent, known)[-_JUDGED_ROWS:]
+        if np.abs(known - period).max(initial=0) < _SAME_RATE * period:
+            self._since = 0.0
             yield Stretch(offset, offset + len(intervals), False)
             return
-        self._recent = recent = self._with(intervals[~np.isnan(intervals)])
-        own, steady = _period(recent) if len(recent) else (period, True)
+        own, steady = _period(recent)
         if steady and len(recent) >= _FEWEST_INTERVALS and opening:
             self._check_unit(own)
         # Few rows say little about a rate, as do rows that are stamped in bursts.
@@ -150,9 +146,6 @@ class Resampler:
                 picks += offset + start
                 self._notes["steps filled into short gaps in time"] += int(empty.sum())
             yield Stretch(offset + start, offset + stop, bool(gaps[start]), picks, empty)
-
-    def _with(self, intervals: np.ndarray) -> np.ndarray:
-        return np.append(self._recent, intervals)[-_JUDGED_ROWS:]
 
     def _check_unit(self, own: float) -> None:
         if not 1 / _FASTEST < own / self._grid.period < 1.05 * LONG_GAP:

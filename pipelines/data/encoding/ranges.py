@@ -56,19 +56,20 @@ class RangeCheck:
 
     def __init__(self, request: ReadRequest, name: str) -> None:
         assert request.encoding is not None
-        self._name, self._columns = name, request.encoding.columns
+        self._name, self._encoding = name, request.encoding
+        self._columns = request.encoding.columns
         self._origin = np.array([column.origin for column in self._columns])
         ranges = [column.range or (np.nan, np.nan) for column in self._columns]
         low, high = np.reshape(ranges, (-1, 2)).T + self._origin
         far = _FAR_FOR_ANOMALIES if request.wants(optional=True) else _FAR
-        self._reach = np.maximum(np.abs(low), np.abs(high))
-        self._most = np.where(self._reach > 0, far * self._reach, np.nan)
+        reach = np.maximum(np.abs(low), np.abs(high))
+        self._most = np.where(reach > 0, far * reach, np.nan)
         # Small values are out of range only for a level that kept well away from zero.
         nearest = np.minimum(np.abs(low), np.abs(high))
         self._least = np.where(nearest > high - low, nearest / far, 0)
         self._stride = far * np.array([column.stride for column in self._columns])
         self._rows, self._last = 0, dict[str, np.ndarray]()
-        self._far, self._nonzero, self._sizes = np.zeros((3, len(self._columns)))
+        self._far, self._nonzero, self._squares = np.zeros((3, len(self._columns)))
 
     def add(self, rows: np.ndarray, match: ColumnMatch, sequence: str) -> None:
         """Takes the next `[rows, columns]` of one of the file's sequences."""
@@ -85,7 +86,7 @@ class RangeCheck:
             self._rows += len(values)
             self._far += far.sum(axis=0)
             self._nonzero += counted.sum(axis=0)
-            self._sizes += np.sum(sizes, axis=0, where=far)
+            self._squares += np.sum(sizes**2, axis=0, where=far)
 
     def check(self, ended: bool) -> None:
         """Refuses what has been added, if enough of it is far outside."""
@@ -93,13 +94,21 @@ class RangeCheck:
         for index in np.flatnonzero(lasting | (ended & (self._far > self._rows / 2))):
             column = self._columns[index]
             low, high = np.add(column.range, column.origin)
-            factor = self._sizes[index] / self._far[index] / self._reach[index]
-            times = f"{float(f'{max(factor, 1 / factor):.1g}'):,.0f} times"
+            feature = sum(len(c.features) for c in self._columns[:index])
+            usual = np.hypot(column.fill + column.origin, self._encoding.deviation[feature])
+            factor = np.sqrt(self._squares[index] / self._far[index]) / usual
+            times = f"{_roughly(max(factor, 1 / factor)):,.0f} times"
             raise DataError(
                 f"{self._name}, column {column.name!r}: the values are about {times} "
                 f"{'' if factor > 1 else 'smaller than '}the training range ({low:.4g} to "
                 f"{high:.4g}). Convert them to the unit of training, or train on such data."
             )
+
+
+def _roughly(factor: float) -> float:
+    """Units differ by powers of ten, and recordings by a little more or less."""
+    power = np.log10(factor)
+    return 10.0 ** round(power) if abs(power - round(power)) < 0.2 else float(f"{factor:.1g}")
 
 
 def check_ranges(recordings: list[Recording], match: ColumnMatch, request: ReadRequest) -> None:

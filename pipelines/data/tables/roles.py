@@ -105,6 +105,9 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
         assign_labels(roles, block, request)
     if request.encoding:
         _follow_encoding(roles, block, request)
+        if request.encoding.grid and not any(find_name(n, names) for n in options.time_column):
+            _find_times(roles, block, search=True)  # Another logger may call its clock otherwise.
+            _find_ticking(roles, block)
         return roles
     roles.features = named("feature_columns", *options.feature_columns)
     if not request.task or is_forecast(request):  # What is forecast joins the inputs later.

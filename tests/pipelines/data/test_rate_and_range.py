@@ -82,6 +82,13 @@ def test_training_recordings_are_brought_to_the_usual_rate_with_their_labels(tmp
     np.testing.assert_array_equal(labels, np.arange(1000) // 25 % 2)
 
 
+@pytest.mark.parametrize("name", ["timestamp", "Zeit"])
+def test_new_data_may_call_its_time_otherwise(tmp_path, name):
+    rows = [[name, "a"], *table(np.arange(200) / 100)[1:]]
+    (example,) = sequences(tmp_path, rows, trained(tmp_path))
+    assert len(example.x) == 50
+
+
 def test_a_time_column_in_another_unit_is_refused(tmp_path):
     with pytest.raises(DataError, match=r"every 40, and the model takes one every 0\.04"):
         sequences(tmp_path, table(np.arange(50) * 40), trained(tmp_path))
@@ -96,6 +103,13 @@ def test_values_in_another_unit_are_refused(tmp_path, reader, factor, words):
     new = write(tmp_path / "new.csv", table(np.arange(50) / 25, factor * values[:50]))
     with pytest.raises(DataError, match=f"column 'a'.* {words}"):
         reader(str(new), trained(tmp_path, values))
+
+
+def test_an_anomaly_detector_takes_a_violent_fault_but_not_another_unit(tmp_path):
+    encoding, times = trained(tmp_path, task="anomaly"), np.arange(99) / 25
+    assert sequences(tmp_path, table(times, 20 * np.sin(times)), encoding)
+    with pytest.raises(DataError, match="1,000 times"):
+        sequences(tmp_path, table(times, 1000 * np.sin(times)), encoding)
 
 
 def test_a_spike_and_a_meter_that_went_on_rising_pass(tmp_path):
