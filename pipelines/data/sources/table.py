@@ -20,10 +20,12 @@ from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import find_name, listing, name_key
 from pipelines.data.recordings import TRAIN, Corpus, File, Notes, ReadRequest, Recording, runs
 from pipelines.data.sources.paths import find_sidecars
+from pipelines.data.sources.sniff import is_mostly_numbers
 from pipelines.data.sources.text import TextCorpus, stream_sequences
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import NO_VALUE
 from pipelines.data.tables.events import Events
+from pipelines.data.tables.layout import HEAD_LINES
 from pipelines.data.tables.roles import Roles, assign_roles, counts_takes, is_forecast, require
 from pipelines.data.tables.rows import RowDecoder, Rows, backwards_error, decode_whole, open_table
 
@@ -40,6 +42,7 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
         events = events if events.roles.labels else None
     roles = assign_roles(first, request, has_events=events is not None)
     if roles.text:
+        _require_prose(first, roles.text[0])
         return _read_texts(files, roles, request)
     decoder, recordings, names = RowDecoder(roles, request), [], {*first.columns}
     for place, file in enumerate(files):
@@ -179,6 +182,14 @@ def _cells(block: Block, names: list[str]) -> list[str]:
     cells = block.texts(require(block, names[0], "as in the first file"))
     texts = ((cell or "").strip() for cell in cells)
     return ["" if text.lower() in NO_VALUE else text for text in texts]
+
+
+def _require_prose(block: Block, name: str) -> None:
+    texts = [text for text in block.texts(name, count=HEAD_LINES) if text]
+    if sum(map(is_mostly_numbers, texts)) > 0.8 * len(texts):
+        raise block.error(
+            0, name, "is numbers, not text. Give each channel a column, and each sample a row."
+        )
 
 
 def _read_texts(files: list[File], roles: Roles, request: ReadRequest) -> Corpus:

@@ -76,7 +76,14 @@ def find_layout(lines: list[str], wanted: Sequence[str], source: str) -> Layout:
     header, start = _header_and_start(rows, content, width, wanted)
     names = [""] * width if header is None else [tidy(name) for name in rows[header]]
     numbered = False
-    if len(names) == width - 1 and (row_names := _row_names(content, lines, start)):
+    named = max((place for place, name in enumerate(names, 1) if name), default=0)
+    one_more = _is_used(content, start, named) and not _is_used(content, start, named + 1)
+    if (
+        named
+        and len(names) < width
+        and one_more
+        and (row_names := _row_names(content, lines, start))
+    ):
         names, numbered = ["", *names], all(name.isdecimal() for name in row_names)
     if any(names[width:]) or (len(names) < width and _is_used(content, start, len(names))):
         raise DataError(
@@ -95,7 +102,7 @@ def _row_names(content: Rows, lines: list[str], start: int) -> list[str]:
     firsts = [row[0] for row in rows.values()]
     quoted = all(lines[index].startswith('"') for index in rows)
     counting = firsts == [str(number) for number in range(1, len(firsts) + 1)]
-    distinct = len(set(firsts)) == len(firsts) and any(row[-1] for row in rows.values())
+    distinct = len(set(firsts)) == len(firsts)
     return firsts if distinct and (quoted or counting) else []
 
 

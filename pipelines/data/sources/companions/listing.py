@@ -192,6 +192,12 @@ def _label_column(
             f"{first.source} lists clips, and any of {listing(found)} could be their label. Name "
             f"it, as in --label_column={found[0]}."
         )
+    in_folders = len({clip.folders[-1:] for clip in clips}) > 1
+    if not (found or in_folders or request.wants(optional=True)):
+        raise DataError(
+            f"{first.source} lists clips. Name their label with --label_column: it has "
+            f"{listing(first.columns)}."
+        )
     return found[0] if len(found) == 1 else ""
 
 

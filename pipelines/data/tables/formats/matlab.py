@@ -1,9 +1,7 @@
 """The vectors and matrices of a MATLAB file as the columns of one table."""
 
 import math
-import struct
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,10 +18,9 @@ from pipelines.data.plumbing.damage import refusing_damage
 from pipelines.data.plumbing.names import find_name, listing
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, array_block
+from pipelines.data.tables.formats.matlab_check import check_structure
 
 _LONGEST_SETTING = 9  # Shorter arrays, up to a 3 by 3 matrix, describe a recording.
-_MATRIX, _COMPRESSED = 14, 15
-_PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
 
 
 def blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
@@ -82,28 +79,10 @@ def _signals(
 def _classic_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         if scipy.io.matlab.matfile_version(file)[0] == 1:
-            content = memoryview(path.read_bytes())
-            _check_elements(content[128:], "<" if content[126:128] == b"IM" else ">", path)
+            check_structure(path)
         variables = scipy.io.loadmat(file, simplify_cells=True)
     for name, value in variables.items():
         yield from () if name.startswith("__") else _flattened(name, value)
-
-
-def _check_elements(content: memoryview, order: str, path: Path) -> None:
-    """SciPy unpacks without limit, and ends the process on an element of an unknown type."""
-    while len(content):
-        kind, size = struct.unpack_from(f"{order}II", content)
-        kind, size = (kind & 0xFFFF, 0) if kind >> 16 else (kind, size)
-        body = content[8 : 8 + size]
-        if len(body) < size or kind not in {_MATRIX, _COMPRESSED, *_PLAIN_TYPES}:
-            raise ValueError("a variable is cut short or of no known type")
-        if kind == _COMPRESSED:
-            claimed = struct.unpack(f"{order}II", zlib.decompressobj().decompress(body, 8))[1] + 8
-            limits.check_unpacked(claimed, size, path)
-            body = memoryview(zlib.decompressobj().decompress(body, claimed))
-        if kind in (_MATRIX, _COMPRESSED):
-            _check_elements(body, order, path)
-        content = content[8 + size + (0 if kind == _COMPRESSED else -size % 8) :]
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:

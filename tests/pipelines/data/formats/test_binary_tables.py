@@ -82,6 +82,14 @@ def test_a_matlab_file_that_unpacks_without_end_is_refused(tmp_path):
     assert "on disk" in refusal(tmp_path / "a.mat")
 
 
+@pytest.mark.parametrize(("place", "value"), [(144, 5), (163, 14), (145, 8), (176, 14)])
+def test_a_matlab_header_that_lies_is_refused(tmp_path, place, value):
+    scipy.io.savemat(path := tmp_path / "a.mat", {"a": X})
+    content = bytearray(path.read_bytes())
+    content[place] = value
+    assert "what its header says" in refusal(write(path, bytes(content)), "anomaly")
+
+
 @pytest.mark.parametrize("name", ["a.mat", "a.xlsx"])
 def test_damage_gets_one_line(tmp_path, name):
     scipy.io.savemat(tmp_path / "a.mat", {"s": {"a": X[:20]}, "about": "text"})

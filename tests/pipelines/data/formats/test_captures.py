@@ -33,8 +33,9 @@ def lines(template):
         (lines("{a},{b};"), ("column_1", "column_2")),
         ("u,v\n" + lines("{a},{b},;"), ("u", "v")),
         ('"u","v"\n' + lines('"1{n}",{a},{b}'), ("u", "v")),
+        ('"u","v",\n' + lines('"1{n}",{a},{b},'), ("u", "v")),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_capture_is_read_as_its_numbers(tmp_path, text, names):
     splits = read(path := write(tmp_path / "a.log", text), "anomaly")
@@ -59,6 +60,11 @@ def test_hexadecimal_readings_are_refused(tmp_path, template):
 @pytest.mark.parametrize("template", ["({a}, {b})", "$IMU/{a}/{b}*"])
 def test_numbers_in_an_unknown_form_are_refused(tmp_path, template):
     assert refusal(write(tmp_path / "a.txt", lines(template)))
+
+
+def test_a_cell_of_numbers_is_no_text(tmp_path):
+    rows = [["ab"[n % 2], f"{a} {b} {a + b:.3f}"] for n, (a, b) in enumerate(ROWS)]
+    assert "not text" in refusal(write(tmp_path / "a.csv", [["label", "signal"], *rows]))
 
 
 def test_a_number_after_a_word_is_no_text(tmp_path):
