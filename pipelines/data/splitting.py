@@ -20,6 +20,7 @@ _SEARCHED_SPLITS = 200
 _MOST_SEARCHED_UNITS = 2_000
 _SHORTEST_MEAN_SPAN = 20
 _SHORTEST_SERIES = 40  # Shorter recordings without dates are separate trials.
+_COMPARED_ROWS = 20_000  # Enough to tell long recordings apart.
 _STRETCHES = 20  # Into which overlapping windows are gathered, if each is then long enough.
 _WINDOWS_IN_STRETCH = 5
 
@@ -90,8 +91,8 @@ def group_of(recording: Recording) -> str:
     return recording.group or recording.file.group
 
 
-def _fingerprint(recording: Recording) -> tuple[int, int]:
-    return len(recording), zlib.crc32(np.ascontiguousarray(recording.values).data)
+def _fingerprint(recording: Recording, stride: int = 1) -> tuple[int, int]:
+    return len(recording), zlib.crc32(np.ascontiguousarray(recording.values[::stride]).data)
 
 
 def _check_disjoint(parts: dict[str, list[Recording]], corpus: Corpus, notes: Notes) -> None:
@@ -196,7 +197,7 @@ class _HoldOut:
     def _stretch(self, recording: Recording, rows: int) -> object:
         """What a recording stays with: its copies, and its neighbours among overlapping windows."""
         if (place := self.places.get(recording)) is None:
-            return _fingerprint(recording)
+            return _fingerprint(recording, len(recording) // _COMPARED_ROWS + 1)
         length = max(rows // _STRETCHES, _WINDOWS_IN_STRETCH * len(recording))
         return "log", place.log, place.start // length
 
