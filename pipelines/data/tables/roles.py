@@ -364,5 +364,5 @@ def _share_of_numbers(cells: pa.Array, absent: tuple[str, ...], like: bool = Fal
     if not is_text(cells):
         return 1.0
     values = present(cells.drop_null()[:_SAMPLED_ROWS], (*NO_NUMBER, *absent)).drop_null()
-    pattern = _NUMBER_LIKE if like else r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
+    pattern = _NUMBER_LIKE if like else r"^[-+]?[\d.,]+([ ']\d{3}[\d.,]*)*([eE][-+]?\d+)?$"
     return pc.mean(pc.match_substring_regex(values, f"{pattern}|^-?(?i:inf)$")).as_py()

@@ -49,6 +49,11 @@ def test_a_number_in_other_units_is_left_out(tmp_path):
     assert read(path, "regress", label_column="c", window=5).encoding.features == ("a", "b")
 
 
+def test_a_label_with_spaces_between_thousands_is_a_number(tmp_path):
+    path = log(tmp_path, ["menge"], lambda i: [f"{10 + i % 7} {i:03}.5"])
+    assert read(path, label_column="menge").train[0].x[1, 0] == 11_001.5
+
+
 def test_a_finer_class_stops(tmp_path):
     path = log(tmp_path, ["fein", "label"], lambda i: (i // 10 % 6, MOVES[i // 10 % 3]))
     assert read(path, **offered(refusal(path), "ignore_columns")).encoding.features == ("a", "b")
