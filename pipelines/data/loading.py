@@ -169,4 +169,6 @@ class ExampleEncoder:
             return None
         if self._classes is not None:
             labels = store.by_blocks(self._classes.take, labels)
-        return self._spec.target(labels, steps, self._encoding)
+        y = self._spec.target(labels, steps, self._encoding)
+        # Labels are exact up to here, and every loss takes float32.
+        return store.keep(y, np.float32) if y is not None and y.dtype == np.float64 else y

@@ -16,7 +16,7 @@ def check_sentinels(sample: RowSample, options: DataOptions) -> None:
     if real.find("all") >= 0:
         return
     for column, values in (sample.labels | sample.inputs).items():
-        found, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        found, counts = np.unique(values[~np.isnan(values)] + column.origin, return_counts=True)
         if column.categories is not None or len(found) <= _FEWEST_READINGS:
             continue
         low, high = found[1], found[-2]
