@@ -8,7 +8,7 @@ import numpy as np
 
 from pipelines.data.labels.classes import class_counts, has_one_class
 from pipelines.data.labels.spec import LabelSpec
-from pipelines.data.leaks.overlap import Place, find_places, without_shared_rows
+from pipelines.data.leaks.overlap import LogPosition, find_places, without_shared_rows
 from pipelines.data.options import DataError
 from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, Notes, Recording, runs
@@ -138,7 +138,7 @@ class _HoldOut:
     classes: int
     fraction: float
     random: np.random.Generator
-    places: dict[Recording, Place]
+    places: dict[Recording, LogPosition]
 
     def choose(self, recordings: list[Recording], part: str) -> tuple[Pair, str]:
         corpus, options = self.corpus, self.corpus.options

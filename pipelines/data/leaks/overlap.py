@@ -16,14 +16,14 @@ _MIX = np.uint32(0x9E3779B1)
 
 
 @dataclass(frozen=True)
-class Place:
+class LogPosition:
     """Where a recording starts in the log that it shares with others."""
 
     log: int
     start: int
 
 
-def find_places(recordings: list[Recording]) -> dict[Recording, Place]:
+def find_places(recordings: list[Recording]) -> dict[Recording, LogPosition]:
     """The place of each recording that shares rows with another."""
     if len(recordings) < 2:
         return {}
@@ -45,7 +45,9 @@ def find_places(recordings: list[Recording]) -> dict[Recording, Place]:
     found, firsts = {index: locate(index) for index in linked}, defaultdict[int, int](int)
     for log, start in found.values():
         firsts[log] = min(firsts[log], start)
-    return {recordings[i]: Place(log, start - firsts[log]) for i, (log, start) in found.items()}
+    return {
+        recordings[i]: LogPosition(log, start - firsts[log]) for i, (log, start) in found.items()
+    }
 
 
 def without_shared_rows(
