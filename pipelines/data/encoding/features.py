@@ -125,6 +125,8 @@ class StepEncoder:
 
     def push(self, rows: np.ndarray, match: ColumnMatch) -> tuple[np.ndarray, np.ndarray | None]:
         """Takes over `[rows, columns]`, and gives `x` and `missing`, `[steps, features]`."""
+        if rows.dtype != np.float32:
+            rows = store.keep(rows, np.float32)
         if not match.in_place:
             rows = store.by_blocks(match.aligned, rows)
         if len(self._waiting):

@@ -54,6 +54,17 @@ def numbers_stretches(sample: RowSample, column: Column) -> bool:
     return bool(found)
 
 
+def does_several_things(sample: RowSample, column: Column) -> bool:
+    """Whether most of a column's three or more codes come with several classes, as people do."""
+    classes = [values for label, values in sample.labels.items() if label.categories is not None]
+    if not classes:
+        return False
+    pairs = np.column_stack([sample.inputs[column], classes[0]])
+    pairs = np.unique(pairs[~np.isnan(pairs).any(axis=1)], axis=0)
+    counts = np.unique(pairs[:, 0], return_counts=True)[1]
+    return len(counts) >= 3 and bool(np.mean(counts > 1) > 0.75)
+
+
 def _once_a_label(recording: Recording, values: np.ndarray, starts: np.ndarray) -> bool:
     """Whether a code returns only under another label, as people do in a table sorted by label."""
     if recording.labels is None or len(recording.labels) == 1 or len(distinct(values)) < 3:

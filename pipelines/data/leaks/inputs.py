@@ -15,6 +15,14 @@ from pipelines.data.plumbing.names import find_name, listing
 from pipelines.data.recordings import TEST, Corpus, ReadRequest
 
 
+class UnnamedGroup(DataError):
+    """Its values show `column` to be the groups, so the table is read again with it as such."""
+
+    def __init__(self, column: str) -> None:
+        super().__init__(f"Pass {_flag('group_column', [column])}.")
+        self.column = column
+
+
 def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, str]]:
     """The corpus without the columns that cannot be inputs, and the reason for each.
 
@@ -89,7 +97,11 @@ def _stop_at_doubts(
     ]:
         finding = "is constant within each sequence and shared by several."
         raise stop(names, finding, as_group(names[0]))
-    if names := [c.name for c in free if identity.numbers_stretches(sample, c)]:
+    stretches = [column for column in free if identity.numbers_stretches(sample, column)]
+    if names := [column.name for column in stretches]:
+        alone = len(names) == 1 and not (options.declares_groups or corpus.options.sequence_column)
+        if alone and identity.does_several_things(sample, stretches[0]):
+            raise UnnamedGroup(names[0])
         flag = _flag("sequence_column", [*corpus.options.sequence_column, *names])
         readings = f"If it tells sequences apart, pass {flag}. {as_group(names[0])}"
         raise stop(names, "keeps each of its values for one stretch of rows.", readings)

@@ -15,7 +15,7 @@ from pipelines.data.encoding.vocabulary import split_text
 from pipelines.data.examples import InputStep
 from pipelines.data.labels.classes import label_counts
 from pipelines.data.leaks.identity import grouped_by_shared_key
-from pipelines.data.leaks.inputs import vet_inputs
+from pipelines.data.leaks.inputs import UnnamedGroup, vet_inputs
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import find_name, listing, name_key
 from pipelines.data.recordings import TRAIN, Corpus, File, Notes, ReadRequest, Recording, runs
@@ -31,6 +31,17 @@ from pipelines.data.tables.rows import RowDecoder, Rows, backwards_error, decode
 
 
 def read(files: list[File], request: ReadRequest) -> Corpus:
+    notes = request.notes.copy()
+    try:
+        return _read(files, request)
+    except UnnamedGroup as found:
+        options = replace(request.options, group_column=found.column)
+    request.notes.clear()
+    request.notes.update(notes)
+    return _read(files, replace(request, options=options))
+
+
+def _read(files: list[File], request: ReadRequest) -> Corpus:
     """Roles are decided on the first training file; the others are matched to it by name."""
     files, sidecars = find_sidecars(files)
     files.sort(key=lambda file: file.part != TRAIN)

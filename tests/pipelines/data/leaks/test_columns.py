@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pipelines.data.options import DataOptions
+from pipelines.data.streaming import stream
 from tests.pipelines.data.samples import everything, noise_rows, parts, read, refusal, write
 
 MOVES = ("gehen", "liegen", "rennen")
@@ -88,6 +89,16 @@ def test_numbered_stretches_stop_until_they_are_sequences(tmp_path):
     assert [example.x.shape for example in everything(splits)] == [(30, 2)] * 8
 
 
+def test_stretches_that_each_hold_every_class_are_the_groups(tmp_path):
+    path = log(tmp_path, ["wer", "label"], lambda i: [i // 60 + 1, MOVES[i // 20 % 3]])
+    splits = read(path)
+    assert splits.encoding.features == ("a", "b")
+    people = [{one.name for one in part} for part in (splits.train, splits.validation, splits.test)]
+    assert sum(map(len, people)) == len(set().union(*people)) == 10
+    without = write(tmp_path / "new.csv", [["a", "b"], *noise_rows(20, 1)])
+    assert len(list(stream(str(without), splits.encoding))) == 20
+
+
 def test_a_number_for_each_file_is_left_out(tmp_path):
     for n in range(6):
         rows = [[*row, MOVES[i // 5 % 3]] for i, row in enumerate(noise_rows(30, n, 40 + n))]
@@ -148,9 +159,10 @@ def test_series_that_no_column_tells_apart_stop(tmp_path):
     assert len(read(path, **offered(refusal(path), "ignore_columns")).train) == 1
 
 
-def test_people_in_a_table_sorted_by_label_stop(tmp_path):
+def test_people_in_a_table_sorted_by_label_are_the_groups(tmp_path):
     path = log(tmp_path, ["wer", "label"], lambda i: (i // 40 % 5, MOVES[i // 200]))
-    assert "--group_column=wer" in refusal(path)
+    splits = read(path)
+    assert "wer" not in splits.encoding.features and "by group" in splits.summary
 
 
 def test_a_forecast_with_named_groups_is_tested_on_later_rows_of_others(tmp_path):
