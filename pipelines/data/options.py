@@ -61,6 +61,11 @@ class DataOptions(Options):
         1, "Rows that the model takes in one step, for fast signals.", at_least(1)
     )
     resample: bool = flag(True, "Put rows that have times on a regular grid.", absent=False)
+    leak_checks: bool = flag(
+        True,
+        "Judge columns, folders and parts by their values, and stop at a possible leak.",
+        absent=False,
+    )
     window: int = flag(
         0, "Cut recordings, once split, into sequences of this many steps.", at_least(0)
     )

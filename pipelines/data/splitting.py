@@ -43,7 +43,8 @@ def split(corpus: Corpus, labels: LabelSpec, classes: int, notes: Notes) -> Spli
     random = np.random.default_rng(options.data_seed)
     fractions = {TEST: options.test_fraction, VALIDATION: options.validation_fraction}
     left = 1.0
-    places = {} if corpus.tokens or corpus.audio else find_places(corpus.recordings)
+    compared = options.leak_checks and not (corpus.tokens or corpus.audio)
+    places = find_places(corpus.recordings) if compared else {}
     for part, fraction in fractions.items():
         if start := getattr(options, f"{part}_from"):
             methods[part] = f"from {start}"
@@ -156,7 +157,8 @@ class _HoldOut:
                 f"The groups ({listing(sorted(groups), 5)}) are too few to test on unseen ones and "
                 "still train on every class. Add groups, or drop the flag that names them."
             )
-        if len(groups) > 1 and part == TEST and (column := dict(corpus.roles).get("group")):
+        column = options.leak_checks and dict(corpus.roles).get("group")
+        if len(groups) > 1 and part == TEST and column:
             raise DataError(
                 f"The groups in {column!r} are too few to test on unseen ones and still train on "
                 f"every class. Add groups, or test on seen ones with --ignore_columns={column}."
@@ -180,6 +182,9 @@ class _HoldOut:
         corpus = self.corpus
         timed = all(recording.times is not None for recording in recordings)
         long = corpus.continuous and np.median([*map(len, recordings)]) >= _SHORTEST_SERIES
+        plain = timed and corpus.dated and not corpus.options.declares_groups
+        if not (corpus.options.leak_checks or plain):
+            return None
         if timed and corpus.dated:
             early, late = self._by_date(recordings)
         elif not long or corpus.tokens or len(recordings) == 1:
@@ -196,6 +201,8 @@ class _HoldOut:
 
     def _stretch(self, recording: Recording, rows: int) -> object:
         """What a recording stays with: its copies, and its neighbours among overlapping windows."""
+        if not self.corpus.options.leak_checks:
+            return _fingerprint(recording)
         if (place := self.places.get(recording)) is None:
             return _fingerprint(recording, len(recording) // _COMPARED_ROWS + 1)
         length = max(rows // _STRETCHES, _WINDOWS_IN_STRETCH * len(recording))

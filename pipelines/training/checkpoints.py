@@ -16,7 +16,10 @@ from export.plumbing.files import replacing
 from pipelines.data.examples import Splits
 from pipelines.run.folder import how_to_resume
 
-DATA_CHANGED = "The data has changed since this run began; start a new run."
+DATA_CHANGED = (
+    "The data has changed since this run began, or this version of kgate reads it differently. "
+    "Start a new run."
+)
 
 
 @dataclass(frozen=True)

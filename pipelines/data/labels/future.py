@@ -63,7 +63,12 @@ def numeric_features(encoding: Encoding, wanted: list[str] | None = None) -> tup
 def _obey_feature_columns(corpus: Corpus, request: ReadRequest) -> None:
     asked = request.options.feature_columns
     lacking = [c.name for c in corpus.label_columns if not find_name(c.name, asked)]
-    if asked and lacking and not (request.encoding or corpus.tokens):
+    if (
+        asked
+        and lacking
+        and request.options.leak_checks
+        and not (request.encoding or corpus.tokens)
+    ):
         raise DataError(
             f"A forecast reads the past of {listing(lacking)}, which --feature_columns leaves out. "
             f"To forecast it, pass --feature_columns={','.join([*lacking, *asked])}. To work it "

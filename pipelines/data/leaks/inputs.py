@@ -30,6 +30,13 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
     """
     if request.encoding or not (corpus.recordings and corpus.columns + corpus.label_columns):
         return corpus, {}
+    if not request.options.leak_checks:
+        known = [r.values for r in corpus.recordings if r.file.part != TEST]
+        climbs = find_climbs(known, timed=bool(corpus.options.time_column))
+        names = [corpus.columns[i].name for i, climb in climbs.items() if climb is not Climb.EITHER]
+        wanted = request.options.feature_columns or len(climbs) == len(corpus.columns)
+        reasons = {} if wanted else dict.fromkeys(names, "counts rows or time")
+        return _without(corpus, reasons), reasons
     in_paths = not (request.wants(from_inputs=True) or request.wants(optional=True))
     sample, reasons = sample_rows(corpus, in_paths), {}
     if not request.options.feature_columns:

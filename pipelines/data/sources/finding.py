@@ -165,7 +165,7 @@ def _with_path_labels(corpus: Corpus, request: ReadRequest) -> Corpus:
     if stray := next((file for file in files if not file.label), None):
         why = "does not match --label_pattern" if options.label_pattern else "is in no label folder"
         raise DataError(f"{stray.path} {why}, so it has no label. Move it, or mend the pattern.")
-    if not (options.label_pattern or request.encoding):
+    if options.leak_checks and not (options.label_pattern or request.encoding):
         paths.check_label_level(files)
     book = Codebook()
     recordings = [

@@ -178,7 +178,8 @@ def _vetted(corpus: Corpus, decoder: RowDecoder, request: ReadRequest) -> Corpus
     corpus, left_out = vet_inputs(corpus, request)
     roles = replace(decoder.roles, ignored=decoder.roles.ignored | left_out)
     grouped = roles.group or any(recording.file.group for recording in corpus.recordings)
-    if roles.sequence and corpus.recordings and not (grouped or request.encoding):
+    searched = request.options.leak_checks and not (grouped or request.encoding)
+    if roles.sequence and corpus.recordings and searched:
         takes = [counts_takes(name) for name in roles.sequence]
         recordings, index = grouped_by_shared_key(corpus.recordings, decoder.keys, takes)
         corpus = replace(corpus, recordings=recordings)
