@@ -13,6 +13,8 @@ from pipelines.data.recordings import Recording
 _SHORTEST_SEQUENCE = 4
 _HEAD = 2_000
 _JUMP = 3  # Times the usual step.
+_FEWEST_CODES = 5
+_MOST_ROUNDS = 4  # A switch or a weekday comes round more often.
 
 
 def is_constant_in_sequences(sample: RowSample, column: Column) -> bool:
@@ -41,7 +43,7 @@ def numbers_stretches(sample: RowSample, column: Column) -> bool:
         codes = recording.values[:, index]
         if np.count_nonzero(np.diff(codes[:_HEAD])) * _SHORTEST_SEQUENCE > len(codes[:_HEAD]):
             return False
-        starts = np.flatnonzero(store.by_blocks(np.not_equal, codes[1:], codes[:-1])) + 1
+        starts = _starts(codes)
         values = codes[np.append(0, starts)]
         if len(distinct(values)) < len(values) and not _once_a_label(recording, values, starts):
             return False
@@ -50,8 +52,57 @@ def numbers_stretches(sample: RowSample, column: Column) -> bool:
             rising, falling = (steps > 0).all(), (steps < 0).all()
             found = column.categories is not None or not (rising or falling)
             found = found or (rising and (values[0] in (0, 1) or _bound_labels(recording, starts)))
-            found = found or _others_jump(recording, index, starts[:_HEAD])
+            found = found or _jumps(recording.values, starts[:_HEAD], index)
     return bool(found)
+
+
+def steps_within_series(sample: RowSample, column: Column, forecast: bool) -> bool:
+    """Whether a series runs on where a column steps, as it does at a set point or a new year.
+
+    Its clock shows that, or else that nothing jumps. For a forecast the clock is proof enough.
+    Otherwise, words and numbers that count from the start may still be names.
+    """
+    index = list(sample.inputs).index(column)
+    for recording in sample.recordings:
+        starts = _starts(recording.values[:, index])[:_HEAD]
+        if not len(starts):
+            continue
+        if (times := recording.times) is not None:
+            pause = np.median(times[starts] - times[starts - 1])
+            if not 0 < pause <= _JUMP * np.median(np.diff(times[:_HEAD])):
+                return False
+            if forecast:
+                continue
+        elif _jumps(recording.values, starts, index):
+            return False
+        codes = recording.values[np.append(0, starts), index]
+        if column.categories is not None or (codes[0] in (0, 1) and (np.diff(codes) == 1).all()):
+            return False
+        labels = recording.labels
+        if labels is None or len(labels) == 1:
+            if times is None:
+                return False
+        elif _jumps(labels, starts):
+            return False
+    return True
+
+
+def comes_round(sample: RowSample, column: Column) -> bool:
+    """Whether a code returns a few times, and its stretches start where the label's do."""
+    values = sample.inputs[column]
+    codes, stretches = len(distinct(values)), sample.spans(values)
+    few = codes >= _FEWEST_CODES and 1.5 * codes <= stretches <= _MOST_ROUNDS * codes
+    if not few or stretches * _SHORTEST_SEQUENCE > len(values):
+        return False
+    within = np.diff(sample.owners) == 0
+    steps = within & (np.abs(np.diff(values)) > 0)
+    for labels in sample.labels.values():
+        changes = within & (np.abs(np.diff(labels)) > 0)
+        both = np.count_nonzero(steps & changes)
+        held = changes.sum() * _SHORTEST_SEQUENCE < len(values)
+        if held and both >= max(0.9 * min(steps.sum(), changes.sum()), steps.sum() / 3, 3):
+            return True
+    return False
 
 
 def does_several_things(sample: RowSample, column: Column) -> bool:
@@ -85,11 +136,16 @@ def _bound_labels(recording: Recording, starts: np.ndarray) -> bool:
     return bool(np.mean(np.abs(labels[starts, 0] - labels[starts - 1, 0]) > 0) > 0.75)
 
 
-def _others_jump(recording: Recording, index: int, starts: np.ndarray) -> bool:
-    values = recording.values
+def _starts(codes: np.ndarray) -> np.ndarray:
+    """The first row of each stretch but the first."""
+    return np.flatnonzero(store.by_blocks(np.not_equal, codes[1:], codes[:-1])) + 1
+
+
+def _jumps(values: np.ndarray, starts: np.ndarray, *beside: int) -> bool:
+    """Whether a column of `[rows, columns]`, other than those `beside`, jumps at most `starts`."""
     usual = np.abs(np.diff(values[:_HEAD], axis=0)).mean(axis=0)
     jumps = np.quantile(np.abs(values[starts] - values[starts - 1]), 0.3, axis=0)
-    return bool(np.delete(jumps > _JUMP * usual, index).any())
+    return bool(np.delete(jumps > _JUMP * usual, list(beside)).any())
 
 
 def grouped_by_shared_key(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from pipelines.data import store
 from pipelines.data.examples import Column
+from pipelines.data.labels.suggestion import suggest_task
 from pipelines.data.leaks import answers, identity
 from pipelines.data.leaks.counters import Climb, find_climbs
 from pipelines.data.leaks.sample import RowSample, is_whole, sample_rows
@@ -36,7 +37,7 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
         names = [corpus.columns[i].name for i, climb in climbs.items() if climb is not Climb.EITHER]
         wanted = request.options.feature_columns or len(climbs) == len(corpus.columns)
         reasons = {} if wanted else dict.fromkeys(names, "counts rows or time")
-        return _without(corpus, reasons), reasons
+        return _without(corpus, reasons, request), reasons
     in_paths = not (request.wants(from_inputs=True) or request.wants(optional=True))
     sample, reasons = sample_rows(corpus, in_paths), {}
     if not request.options.feature_columns:
@@ -45,7 +46,7 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
         _stop_at_doubts(corpus, sample, list(kept), request)
         sample = replace(sample, inputs=kept)
     check_sentinels(sample, request.options)
-    return _without(corpus, reasons), reasons
+    return _without(corpus, reasons, request), reasons
 
 
 def _left_out(corpus: Corpus, sample: RowSample, request: ReadRequest) -> dict[str, str]:
@@ -53,7 +54,7 @@ def _left_out(corpus: Corpus, sample: RowSample, request: ReadRequest) -> dict[s
     for index, column in enumerate(corpus.columns):
         if find_name(column.name, request.options.categorical_columns):
             continue
-        if answers.restates_label(sample, column):
+        if answers.restates_label(sample, column) and _is_answer(corpus, sample, column, request):
             reasons[column.name] = "repeats the label"
         elif (
             is_whole(sample.inputs[column])
@@ -70,12 +71,33 @@ def _left_out(corpus: Corpus, sample: RowSample, request: ReadRequest) -> dict[s
     if len(climbs) == len(corpus.columns):
         return reasons
     for name in (name for name, climb in climbs.items() if climb is Climb.EITHER):
-        inputs = [column for column in corpus.columns if column.name not in reasons]
+        counters = [other for other, climb in climbs.items() if climb is Climb.COUNTER]
+        inputs = [column for column in corpus.columns if column.name not in [*reasons, *counters]]
         raise DataError(
             f"Column {name!r} climbs steadily. If it is a clock, pass "
-            f"{_flag('time_column', [name])}. If it is a measurement, pass {_keep(inputs)}."
+            f"{_flag('time_column', [name])}. If it is a measurement, pass "
+            f"{_keep(inputs, corpus, request)}."
         )
     return reasons | dict.fromkeys(climbs, "counts rows or time")
+
+
+def _is_answer(corpus: Corpus, sample: RowSample, column: Column, request: ReadRequest) -> bool:
+    """Whether a column that follows from the label gives it away. A forecast reads both."""
+    if _forecasts(corpus, request):
+        return False
+    exactly = _with_task(corpus, request).wants(kind="number")
+    return not exactly or answers.restates_label(sample, column, exactly)
+
+
+def _with_task(corpus: Corpus, request: ReadRequest) -> ReadRequest:
+    """With the task that label columns suggest. That reads every label, so it is asked last."""
+    if request.task or not corpus.label_columns:
+        return request
+    return replace(request, task=suggest_task(corpus))
+
+
+def _forecasts(corpus: Corpus, request: ReadRequest) -> bool:
+    return _with_task(corpus, request).wants(kind="number", from_inputs=True)
 
 
 def _stop_at_doubts(
@@ -88,7 +110,7 @@ def _stop_at_doubts(
         return DataError(
             f"{listing(map(repr, names))} {finding} {readings}To leave it out, pass "
             f"{_flag('ignore_columns', [*options.ignore_columns, *names])}. If it is an input that "
-            f"the device will have, pass {_keep(inputs)}."
+            f"the device will have, pass {_keep(inputs, corpus, request)}."
         )
 
     def as_group(name: str) -> str:
@@ -105,6 +127,9 @@ def _stop_at_doubts(
         finding = "is constant within each sequence and shared by several."
         raise stop(names, finding, as_group(names[0]))
     stretches = [column for column in free if identity.numbers_stretches(sample, column)]
+    if stretches and (not sample.labels or _with_task(corpus, request).wants(kind="number")):
+        forecast = _forecasts(corpus, request)
+        stretches = [c for c in stretches if not identity.steps_within_series(sample, c, forecast)]
     if names := [column.name for column in stretches]:
         alone = len(names) == 1 and not (options.declares_groups or corpus.options.sequence_column)
         if alone and identity.does_several_things(sample, stretches[0]):
@@ -112,8 +137,12 @@ def _stop_at_doubts(
         flag = _flag("sequence_column", [*corpus.options.sequence_column, *names])
         readings = f"If it tells sequences apart, pass {flag}. {as_group(names[0])}"
         raise stop(names, "keeps each of its values for one stretch of rows.", readings)
-    if names := [c.name for c in free if answers.refines_label(sample, c)]:
-        raise stop(names, "gives the label away: each value has one label.", as_group(names[0]))
+    for test, finding in (
+        (answers.refines_label, "gives the label away: each value has one label."),
+        (identity.comes_round, "comes round in stretches that start where the label changes."),
+    ):
+        if (names := [c.name for c in free if test(sample, c)]) and not _forecasts(corpus, request):
+            raise stop(names, finding, as_group(names[0]))
     labelled = bool(corpus.label_columns)
     if request.wants(optional=True) and (
         names := [c.name for c in free if answers.may_mark_anomalies(sample, c, labelled)]
@@ -126,18 +155,21 @@ def _flag(name: str, columns: Iterable[str]) -> str:
     return f"--{name}={shlex.quote(','.join(columns))}"
 
 
-def _keep(inputs: list[Column]) -> str:
-    return _flag("feature_columns", (column.name for column in inputs))
+def _keep(inputs: list[Column], corpus: Corpus, request: ReadRequest) -> str:
+    """The flag that keeps these inputs, among which a forecast has its labels."""
+    labels = corpus.label_columns if _forecasts(corpus, request) else ()
+    return _flag("feature_columns", (column.name for column in (*labels, *inputs)))
 
 
-def _without(corpus: Corpus, names: dict[str, str]) -> Corpus:
+def _without(corpus: Corpus, names: dict[str, str], request: ReadRequest) -> Corpus:
     if not names:
         return corpus
     kept = [index for index, column in enumerate(corpus.columns) if column.name not in names]
-    if not kept and corpus.label_columns and corpus.label_columns[0].categories is not None:
+    classes = any(label.categories is not None for label in corpus.label_columns)
+    if not kept and (classes or request.wants(from_inputs=False)):
         raise DataError(
             f"No input is left beside {listing(f'{n} ({why})' for n, why in names.items())}. "
-            f"If the device will have these, pass {_keep(list(corpus.columns))}."
+            f"If the device will have these, pass {_keep(list(corpus.columns), corpus, request)}."
         )
     recordings = [
         replace(r, values=store.keep(store.by_blocks(lambda x: x.take(kept, axis=1), r.values)))

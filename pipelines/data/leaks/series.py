@@ -66,8 +66,11 @@ def find_series_keys(
                     return []
                 raise _doubt(block, known, names, "tells rows of one time apart")
     for name in few:
-        if time and not repeated and codes[name].max() + 1 in _CALENDAR_CYCLES:
-            continue
+        if not repeated and codes[name].max() + 1 in _CALENDAR_CYCLES:
+            # Days of the week differ by their level alone. Series each go their own way.
+            others = [_centred(numbers[other], codes[name]) for other in numbers if other != name]
+            if time or _roughness(others, given, _joint([given, codes[name]])) >= 0.5:
+                continue
         in_turn = name not in inputs and np.mean(np.diff(codes[name]) != 0) > 0.45
         if in_turn and _is_name(codes[name], numbers[name]) and roughness((name,)) < 0.5:
             raise _doubt(block, known, (name,), "takes turns, and the rows of each value run on")
@@ -114,6 +117,12 @@ def _roughness(columns: list[np.ndarray], before: np.ndarray, after: np.ndarray)
         old, new = (np.nansum(np.abs(values[b] - values[a])) / max(len(a), 1) for a, b in pairs)
         ratios += [new / old] if old and new else []
     return float(np.median(ratios)) if ratios else 1.0
+
+
+def _centred(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each value less the mean of those with its code."""
+    counts = np.bincount(codes, ~np.isnan(values))
+    return values - (np.bincount(codes, np.nan_to_num(values)) / np.maximum(counts, 1))[codes]
 
 
 def _neighbours(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -83,10 +83,10 @@ def test_missing_values_take_the_last_one_seen_and_are_marked(tmp_path):
 
 def test_the_encoding_is_fitted_on_the_training_part_alone(tmp_path):
     rows = log_rows()
-    before = read(write(tmp_path / "log.csv", rows))
+    before = read(write(tmp_path / "log.csv", rows), real_values=("900.5",))
     for row in rows[1 + len(before.train[0].x) :]:
         row[1], row[3] = "900.5", "west"
-    after = read(write(tmp_path / "log.csv", rows))
+    after = read(write(tmp_path / "log.csv", rows), real_values=("900.5",))
     assert after.encoding == before.encoding
     assert not after.test[0].x[:, 2:].any()
     assert "values of wind not seen in training: 36" in after.summary
