@@ -49,27 +49,33 @@ def _pieces(train: list[Recording]) -> Iterator[np.ndarray]:
 
 
 class RangeCheck:
-    """Counts one file's values that are far outside the training range.
+    """Tells whether a column of one file is in another unit than it was in training.
 
-    A few are a spike. A meter may be anywhere, as long as it moves as it did in training.
+    A unit scales all values, and their spread with them; a fault or a season does not. A meter may
+    be anywhere, as long as it moves as it did in training.
     """
 
-    def __init__(self, request: ReadRequest, name: str) -> None:
-        assert request.encoding is not None
-        self._name, self._encoding = name, request.encoding
-        self._columns = request.encoding.columns
+    def __init__(self, request: ReadRequest, name: str, live: bool = False) -> None:
+        encoding = request.encoding
+        assert encoding is not None
+        self._name, self._live, self._columns = name, live, encoding.columns
         self._origin = np.array([column.origin for column in self._columns])
         ranges = [column.range or (np.nan, np.nan) for column in self._columns]
         low, high = np.reshape(ranges, (-1, 2)).T + self._origin
+        features = np.cumsum([0, *(len(column.features) for column in self._columns)])[:-1]
+        self._level = self._origin + [column.fill for column in self._columns]
+        self._spread = np.take(encoding.deviation, features, mode="clip") * (high > low)
         far = _FAR_FOR_ANOMALIES if request.wants(optional=True) else _FAR
-        reach = np.maximum(np.abs(low), np.abs(high))
-        self._most = np.where(reach > 0, far * reach, np.nan)
+        self._reach = np.maximum(np.abs(low), np.abs(high))
+        self._most = np.where(self._reach > 0, far * self._reach, np.nan)
         # Small values are out of range only for a level that kept well away from zero.
         nearest = np.minimum(np.abs(low), np.abs(high))
         self._least = np.where(nearest > high - low, nearest / far, 0)
         self._stride = far * np.array([column.stride for column in self._columns])
         self._rows, self._last = 0, dict[str, np.ndarray]()
-        self._far, self._nonzero, self._squares = np.zeros((3, len(self._columns)))
+        self._known, self._total, self._near, self._far, self._sum, self._squares, self._opening = (
+            np.zeros((7, len(self._columns)))
+        )
 
     def add(self, rows: np.ndarray, match: ColumnMatch, sequence: str) -> None:
         """Takes the next `[rows, columns]` of one of the file's sequences."""
@@ -78,31 +84,60 @@ class RangeCheck:
         for block in store.spans(len(rows), rows.shape[1]):
             values = match.aligned(rows[block]) + self._origin
             sizes = np.abs(values)
-            changes = np.diff(values, axis=0, prepend=self._last.get(sequence, values[:1]))
-            counted = np.where(self._stride, np.abs(changes), sizes) > 0
-            far = counted & ((sizes > self._most) | (sizes < self._least))
-            far &= (self._stride == 0) | (np.abs(changes) > self._stride)
+            changes = np.abs(np.diff(values, axis=0, prepend=self._last.get(sequence, values[:1])))
+            known = np.where(self._stride, changes > 0, ~np.isnan(values))
+            counted = known & (sizes > 0)  # Zero is the same in every unit.
+            usual_step = (self._stride > 0) & (changes <= self._stride)
+            far = counted & ~usual_step & ((sizes > self._most) | (sizes < self._least))
+            inside = usual_step | ((sizes <= 2 * self._reach) & (sizes >= 2 * self._least))
+            self._opening += (known & inside)[: max(_LONGEST_SPIKE - self._rows, 0)].sum(axis=0)
             self._last[sequence] = values[-1:]
             self._rows += len(values)
+            self._known += known.sum(axis=0)
+            self._total += np.sum(values, axis=0, where=known)
+            self._near += (counted & inside).sum(axis=0)
             self._far += far.sum(axis=0)
-            self._nonzero += counted.sum(axis=0)
-            self._squares += np.sum(sizes**2, axis=0, where=far)
+            self._sum += np.sum(values, axis=0, where=far)
+            self._squares += np.sum(values**2, axis=0, where=far)
+
+    def refusal(self, ended: bool) -> DataError | None:
+        """Of what has been added. A live stream that began in range has none."""
+        enough = (self._far > _LONGEST_SPIKE) | (ended & (self._far > self._rows / 2))
+        whole = (self._far > self._known * 2 / 3) & (self._near <= self._known / 10)
+        began_well = self._live & (self._opening > min(self._rows, _LONGEST_SPIKE) / 2)
+        for index in np.flatnonzero(enough & whole & ~began_well):
+            if factor := self._factor(int(index)):
+                column = self._columns[index]
+                low, high = np.add(column.range, column.origin)
+                times = f"{_roughly(max(factor, 1 / factor)):,.0f} times"
+                return DataError(
+                    f"{self._name}, column {column.name!r}: the values are about {times} "
+                    f"{'' if factor > 1 else 'smaller than '}the training range ({low:.4g} to "
+                    f"{high:.4g}). Convert them to the unit of training, or train on such data."
+                )
+        return None
 
     def check(self, ended: bool) -> None:
-        """Refuses what has been added, if enough of it is far outside."""
-        lasting = (self._far > _LONGEST_SPIKE) & (self._far > self._nonzero / 4)
-        for index in np.flatnonzero(lasting | (ended & (self._far > self._rows / 2))):
-            column = self._columns[index]
-            low, high = np.add(column.range, column.origin)
-            feature = sum(len(c.features) for c in self._columns[:index])
-            usual = np.hypot(column.fill + column.origin, self._encoding.deviation[feature])
-            factor = np.sqrt(self._squares[index] / self._far[index]) / usual
-            times = f"{_roughly(max(factor, 1 / factor)):,.0f} times"
-            raise DataError(
-                f"{self._name}, column {column.name!r}: the values are about {times} "
-                f"{'' if factor > 1 else 'smaller than '}the training range ({low:.4g} to "
-                f"{high:.4g}). Convert them to the unit of training, or train on such data."
-            )
+        if refusal := self.refusal(ended):
+            raise refusal
+
+    def _factor(self, index: int) -> float | None:
+        """By which a column's size has changed, if its spread has gone with it."""
+        mean, square = self._sum[index] / self._far[index], self._squares[index] / self._far[index]
+        level, usual = self._level[index], self._spread[index]
+        factor = float(np.sqrt(square) / np.hypot(level, usual))
+        spread = np.sqrt(max(square - mean**2, 0))
+        # A short file may show only a small part of the spread of training.
+        if factor > 1:
+            return factor if spread >= min(np.sqrt(factor), _FAR) * usual else None
+        alike = factor * usual / 100 <= spread <= 2 * factor * usual + 1e-6 * abs(mean)
+        return factor if alike and mean * level > 0 and not self._turned(index) else None
+
+    def _turned(self, index: int) -> bool:
+        """Whether another column has gained the level that this one lost, as axes pass gravity."""
+        gains = np.abs(self._total / self._known.clip(1)) - np.abs(self._level)
+        lost = abs(self._level[index])
+        return bool(((gains > 3 * self._spread) & (gains > lost / 3) & (gains < 1.5 * lost)).any())
 
 
 def _roughly(factor: float) -> float:

@@ -18,6 +18,7 @@ from pipelines.data.leaks.identity import grouped_by_shared_key
 from pipelines.data.leaks.inputs import UnnamedGroup, vet_inputs
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import find_name, listing, name_key
+from pipelines.data.plumbing.textfile import is_live
 from pipelines.data.recordings import TRAIN, Corpus, File, Notes, ReadRequest, Recording, runs
 from pipelines.data.sources.paths import find_sidecars
 from pipelines.data.sources.sniff import is_mostly_numbers
@@ -218,6 +219,20 @@ def _read_texts(files: list[File], roles: Roles, request: ReadRequest) -> Corpus
     return replace(corpus.finish(label), options=options, roles=_describe(roles, request))
 
 
+def _check_whole_file(path: Path, roles: Roles, request: ReadRequest) -> None:
+    """Reads ahead, since a file that opens far outside the training range may come back to it."""
+    assert request.encoding is not None
+    request = replace(request, notes=Notes())
+    decoder = RowDecoder(roles, request, patient=True)
+    ranges = RangeCheck(request, request.options.data)
+    for block, rows in decoder.decode(open_table(path, _wanted(request), request)[1]):
+        match = ColumnMatch(request.encoding, decoder.columns(roles.features))
+        keys = np.full(len(block), -1) if rows.keys is None else rows.keys
+        for start, stop in runs(keys):
+            ranges.add(rows.values[start:stop], match, str(keys[start]))
+    ranges.check(ended=True)
+
+
 def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
     """Yields each step as soon as its last row has been read."""
     encoding, notes = request.encoding, request.notes
@@ -230,7 +245,8 @@ def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
         yield from stream_sequences(texts, request)
         return
     decoder, tracks = RowDecoder(roles, request, patient=True), dict[int, Track]()
-    ranges = RangeCheck(request, request.options.data)
+    ranges = RangeCheck(request, request.options.data, live := is_live(path))
+    judged = False
     names: list[tuple[str, ...]] = []
     for block, rows in decoder.decode(blocks):
         match = ColumnMatch(encoding, decoder.columns(roles.features))
@@ -243,7 +259,11 @@ def stream(path: Path, request: ReadRequest) -> Iterator[InputStep]:
             if (key := keys[start]) not in tracks:
                 tracks[key] = Track(":".join([request.options.data, *names[key]]), encoding, notes)
             ranges.add(rows.values[start:stop], match, tracks[key].name)
-        ranges.check(ended=False)
+        if live:
+            ranges.check(ended=False)
+        elif not judged and ranges.refusal(ended=False):
+            _check_whole_file(path, roles, request)
+            judged = True
         for start, stop in pieces:
             track, intervals = tracks[keys[start]], None
             if rows.times is not None:

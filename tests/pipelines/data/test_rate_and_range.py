@@ -120,3 +120,32 @@ def test_a_spike_and_a_meter_that_went_on_rising_pass(tmp_path):
     assert sequences(tmp_path, table(times, 1e6 + meter[:50]), encoding)
     with pytest.raises(DataError, match="column 'a'"):
         sequences(tmp_path, table(times, 1000 * meter[:50]), encoding)
+
+
+NOISE = np.random.default_rng(0).normal(size=400)
+
+
+@pytest.mark.parametrize("task", ["forecast", "anomaly"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param(100 + NOISE, np.r_[100 + NOISE[:140], 0.3 + NOISE[:60] / 300], id="stops"),
+        pytest.param(NOISE / 100, np.r_[4 * NOISE[:100], NOISE[:100] / 100], id="shakes"),
+        pytest.param(22 + NOISE, 2 + NOISE, id="winter"),
+        pytest.param(22 + NOISE, 300 + NOISE, id="overheats"),
+        pytest.param(9.8 + NOISE / 2, NOISE / 50, id="on its side"),
+        pytest.param(NOISE.clip(1) - 1, np.r_[np.zeros(300), 500 + 99 * NOISE[:20]], id="storm"),
+    ],
+)
+def test_a_fault_or_a_season_is_no_other_unit(tmp_path, task, old, new):
+    assert sequences(tmp_path, table(np.arange(len(new)) / 25, new), trained(tmp_path, old, task))
+
+
+def test_a_live_stream_is_stopped_only_if_it_began_out_of_range(tmp_path, monkeypatch):
+    encoding, times = trained(tmp_path, NOISE), np.arange(400) / 25
+    rows = table(times, np.r_[NOISE[:16], 1000 * NOISE[16:]])
+    pipe(monkeypatch, as_text(rows).splitlines(keepends=True))
+    assert len(list(stream("-", encoding))) == 400
+    pipe(monkeypatch, as_text(table(times, 1000 * NOISE)).splitlines(keepends=True))
+    with pytest.raises(DataError, match="1,000 times"):
+        list(stream("-", encoding))
