@@ -100,10 +100,17 @@ class Column:
 
 @dataclass(frozen=True)
 class Grid:
-    """The time from one row to the next: in seconds if `dated`, else in the time column's unit."""
+    """The time from one row to the next: in seconds if `dated`, else in the time column's unit.
+
+    Attributes:
+        pauses: The intervals that recur each night or week, shortest first. Each is one step.
+        clips: Whether each recording has one label, so that no gap cuts it.
+    """
 
     period: float
     dated: bool
+    pauses: tuple[float, ...] = ()
+    clips: bool = False
 
     def __str__(self) -> str:
         return f"every {self.period:g}{' s' * self.dated}"
@@ -171,7 +178,7 @@ class Encoding:
             "options": DataOptions.restore(saved["options"]),
             "columns": tuple(Column(**with_tuples(column)) for column in saved["columns"]),
             "audio": saved["audio"] and LogMel(**saved["audio"]),
-            "grid": saved.get("grid") and Grid(**saved["grid"]),
+            "grid": saved.get("grid") and Grid(**with_tuples(saved["grid"])),
         }
         return cls(**fields | parts)
 

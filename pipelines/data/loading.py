@@ -90,7 +90,10 @@ def _fit_inputs(corpus: Corpus, train: list[Recording], request: ReadRequest) ->
     encoding = fit_ranges(ColumnMatch(encoding, corpus.columns), train)
     # Which files the split happens to hold out must not change the rate.
     given = [recording for recording in corpus.recordings if recording.file.part == TRAIN]
-    return replace(encoding, grid=learn_grid(given, corpus.dated) if options.resample else None)
+    grid = (
+        learn_grid(given, corpus.dated, request.label_spec.per_step) if options.resample else None
+    )
+    return replace(encoding, grid=grid)
 
 
 class ExampleEncoder:

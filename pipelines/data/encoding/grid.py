@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from pipelines.data import store
+from pipelines.data.encoding.schedule import learn_pauses, without_pauses
 from pipelines.data.examples import Grid, is_label
 from pipelines.data.options import DataError
 from pipelines.data.recordings import Notes, Recording
@@ -24,7 +25,7 @@ _SAMPLED_RECORDINGS = 200
 _FEWEST_INTERVALS = 8
 
 
-def learn_grid(train: list[Recording], dated: bool) -> Grid | None:
+def learn_grid(train: list[Recording], dated: bool, per_step: bool) -> Grid | None:
     """The rate of most recordings. None if they have no times, or events at no steady rate."""
     spread = train[:: len(train) // _SAMPLED_RECORDINGS + 1]
     each = [np.diff(r.times[:_JUDGED_ROWS]) for r in spread if r.times is not None and len(r) > 1]
@@ -40,7 +41,31 @@ def learn_grid(train: list[Recording], dated: bool) -> Grid | None:
     period, steady = _period(pooled := np.concatenate(alike))
     if not steady or len(pooled) < _FEWEST_INTERVALS:
         return None
-    return Grid(float(f"{period:.4g}"), dated)
+    pauses = learn_pauses([r.times for r in spread if r.times is not None], period) if dated else ()
+    clips = all(_has_one_label(recording, per_step) for recording in spread)
+    return Grid(float(f"{period:.4g}"), dated, pauses, clips)
+
+
+def _has_one_label(recording: Recording, per_step: bool) -> bool:
+    if (labels := recording.labels) is None:
+        return False
+    return len(labels) == 1 or (not per_step and np.array_equal(labels.min(0), labels.max(0)))
+
+
+def _rounded(intervals: np.ndarray, shortest: float) -> bool:
+    """Whether stamps are rounded to `shortest`, as 75 Hz is to steps of 0.01, 0.02 and 0.01.
+
+    The double steps then come evenly, where those of lost rows come at random.
+    """
+    if shortest <= 0 or not np.isclose(shortest, [_last_digit(shortest), 60], 0.01, 0).any():
+        return False
+    apart = np.diff(np.flatnonzero(np.abs(intervals / shortest - 2) < 0.05))
+    return len(apart) >= _FEWEST_INTERVALS and bool(apart.std() < 0.45 * apart.mean())
+
+
+def _last_digit(interval: float) -> float:
+    """The coarsest decimal place to which stamps this far apart can have been rounded."""
+    return 10.0 ** np.floor(np.log10(1.01 * interval))
 
 
 def _period(intervals: np.ndarray) -> tuple[float, bool]:
@@ -49,8 +74,10 @@ def _period(intervals: np.ndarray) -> tuple[float, bool]:
     low, middle, high, top = ranked[
         (np.array([0.02, 0.6, 0.9, 0.98]) * (len(ranked) - 1)).astype(int)
     ]
-    if low > 0 and middle < 1.01 * low:  # An exact clock, so all else is a gap.
-        period = ranked[(low <= ranked) & (ranked < 1.01 * low)].mean()
+    if _rounded(intervals, low):
+        period = ranked[ranked < 2.5 * low].mean()
+    elif low > 0 and middle < 1.01 * low:  # An exact clock: what is nearer two periods is a gap.
+        period = ranked[(low <= ranked) & (ranked < 1.55 * low)].mean()
     else:
         period = ranked[ranked <= 1.75 * ranked[ranked <= 3 * high].mean()].mean()
     rough = (ranked[ranked <= 3 * top] if top else ranked).mean()
@@ -107,6 +134,7 @@ class Resampler:
 
     def push(self, intervals: np.ndarray) -> Iterator[Stretch]:
         """Takes each row's time since the row before, NaN where that is not known."""
+        intervals = without_pauses(intervals, self._grid)
         for start in range(0, len(intervals), _JUDGED_ROWS):
             yield from self._stretches(intervals[start : start + _JUDGED_ROWS], start)
 
@@ -114,7 +142,7 @@ class Resampler:
         period, opening = self._grid.period, len(self._recent) < _JUDGED_ROWS
         known = intervals[~np.isnan(intervals)]
         self._recent = recent = np.append(self._recent, known)[-_JUDGED_ROWS:]
-        if np.abs(known - period).max(initial=0) < _SAME_RATE * period:
+        if np.abs(known - period).max(initial=0) < _SAME_RATE * period or self._in_step():
             self._since = 0.0
             yield Stretch(offset, offset + len(intervals), False)
             return
@@ -131,7 +159,8 @@ class Resampler:
                 usual, np.median(recent[recent > 0]), np.quantile(recent, 0.98, method="lower")
             )
         gaps = intervals > (LONG_GAP + 0.5) * usual
-        self._notes["long gaps in time, each starting a new sequence"] += int(gaps.sum())
+        outcome = "closed up within a clip" if self._grid.clips else "each starting a new sequence"
+        self._notes[f"long gaps in time, {outcome}"] += int(gaps.sum())
         unknown = gaps | np.isnan(intervals)
         intervals = np.where(unknown, period, intervals)
         edges = sorted({0, *np.flatnonzero(gaps).tolist(), len(intervals)})
@@ -145,7 +174,15 @@ class Resampler:
             if picks is not None and empty is not None:
                 picks += offset + start
                 self._notes["steps filled into short gaps in time"] += int(empty.sum())
-            yield Stretch(offset + start, offset + stop, bool(gaps[start]), picks, empty)
+            fresh = bool(gaps[start]) and not self._grid.clips
+            yield Stretch(offset + start, offset + stop, fresh, picks, empty)
+
+    def _in_step(self) -> bool:
+        """Whether the rows so far are off the grid by no more than the rounding of their stamps."""
+        if (shortest := self._recent.min()) <= 0:
+            return False
+        drift = (self._recent - self._grid.period).cumsum()
+        return bool(np.abs(drift).max() < 0.99 * min(_last_digit(shortest), self._grid.period))
 
     def _check_unit(self, own: float) -> None:
         if not 1 / _FASTEST < own / self._grid.period < 1.05 * LONG_GAP:
@@ -161,6 +198,8 @@ class Resampler:
         # Jitter makes intervals short as well as long; a lost row only makes them long.
         jitter = max(1 - recent.min(initial=period) / period, 0.3 * (len(recent) < 32))
         lost = intervals > (1.5 + 1.5 * jitter) * period
+        if lost.any() and _rounded(recent, recent.min()):
+            lost &= intervals > 2.5 * recent.min()
         if not lost.any():
             return None, None
         counts = np.where(lost, np.round(intervals / period), 1).astype(int)

@@ -221,8 +221,8 @@ def _read_texts(files: list[File], roles: Roles, request: ReadRequest) -> Corpus
 
 def _check_whole_file(path: Path, roles: Roles, request: ReadRequest) -> None:
     """Reads ahead, since a file that opens far outside the training range may come back to it."""
-    assert request.encoding is not None
     request = replace(request, notes=Notes())
+    assert request.encoding is not None
     decoder = RowDecoder(roles, request, patient=True)
     ranges = RangeCheck(request, request.options.data)
     for block, rows in decoder.decode(open_table(path, _wanted(request), request)[1]):

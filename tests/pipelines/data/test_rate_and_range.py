@@ -149,3 +149,36 @@ def test_a_live_stream_is_stopped_only_if_it_began_out_of_range(tmp_path, monkey
     pipe(monkeypatch, as_text(table(times, 1000 * NOISE)).splitlines(keepends=True))
     with pytest.raises(DataError, match="1,000 times"):
         list(stream("-", encoding))
+
+
+@pytest.mark.parametrize("rate", [30, 62.5, 75, 80, 90])
+def test_rounded_times_give_the_mean_rate_and_no_new_steps(tmp_path, monkeypatch, rate):
+    rows = table((np.arange(400) / rate).round(2), NOISE)
+    splits = read(write(tmp_path / "train.csv", rows), "forecast")
+    assert splits.encoding.grid.period == pytest.approx(1 / rate, rel=0.01)
+    assert len(joined(splits)) == 400
+    pipe(monkeypatch, as_text(rows).splitlines(keepends=True))
+    assert len(list(stream("-", splits.encoding))) == 400
+
+
+def test_a_stall_does_not_cut_a_clip_that_has_one_label(tmp_path):
+    times = np.where(np.arange(200) % 50 == 49, 250, 10).cumsum()
+    for index in range(12):
+        values = np.random.default_rng(index).normal(size=200)
+        clip = write(tmp_path / "ab"[index % 2] / f"{index}.csv", table(times, values))
+    splits = read(tmp_path, "classify")
+    assert {len(example.x) for example in splits.train} == {200}
+    assert [step.index for step in stream(str(clip), splits.encoding)] == list(range(200))
+
+
+@pytest.mark.parametrize("hours", [[0], range(6, 22)])
+def test_nights_and_weekends_are_no_lost_rows(tmp_path, hours):
+    days = np.busday_offset("2024-01-01", np.arange(400 // len(hours)))
+    dates = [f"{day} {hour:02}:00" for day in days for hour in hours]
+    rows = [["date", "a"], *zip(dates, NOISE, strict=True)]
+    splits = read(write(tmp_path / "train.csv", rows), "forecast")
+    assert (len(splits.train), len(joined(splits))) == (1, 400)
+    encoding = Encoding.from_json(json.loads(json.dumps(splits.encoding.to_json())))
+    assert encoding.grid == splits.encoding.grid
+    (example,) = sequences(tmp_path, rows[:3] + rows[4:51], encoding)
+    assert np.flatnonzero(example.missing).tolist() == [2]
