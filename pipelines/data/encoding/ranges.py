@@ -68,9 +68,9 @@ class RangeCheck:
         far = _FAR_FOR_ANOMALIES if request.wants(optional=True) else _FAR
         self._reach = np.maximum(np.abs(low), np.abs(high))
         self._most = np.where(self._reach > 0, far * self._reach, np.nan)
-        # Small values are out of range only for a level that kept well away from zero.
-        nearest = np.minimum(np.abs(low), np.abs(high))
-        self._least = np.where(nearest > high - low, nearest / far, 0)
+        # Small values are out of range only for a level that kept away from zero.
+        nearest = np.minimum(np.abs(low), np.abs(high)) * (low * high > 0)
+        self._least = nearest / np.where(nearest > high - low, far, _FAR_FOR_ANOMALIES)
         self._stride = far * np.array([column.stride for column in self._columns])
         self._rows, self._last = 0, dict[str, np.ndarray]()
         self._known, self._total, self._near, self._far, self._sum, self._squares, self._opening = (

@@ -182,3 +182,9 @@ def test_nights_and_weekends_are_no_lost_rows(tmp_path, hours):
     assert encoding.grid == splits.encoding.grid
     (example,) = sequences(tmp_path, rows[:3] + rows[4:51], encoding)
     assert np.flatnonzero(example.missing).tolist() == [2]
+
+
+def test_a_smaller_unit_is_refused_for_a_level_that_swings_widely(tmp_path):
+    values = 1 + np.sin(np.arange(400)) / 2
+    with pytest.raises(DataError, match="1,000 times smaller"):
+        sequences(tmp_path, table(np.arange(400) / 25, values), trained(tmp_path, 1000 * values))
