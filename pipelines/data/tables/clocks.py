@@ -41,7 +41,7 @@ def tells_date(cells: pa.Array) -> bool:
     """As `is_date_column`, or numbers that go one way as Unix time or as 20240131 does."""
     if is_date_column(cells):
         return True
-    values = _first_numbers(cells)
+    values = first_numbers(cells)
     steps = np.diff(values)
     steps = steps[steps != 0]
     if len(steps) < 2 or 0.2 < np.mean(steps > 0) < 0.8:
@@ -56,7 +56,7 @@ def ticks(cells: pa.Array, restarts: bool = True) -> bool:
 
     A clock may be rounded, pause, and with `restarts` start over. It has no noise.
     """
-    values = _first_numbers(cells)
+    values = first_numbers(cells)
     steps = np.diff(values)
     if len(steps) < _FEWEST_TICKS or (usual := np.median(steps)) <= 0:
         return False
@@ -122,7 +122,7 @@ def _first_texts(cells: pa.Array, count: int) -> list[str]:
     return [cell.strip(' "')[:80] for cell in cells[:count].to_pylist() if cell]
 
 
-def _first_numbers(cells: pa.Array) -> np.ndarray:
+def first_numbers(cells: pa.Array) -> np.ndarray:
     """Empty unless all of the first cells are numbers."""
     texts = pc.utf8_trim(cells[:_SAMPLED_ROWS].cast(pa.string()), ' \t"')
     plain = texts.filter(pc.match_substring_regex(texts, _NUMBER))

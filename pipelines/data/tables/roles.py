@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.data.leaks.series import find_series_keys
-from pipelines.data.options import DataError
+from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import find_name, listing, name_key, split_names
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, is_text
 from pipelines.data.tables.cells import NO_NUMBER, present
 from pipelines.data.tables.clocks import is_date_column, is_time_of_day, tells_date, ticks
+from pipelines.data.tables.lookalikes import is_meter
 from pipelines.data.tables.times import CALENDAR
 
 # These are matched against a name's words in lower case, joined by `_`.
@@ -106,7 +107,9 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
     if request.encoding:
         _follow_encoding(roles, block, request)
         if request.encoding.grid and not any(find_name(n, names) for n in options.time_column):
-            _find_times(roles, block, search=True)  # Another logger may call its clock otherwise.
+            _find_times(
+                roles, block, options, search=True
+            )  # Another logger may call its clock otherwise.
             _find_ticking(roles, block)
         return roles
     roles.features = named("feature_columns", *options.feature_columns)
@@ -114,7 +117,7 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
         roles.features = [name for name in roles.features if name not in roles.labels]
     if leaks := set(roles.features) & set(roles.labels):
         raise DataError(f"{listing(leaks)} is the label, so it cannot be in --feature_columns.")
-    _find_times(roles, block, search=not roles.time)
+    _find_times(roles, block, options, search=not roles.time)
     _find_ids(roles, block, request)
     _find_ticking(roles, block)
     _find_series(roles, block, request)
@@ -174,13 +177,19 @@ def _free(roles: Roles, block: Block) -> list[str]:
     return [name for name in block.columns if name not in taken]
 
 
-def _find_times(roles: Roles, block: Block, search: bool) -> None:
+def _find_times(roles: Roles, block: Block, options: DataOptions, search: bool) -> None:
     """Every column of dates, or named like a time, is kept out of the inputs; one orders rows."""
     free = _free(roles, block)
     dates = [name for name in free if tells_date(block.columns[name])]
     named = [name for name in free if name not in dates and _is_timer(block, name)]
     parts = [name for part in CALENDAR for name in free if name_key(name) == part]
     calendar = parts if len(parts) > 1 and name_key(parts[0]) == "year" else []
+    real = [name for name in dates if is_date_column(block.columns[name]) or _is_timer(block, name)]
+    real.sort(key=lambda name: -_distinct(block.columns[name]))
+    if clock := roles.time or real[:1] or calendar:
+        dates = [
+            name for name in dates if name in real or not is_meter(block, name, clock, options)
+        ]
     # A date of birth or of calibration changes seldom or never.
     dates.sort(key=lambda name: -_distinct(block.columns[name]))
     moving = [name for name in dates + named if _distinct(block.columns[name]) > 1]

@@ -65,3 +65,15 @@ def test_a_clock_is_told_from_a_reading():
     readings.append((10 + rows / 100 + random.normal(0, 0.001, 200)).round(3))
     assert all(is_clock(pa.array(values)) for values in clocks)
     assert not any(is_clock(pa.array(values)) for values in readings)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%H:%M:%S"])
+def test_a_large_meter_beside_a_date_is_an_input_and_unix_time_is_not(tmp_path, form):
+    meter = 1_200_000_000 + np.random.default_rng(0).integers(100, 900, 300).cumsum()
+    rows = [
+        [wh, f"{START + timedelta(minutes=i):{form}}", 1_716_000_000 + 60 * i, a]
+        for i, (wh, (a, _)) in enumerate(zip(meter, noise_rows(300, 0), strict=True))
+    ]
+    path = write(tmp_path / "log.csv", [["wh", "quand", "sent", "a"], *rows])
+    encoding = read(path, "forecast", label_column="a").encoding
+    assert {column.name for column in encoding.columns} == {"wh", "a"}
