@@ -7,7 +7,7 @@ import numpy as np
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers
-from pipelines.data.tables.clocks import first_numbers, is_unix_time, unix_unit
+from pipelines.data.tables.clocks import first_numbers, is_unix_time, ticks, unix_unit
 from pipelines.data.tables.times import Times
 
 
@@ -29,3 +29,21 @@ def is_meter(block: Block, name: str, clock: list[str], options: DataOptions) ->
             drift = np.ptp(np.quantile(seconds - real, [0.05, 0.95]))
             verdicts.append(drift > np.ptp(real) / 20 + np.median(steps[steps > 0]))
     return bool(verdicts) and all(verdicts)
+
+
+def refuse_restarting_clock(block: Block, name: str, label: str) -> None:
+    """Stops at a column that ticks, and starts over wherever the label changes."""
+    if not ticks(block.columns[name], restarts=True):
+        return
+    restarts = np.diff(first_numbers(block.columns[name])) < 0
+    labels = np.array(block.texts(label, count=len(restarts) + 1), object)
+    if len(labels) <= len(restarts):
+        return
+    changes = labels[1:] != labels[:-1]
+    if changes.any() and restarts[changes].all():
+        raise DataError(
+            f"{block.source}, column {name!r} starts over wherever the label changes. If it is "
+            "each trial's clock, number the trials in a column for --sequence_column, or pass "
+            f"--ignore_columns={name} to read them as one. If it is a reading, list the inputs "
+            "in --feature_columns."
+        )

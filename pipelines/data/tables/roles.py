@@ -15,7 +15,7 @@ from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, is_text
 from pipelines.data.tables.cells import NO_NUMBER, present
 from pipelines.data.tables.clocks import is_date_column, is_time_of_day, tells_date, ticks
-from pipelines.data.tables.lookalikes import is_meter
+from pipelines.data.tables.lookalikes import is_meter, refuse_restarting_clock
 from pipelines.data.tables.times import CALENDAR
 
 # These are matched against a name's words in lower case, joined by `_`.
@@ -120,6 +120,10 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
     _find_times(roles, block, options, search=not roles.time)
     _find_ids(roles, block, request)
     _find_ticking(roles, block)
+    if not (roles.time or options.feature_columns) and set(roles.labels[:1]) & set(names):
+        for name in _free(roles, block):
+            if name not in roles.categorical:
+                refuse_restarting_clock(block, name, roles.labels[0])
     _find_series(roles, block, request)
     _find_features(roles, block, request)
     return roles

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from pipelines.data.loading import read_recordings
-from pipelines.data.options import DataOptions
+from pipelines.data.options import DataError, DataOptions
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.clocks import is_clock
 from tests.pipelines.data.samples import noise_rows, read, write
@@ -77,3 +77,12 @@ def test_a_large_meter_beside_a_date_is_an_input_and_unix_time_is_not(tmp_path, 
     path = write(tmp_path / "log.csv", [["wh", "quand", "sent", "a"], *rows])
     encoding = read(path, "forecast", label_column="a").encoding
     assert {column.name for column in encoding.columns} == {"wh", "a"}
+
+
+def test_a_clock_that_starts_over_with_each_trial_is_no_input(tmp_path):
+    noise = enumerate(noise_rows(600, 0))
+    rows = [[i % 50 / 50, a, "ab"[i // 100 % 2]] for i, (a, _) in noise]
+    path = write(tmp_path / "log.csv", [["zeit", "a", "label"], *rows])
+    with pytest.raises(DataError, match="'zeit' starts over"):
+        read(path, "tag")
+    assert read(path, "tag", ignore_columns=("zeit",)).encoding.features == ("a",)
