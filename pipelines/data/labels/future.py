@@ -1,5 +1,6 @@
 """Targets that are later inputs. `y` is None, and the task takes them from `x`."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -63,15 +64,12 @@ def numeric_features(encoding: Encoding, wanted: list[str] | None = None) -> tup
 def _obey_feature_columns(corpus: Corpus, request: ReadRequest) -> None:
     asked = request.options.feature_columns
     lacking = [c.name for c in corpus.label_columns if not find_name(c.name, asked)]
-    if (
-        asked
-        and lacking
-        and request.options.leak_checks
-        and not (request.encoding or corpus.tokens)
-    ):
+    checked = request.options.leak_checks and not (request.encoding or corpus.tokens)
+    if checked and asked and lacking:
+        both = shlex.quote(",".join([*lacking, *asked]))
         raise DataError(
             f"A forecast reads the past of {listing(lacking)}, which --feature_columns leaves out. "
-            f"To forecast it, pass --feature_columns={','.join([*lacking, *asked])}. To work it "
+            f"To forecast it, pass --feature_columns={both}. To work it "
             "out from the other columns alone, pass --task=regress --window=N."
         )
 

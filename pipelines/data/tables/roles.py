@@ -107,9 +107,8 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
     if request.encoding:
         _follow_encoding(roles, block, request)
         if request.encoding.grid and not any(find_name(n, names) for n in options.time_column):
-            _find_times(
-                roles, block, options, search=True
-            )  # Another logger may call its clock otherwise.
+            # Another logger may call its clock otherwise.
+            _find_times(roles, block, options, search=True)
             _find_ticking(roles, block)
         return roles
     roles.features = named("feature_columns", *options.feature_columns)
@@ -120,7 +119,8 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
     _find_times(roles, block, options, search=not roles.time)
     _find_ids(roles, block, request)
     _find_ticking(roles, block)
-    if not (roles.time or options.feature_columns) and set(roles.labels[:1]) & set(names):
+    doubtful = options.leak_checks and not (roles.time or options.feature_columns)
+    if doubtful and set(roles.labels[:1]) & set(names):
         for name in _free(roles, block):
             if name not in roles.categorical:
                 refuse_restarting_clock(block, name, roles.labels[0])
