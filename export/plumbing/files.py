@@ -30,10 +30,14 @@ def replacing(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def as_bytes(content: str | bytes) -> bytes:
+    """Bytes as they are, and text as UTF-8."""
+    return content.encode() if isinstance(content, str) else content
+
+
 def write_file(path: Path, content: str | bytes) -> None:
-    """Writes bytes, or text as UTF-8."""
     with replacing(path) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.write_bytes(as_bytes(content))
 
 
 def write_files(folder: Path, contents: Mapping[str, str | bytes]) -> tuple[Path, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from export import targets
 from export.plumbing.errors import ExportError, UserError
+from export.plumbing.files import as_bytes
 from export.results import TargetResult
 from export.runner import Runner
 from export.stages import Stages
@@ -69,7 +70,7 @@ def _attempt(name: str, target: Target, stages: Stages, form: Any) -> Built:
         for file, content in draft.contents.items():
             path = Path(scratch, file)
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
+            path.write_bytes(as_bytes(content))
         try:
             runtimes = target.runtimes(Path(scratch, target.model), stages)
         except UserError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from export import targets
 from export.plumbing.errors import UserError
-from export.plumbing.files import replace_files
+from export.plumbing.files import as_bytes, replace_files
 from export.stages import Stages
 from export.targets.base import Target
 from export.targets.building import build
@@ -88,7 +88,7 @@ def _if_unchanged(folder: Path, name: str, stages: Stages) -> set[Path]:
         return set()
     built = build(name, stages)
     for file, content in built.contents.items():
-        path, data = folder / file, content.encode() if isinstance(content, str) else content
+        path, data = folder / file, as_bytes(content)
         if not path.is_file() or (file.startswith(target.model) and path.read_bytes() != data):
             return set()
     return set() if built.result.failure else {folder / file for file in built.contents}

@@ -32,8 +32,7 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
     if request.encoding or not (corpus.recordings and corpus.columns + corpus.label_columns):
         return corpus, {}
     if not request.options.leak_checks:
-        known = [r.values for r in corpus.recordings if r.file.part != TEST]
-        climbs = find_climbs(known, timed=bool(corpus.options.time_column))
+        climbs = _climbs(corpus)
         names = [corpus.columns[i].name for i, climb in climbs.items() if climb is not Climb.EITHER]
         wanted = request.options.feature_columns or len(climbs) == len(corpus.columns)
         reasons = {} if wanted else dict.fromkeys(names, "counts rows or time")
@@ -49,6 +48,12 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
     return _without(corpus, reasons, request), reasons
 
 
+def _climbs(corpus: Corpus) -> dict[int, Climb]:
+    """By column. Test data has no say."""
+    known = [r.values for r in corpus.recordings if r.file.part != TEST]
+    return find_climbs(known, timed=bool(corpus.options.time_column))
+
+
 def _left_out(corpus: Corpus, sample: RowSample, request: ReadRequest) -> dict[str, str]:
     reasons = {}
     for index, column in enumerate(corpus.columns):
@@ -62,10 +67,9 @@ def _left_out(corpus: Corpus, sample: RowSample, request: ReadRequest) -> dict[s
             and not identity.is_shared(corpus.recordings, index)
         ):
             reasons[column.name] = "an id"
-    known = [r.values for r in corpus.recordings if r.file.part != TEST]
     climbs = {
         corpus.columns[index].name: climb
-        for index, climb in find_climbs(known, timed=bool(corpus.options.time_column)).items()
+        for index, climb in _climbs(corpus).items()
         if corpus.columns[index].categories is None
     }
     if len(climbs) == len(corpus.columns):
