@@ -1,11 +1,14 @@
 """The one interface through which a model is run, be it Keras, a device file or a baseline."""
 
 import abc
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from export.origins import Origins
 
 
 class Runner(abc.ABC):
@@ -14,10 +17,18 @@ class Runner(abc.ABC):
     Attributes:
         streams: if not, `run` must be given whole sequences, and may answer once, as `[outputs]`.
         hop: if it takes raw audio, the samples of a step; otherwise 0.
+        origins: what `run` takes off its inputs and adds to its outputs.
     """
 
     streams = True
     hop = 0
+    origins = Origins()
+    _has_run = False
+
+    def without_origins(self) -> Self:
+        """From now on it takes and gives what the Keras model does."""
+        self.origins = Origins()
+        return self
 
     @property
     @abc.abstractmethod
@@ -45,3 +56,17 @@ class Runner(abc.ABC):
         for xs in sequences:
             self.reset()
             yield self.run(xs)
+
+
+def with_origins(run: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, ArrayLike], np.ndarray]:
+    """Makes a `Runner.run` take and give the user's own numbers, as its `origins` say."""
+
+    @functools.wraps(run)
+    def run_raw(self: Runner, xs: ArrayLike) -> np.ndarray:
+        if not self.origins:
+            return run(self, xs)
+        ys = run(self, self.origins.taken_off(xs, first=not self._has_run))
+        self._has_run = self._has_run or bool(len(ys))
+        return ys + np.array(self.origins.outputs) if any(self.origins.outputs) else ys
+
+    return run_raw

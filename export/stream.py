@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from export.metadata import Metadata
+from export.origins import Origins
 from export.plumbing.errors import UserError, first_line
 from export.quantize.integer import to_int16
-from export.runner import Runner
+from export.runner import Runner, with_origins
 from export.sequences import token_ids
 from export.tflite.flatbuffer import IDENTIFIER, stored_metadata
 from export.tflite.runtimes import LiteRT, TfliteMicro
@@ -50,6 +51,7 @@ class Stream(Runner):
             if stored is None:
                 raise UserError(f"{self._name} was not exported by kgate: it has no metadata.")
             self.metadata = Metadata.from_json(stored, self._name)
+            self.origins = Origins.of(self.metadata)
             self._x, self._y = self._litert.inputs[0], self._litert.outputs[0]
             self._read_units(self.metadata)
             if self.metadata.streaming:
@@ -109,6 +111,7 @@ class Stream(Runner):
             raise UserError(f"{self._name} needs the whole sequence at once. Call run(xs).")
         return super().step(x)
 
+    @with_origins
     def run(self, xs: ArrayLike) -> np.ndarray:
         """Goes on from the present state: `[time, features]` or ids `[time]` to `[time, outputs]`.
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from export.bundles.known_answers import KnownAnswers, made_up_inputs
 from export.bundles.rendering import rendered
+from export.origins import Origins
 from export.stream import LARGEST_INPUT, Stream
 from export.tflite.runtimes import LiteRT
 
@@ -17,7 +18,7 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
 
     `spread` is roughly how much each of its inputs varies.
     """
-    stream, runtime = Stream(content), LiteRT(content)
+    stream, runtime = Stream(content).without_origins(), LiteRT(content)
     metadata = stream.metadata
     steps = _KNOWN_STEPS if metadata.streaming else runtime.inputs[0]["shape"][1]
     xs = made_up_inputs(steps, metadata.input_fill, spread, metadata.token_count)
@@ -35,6 +36,7 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
         has_history=stream.has_history,
         known=KnownAnswers(xs, whole.ys[:_KNOWN_STEPS, first], whole.tolerance[first]),
         spread=spread,
+        origin_limits=Origins.of(metadata).limits(metadata.input_fill, 4 * spread),
         largest_input=LARGEST_INPUT,
         texts_per_class=_TEXTS_PER_JAVA_CLASS,
     )

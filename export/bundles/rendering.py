@@ -4,6 +4,7 @@ from pathlib import Path
 
 from export.c.text import render
 from export.metadata import Metadata
+from export.origins import Origins
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -14,6 +15,7 @@ def rendered(
     """Each file from its template, by the file's path below the export's folder."""
     values |= {
         "metadata": metadata,
+        "origins": Origins.of(metadata),
         "inputs": len(metadata.input_fill or metadata.input_offset),
         "window": metadata.window if metadata.streaming else 0,
         "texts": {

@@ -53,6 +53,7 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
         ops=sorted({_registration(op_name(model, op)) for op in graph.operators}),
         arena=_arena(model),
         level=level,
+        origin_limits=stream.origins.limits(metadata.input_offset, 2**15 * stream.input_unit),
         trials=choose_trials(content, metadata.token_count),
         **_known_conversions(stream, outputs, level),
         scaling={

@@ -13,9 +13,10 @@ import numpy as np
 
 from export.c.text import render
 from export.c.tools import run_tool
+from export.origins import Origins
 from export.plumbing.errors import ExportError, UserError
 from export.quantize.integer import to_int16
-from export.runner import Runner
+from export.runner import Runner, with_origins
 
 _PROBE = "#include <stdint.h>\nint32_t probe(void) { for (int32_t i = 42;;) return i; }\n"
 _CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
@@ -41,6 +42,10 @@ class HostStream(Runner):
             for field in ("inputs", "outputs", "hop", "bytes")
         )
         self._state = np.zeros(size, np.uint8)
+        if hasattr(self._library, f"{name}_input_origins"):
+            sides = {f"{name}_input_origins": self.inputs, f"{name}_output_origins": self.outputs}
+            tables = ((ctypes.c_int64 * n).in_dll(self._library, key) for key, n in sides.items())
+            self.origins = Origins(*(tuple(map(float, table)) for table in tables))
         self.reset()
 
     @property
@@ -56,6 +61,7 @@ class HostStream(Runner):
         """Starts a new sequence."""
         self._library.kgate_reset(self._state.ctypes)
 
+    @with_origins
     def run(self, xs: np.ndarray) -> np.ndarray:
         """Goes on from the present state: `[time, inputs]` or ids `[time]` to `[time, outputs]`."""
         return self._steps("kgate_run", xs, np.float32)

@@ -11,6 +11,7 @@ from export.c.memory import Memory, allocate
 from export.c.program import Program
 from export.c.text import TEMPLATES, check_name, render
 from export.metadata import Metadata
+from export.origins import Origins
 from export.plumbing.errors import ExportError
 from export.quantize.integer import IntegerGraph
 from export.quantize.level import Level
@@ -56,6 +57,8 @@ class Model:
     token_count: int
     front_end: FrontEnd | None
     texts: dict[str, tuple[str, ...]]
+    origins: Origins
+    origin_limits: dict[int, float]
 
     @property
     def kernels(self) -> list[str]:
@@ -102,4 +105,6 @@ def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
         integer.token_count,
         front_end(metadata.audio, integer.input_offset, x_scale) if metadata.audio else None,
         {kind: values for kind, values in texts.items() if values},
+        Origins.of(metadata),
+        Origins.of(metadata).limits(integer.input_offset, 2**15 * x_scale),
     )

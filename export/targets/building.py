@@ -76,6 +76,8 @@ def _attempt(name: str, target: Target, stages: Stages, form: Any) -> Built:
         except UserError as error:
             failure = str(error).replace(f"{scratch}/", "")
             return Built(form, draft.contents, {}, replace(result, failure=failure))
+        for runner in runtimes.runners.values():
+            runner.without_origins()
         result = replace(result, notes=runtimes.notes)
         result = _verified(result, stages, runtimes.runners, target.tolerance)
     return Built(form, draft.contents, runtimes.runners, result)

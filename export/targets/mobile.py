@@ -68,11 +68,11 @@ class Mobile(Target):
     def _harmless_on_pieces(self, stages: "Stages") -> list[bytes]:
         """Most models show on a few short pieces which matrices can be int8 with room to spare."""
         pieces = _pieces(stages)
-        exact = outputs_of(Stream(_from_features(stages, [])), pieces)
+        exact = outputs_of(Stream(_from_features(stages, [])).without_origins(), pieces)
         scales, lengths = stages.scales_of(pieces, exact), [len(xs) for xs in pieces]
 
         def harm(chosen: list[bytes]) -> float:
-            got = outputs_of(Stream(_from_features(stages, chosen)), pieces)
+            got = outputs_of(Stream(_from_features(stages, chosen)).without_origins(), pieces)
             return scales.check("", got, exact, lengths, self.tolerance / 2).nearness
 
         return choose_matrices(stages.float_file, harm)
@@ -86,7 +86,7 @@ class Mobile(Target):
 
         steps, result = stages.reference.layout.length or 200, built.result
         sound = trial_sound(mel, steps)
-        got = outputs_of(Stream(content), [sound])
+        got = outputs_of(Stream(content).without_origins(), [sound])
         expected = outputs_of(built.runners["LiteRT"], [mel.features(sound)])
         check = stages.scales.check(
             "LiteRT from samples", got, expected, [steps], self.tolerance / 2

@@ -17,4 +17,4 @@ def open_runner(folder: RunFolder, task: Task, target: str) -> Runner:
         from pipelines.training.network import KerasRunner
 
         return KerasRunner(export.load_model(path))
-    return targets.target(target).open(path, folder.c_name())
+    return targets.target(target).open(path, folder.c_name()).without_origins()

@@ -67,7 +67,7 @@ def sections(outcome: Outcome) -> Iterator[Section]:
 
 def measure(trained: Trained, micro: Path, x: np.ndarray) -> Drift:
     """Runs the file and the Keras model over `x`, each from its start state."""
-    stream, runner = export.Stream(micro), trained.runner
+    stream, runner = export.Stream(micro).without_origins(), trained.runner
     runner.reset()
     exact, float_states = [], []
     for block in np.array_split(x, _BLOCKS):

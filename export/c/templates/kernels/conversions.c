@@ -58,6 +58,9 @@ void {{ name }}_step({{ name }}_state *state, const float *x, float *y)
     /* These are the places that the step copies x to and y from, so no other buffer is needed. */
     int16_t *const x_q = state->memory + {{ at[program.x] }};
     int16_t *const y_q = state->memory + {{ at[program.y] }};
+{% if origin_limits %}
+    if (refused(x, y)) return;
+{% endif %}
     {{ name }}_quantize(x, x_q);
     {{ name }}_step_q(state, x_q, y_q);
     {{ name }}_dequantize(y_q, {{ "x, " if level }}y);
