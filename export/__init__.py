@@ -10,7 +10,7 @@ from export.plumbing.errors import ExportError, UserError, VerificationError
 
 if TYPE_CHECKING:
     from export.conversion import convert
-    from export.importers.keras_file import load_model
+    from export.importers.table import load_model
     from export.metadata import Metadata
     from export.results import Export
     from export.stream import Stream
@@ -31,7 +31,7 @@ _MODULES = {
     "Metadata": "metadata",
     "Stream": "stream",
     "convert": "conversion",
-    "load_model": "importers.keras_file",
+    "load_model": "importers.table",
 }
 
 

@@ -1,4 +1,4 @@
-"""Exports a Keras model for phones and microcontrollers, and verifies every file.
+"""Exports a model for phones and microcontrollers, and verifies every file.
 
 python -m export --model=any.keras --calibration=x.npy --out_dir=DIR
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import export
+from export.importers.table import IMPORTERS
 from export.plumbing.console import one_line_errors
 from export.plumbing.flags import FlagError, Options, Parser, flag
 from export.targets import TARGETS
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class ExportOptions(Options):
     """What to export"""
 
-    model: str = flag("", "The .keras file.")
+    model: str = flag("", f"The model's file: {', '.join(IMPORTERS)}.")
     calibration: str = flag(
         "",
         "A .npy file of training data: [sequences, time, features], or one recording "

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from export.c.text import check_name
+from export.importers.run_metadata import find_metadata
+from export.importers.table import load_model
 from export.metadata import Metadata
 from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
@@ -23,7 +25,7 @@ from kgate.streaming import NotStreamable
 
 
 def convert(
-    model: keras.Model,
+    model: keras.Model | str | Path,
     calibration: Iterable[ArrayLike],
     out_dir: str | Path,
     targets: Sequence[str] | None = None,
@@ -37,7 +39,8 @@ def convert(
     """Writes `model` for each target, and runs every file against Keras.
 
     Args:
-        model: a Sequential or functional model with one input and one output. It is not changed.
+        model: a Sequential or functional model with one input and one output, which is not
+            changed; or a file that `load_model` takes.
         calibration: training data, as `[sequences, time, features]` or a list of `[time, features]`
             arrays. Token ids have no features axis.
         out_dir: where the files go, all at once. They take the place of an earlier export's.
@@ -57,6 +60,9 @@ def convert(
         VerificationError: if no remedy makes a file match Keras. It carries the whole result.
     """
     check_name(name)
+    if isinstance(model, str | Path):
+        path, model = Path(model), load_model(model)
+        metadata = metadata or find_metadata(path, model)[0]
     wanted, reference = checked_targets(TARGETS if targets is None else targets), Reference(model)
     sequences = _real_steps(calibration, reference, "calibration")
     to_check = None if check is None else _real_steps(check, reference, "check")

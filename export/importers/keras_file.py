@@ -17,9 +17,8 @@ if TYPE_CHECKING:
 _LARGEST = {"config.json": 2**26, "model.weights.h5": 6 * 2**30}
 
 
-def load_model(path: str | Path) -> "keras.Model":
+def load_keras(path: Path) -> "keras.Model":
     """Loads a .keras file for inference. Classes of your own must be registered with Keras."""
-    path = Path(path)
     _check_archive(path)
     import_tensorflow()
     import keras
@@ -65,8 +64,6 @@ def _problem(message: str, root: BaseException) -> str:
 
 
 def _check_archive(path: Path) -> None:
-    if not path.is_file():
-        raise UserError(f"There is no file {path}.")
     advice = 'Save the model with model.save("name.keras").'
     try:
         with zipfile.ZipFile(path) as archive:

@@ -39,6 +39,8 @@ def save_with_metadata(model: "keras.Model", metadata: Metadata, path: Path) -> 
 
 def find_metadata(path: Path, model: "keras.Model") -> tuple[Metadata, str]:
     """What a run knew of `model`, which was loaded from `path`, and a remark for the user."""
+    if path.suffix != ".keras":
+        return Metadata(), ""
     if own := _own_metadata(path):
         return own, ""
     task = path.resolve().with_name(TASK)
