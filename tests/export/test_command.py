@@ -106,7 +106,7 @@ def test_damaged_and_foreign_models(saved, tmp_path):
 def test_a_path_stands_for_its_model(saved, classifier, tmp_path):
     model, data, _ = classifier
     exported = export.convert(str(saved / "model.keras"), data, tmp_path, ["float"], check=data)
-    np.testing.assert_allclose(exported.expected, model(data), atol=1e-6)
+    np.testing.assert_allclose(exported.outputs, model(data), atol=1e-6)
     assert_refused(export.load_model, saved / "x.npy", "is none of .keras, ")
     assert_refused(lambda path: export.load_model(path, states=1), saved / "model.keras", "states")
 
