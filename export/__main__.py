@@ -7,7 +7,7 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import export
 from export.importers.table import IMPORTERS
@@ -17,7 +17,8 @@ from export.targets import TARGETS
 
 if TYPE_CHECKING:
     import keras
-    import numpy as np
+
+    from export.importers.arrays import Arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +29,8 @@ class ExportOptions(Options):
     calibration: str = flag(
         "",
         "A .npy file of training data: [sequences, time, features], or one recording "
-        "[time, features]. Token ids have no features axis.",
+        "[time, features]. Token ids have no features axis. Or an .npz file with an array for "
+        "each input, by name or in order.",
     )
     out_dir: str = flag("", "The folder to write into.")
     targets: tuple[str, ...] | None = flag(None, "Default: all.", choices=TARGETS)
@@ -52,12 +54,12 @@ def main(arguments: Sequence[str]) -> None:
     options = ExportOptions(**Parser(__doc__).add(ExportOptions).parse(arguments))
     from export import c
     from export.c.text import check_name
-    from export.importers.keras_file import load_array
+    from export.importers.arrays import load_data
 
     check_name(options.name)
     if options.emulate:
         c.require_emulator()
-    data = load_array(options.calibration)
+    data = load_data(options.calibration)
     model = export.load_model(options.model)
     exported = convert(model, data, read_metadata(model, options), options)
     if options.emulate and not exported.targets["c"].skipped:
@@ -79,12 +81,10 @@ def read_metadata(model: "keras.Model", options: ExportOptions) -> "export.Metad
 
 
 def convert(
-    model: "keras.Model", data: "np.ndarray", metadata: "export.Metadata", options: ExportOptions
+    model: "keras.Model", data: "Arrays", metadata: "export.Metadata", options: ExportOptions
 ) -> "export.Export":
     """Prints the table, whether or not the files pass."""
-    features = getattr(model, "input_shape", ())[2:]
-    one_recording = data.ndim < 2 or (data.ndim == 2 and data.shape[1:] == features)
-    calibration = [data] if one_recording else data
+    calibration = _as_sequences(data, model)
     try:
         exported = export.convert(
             model,
@@ -99,6 +99,19 @@ def convert(
         raise
     print(exported.table())
     return exported
+
+
+def _as_sequences(data: "Arrays", model: "keras.Model") -> Any:
+    """A file may hold one recording in place of many."""
+    inputs = getattr(model, "inputs", None) or [None]
+    if len(inputs) > 1:
+        return data
+    if isinstance(data, dict):
+        from export.wrapping.data import only_input
+
+        return _as_sequences(only_input(data, model, "--calibration"), model)
+    features = getattr(inputs[0], "shape", ())[2:]
+    return [data] if data.ndim < 2 or (data.ndim == 2 and data.shape[1:] == features) else data
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """`convert`: a Keras model in, verified device files out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,34 +15,37 @@ from export.metadata import Metadata
 from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
-from export.sequences import checked_sequences, without_padding
 from export.stages import Judge, Stages, no_objection
 from export.targets import TARGETS, checked_targets, target
 from export.targets.building import build
 from export.targets.leftovers import leftovers
 from export.verification.reference import Reference
+from export.wrapping.wrapper import wrap
 from kgate.streaming import NotStreamable
+
+Data = Iterable[ArrayLike] | Mapping[str, ArrayLike]
 
 
 def convert(
     model: keras.Model | str | Path,
-    calibration: Iterable[ArrayLike],
+    calibration: Data,
     out_dir: str | Path,
     targets: Sequence[str] | None = None,
     *,
     metadata: Metadata | None = None,
     name: str = "model",
-    check: Iterable[ArrayLike] | None = None,
+    check: Data | None = None,
     judge: Judge = no_objection,
     skip_unsupported: bool = False,
 ) -> Export:
     """Writes `model` for each target, and runs every file against Keras.
 
     Args:
-        model: a Sequential or functional model with one input and one output, which is not
-            changed; or a file that `load_model` takes.
+        model: a Keras model, which is not changed, or a file that `load_model` takes. Several
+            inputs or outputs are joined, in the model's order, into one `x` and one `y`.
         calibration: training data, as `[sequences, time, features]` or a list of `[time, features]`
-            arrays. Token ids have no features axis.
+            arrays. Token ids have no features axis. Several inputs come joined, or as `fit` takes
+            them: a list or dict with an entry for each.
         out_dir: where the files go, all at once. They take the place of an earlier export's.
         targets: any of float, mobile, micro and c. By default, all.
         metadata: names, labels, vocabulary and audio front end to store in the files.
@@ -63,10 +66,12 @@ def convert(
     if isinstance(model, str | Path):
         path, model = Path(model), load_model(model)
         metadata = metadata or find_metadata(path, model)[0]
-    wanted, reference = checked_targets(TARGETS if targets is None else targets), Reference(model)
-    sequences = _real_steps(calibration, reference, "calibration")
-    to_check = None if check is None else _real_steps(check, reference, "check")
-    stages = Stages(reference, sequences, metadata or Metadata(), name, to_check, judge)
+    wanted = checked_targets(TARGETS if targets is None else targets)
+    wrapped = wrap(model, calibration, check)
+    reference, metadata = Reference(wrapped.model), wrapped.described(metadata or Metadata())
+    sequences = reference.real_steps(wrapped.calibration, "calibration")
+    to_check = None if wrapped.check is None else reference.real_steps(wrapped.check, "check")
+    stages = Stages(reference, sequences, metadata, name, to_check, judge)
     _check_metadata(stages)
 
     backwards = isinstance(stages.step, NotStreamable) and stages.step.backwards
@@ -83,7 +88,8 @@ def convert(
     results = {key: TargetResult(key, skipped=refusals.get(key, "")) for key in wanted}
     for key, one in built.items():
         results[key] = replace(one.result, files=tuple(folder / path for path in one.contents))
-    export = Export(folder, results, stages.expected, (*_notes(stages), *earlier.notes))
+    notes = (*wrapped.notes, *_notes(stages), *earlier.notes)
+    export = Export(folder, results, stages.expected, notes)
     if failures := [f"{name}: {r.failure}" for name, r in results.items() if r.failure]:
         raise VerificationError(
             f"Verification failed. {'. '.join(failures)}. More bits and other ranges did not mend "
@@ -92,16 +98,6 @@ def convert(
             export,
         )
     return export
-
-
-def _real_steps(
-    sequences: Iterable[ArrayLike], reference: Reference, role: str
-) -> list[np.ndarray]:
-    checked, padding = (
-        checked_sequences(sequences, reference.layout, role),
-        reference.layout.padding,
-    )
-    return checked if padding is None else without_padding(checked, padding)
 
 
 def _check_metadata(stages: Stages) -> None:

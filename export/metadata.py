@@ -13,7 +13,30 @@ from export.plumbing.errors import UserError
 FORMAT = 2
 METADATA_NAME = "kgate"
 # A file that uses none of these keeps format 1, so that older readers still take it.
-_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain")
+_PARTS = ("input_parts", "output_parts")
+_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain", *_PARTS)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of a model's several inputs or outputs: `size` values of `x` or `y`, from `offset` on.
+
+    Attributes:
+        shape: of those values in the Keras model, row by row.
+        each_step: whether it has a value at each step, or else one for the sequence.
+        token_count: if it holds token ids, the number of valid ones; otherwise 0.
+    """
+
+    name: str
+    offset: int
+    size: int
+    shape: tuple[int, ...]
+    each_step: bool
+    token_count: int = 0
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.offset, self.offset + self.size)
 
 
 @dataclass(frozen=True)
@@ -39,6 +62,7 @@ class Metadata:
         output_base, output_base_gain: a level that is carried outside the 16 bits. Output `i`
             also gets `raw[output_base[i]] * output_base_gain[i]`, from the same step's input.
             Empty, or a value for each output; the gain of an output without a level is 0.
+        input_parts, output_parts: of a model with several inputs or outputs; otherwise empty.
     """
 
     features: tuple[str, ...] = ()
@@ -58,6 +82,14 @@ class Metadata:
     window: int = 0
     output_base: tuple[int, ...] = ()
     output_base_gain: tuple[float, ...] = ()
+    input_parts: tuple[Part, ...] = ()
+    output_parts: tuple[Part, ...] = ()
+
+    @property
+    def parts(self) -> dict[str, tuple[Part, ...]]:
+        """Those of "input" and of "output", where there are several."""
+        sides = {"input": self.input_parts, "output": self.output_parts}
+        return {side: parts for side, parts in sides.items() if parts}
 
     def to_json(self) -> str:
         fields = {key: v for key, v in asdict(self).items() if v or key not in _SINCE_FORMAT_2}
@@ -75,6 +107,8 @@ class Metadata:
                 "Upgrade kgate."
             )
         audio = fields.pop("audio")
+        for key in _PARTS:
+            fields[key] = [Part(**p | {"shape": tuple(p["shape"])}) for p in fields.get(key, ())]
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(audio=audio and LogMel(**audio), **fields)
 

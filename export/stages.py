@@ -22,6 +22,7 @@ from export.tflite.chunking import in_chunks
 from export.tflite.converter import float_content
 from export.tflite.samples import sequence_from_samples, step_from_samples
 from export.verification.checks import OutputScales, answer_rows
+from export.verification.prefixes import Prefixes
 from export.verification.reference import Reference
 from kgate.graph import UnsupportedOp, expand, freeze
 from kgate.streaming import NotStreamable
@@ -79,6 +80,13 @@ class Stages:
     def last_only(self) -> bool:
         """Whether only the last of a stream's outputs is the model's answer."""
         return isinstance(self.step, ModelStep) and not self.step.each_step
+
+    @cached_property
+    def prefixes(self) -> Prefixes | None:
+        """What else to check, if the one answer holds outputs of each step."""
+        if self.last_only and any(part.each_step for part in self.given.output_parts):
+            return Prefixes.of(self.reference, self.check, affordable_steps(self.reference.model))
+        return None
 
     @property
     def usual_length(self) -> int:

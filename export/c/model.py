@@ -10,7 +10,7 @@ from export.c.lowering import WEIGHTS, lower
 from export.c.memory import Memory, allocate
 from export.c.program import Program
 from export.c.text import TEMPLATES, check_name, render
-from export.metadata import Metadata
+from export.metadata import Metadata, Part
 from export.origins import Origins
 from export.plumbing.errors import ExportError
 from export.quantize.integer import IntegerGraph
@@ -59,6 +59,7 @@ class Model:
     texts: dict[str, tuple[str, ...]]
     origins: Origins
     origin_limits: dict[int, float]
+    parts: dict[str, tuple[Part, ...]]
 
     @property
     def kernels(self) -> list[str]:
@@ -107,4 +108,5 @@ def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
         {kind: values for kind, values in texts.items() if values},
         Origins.of(metadata),
         Origins.of(metadata).limits(integer.input_offset, 2**15 * x_scale),
+        metadata.parts,
     )

@@ -6,6 +6,7 @@ Templates get these filters:
     java_string   a Java string literal
     c_float       a float literal that reads back as the same float32
     c_values      numbers as the indented lines of an array's initialiser
+    identifiers   for each of some names, distinct words in capitals that any of the languages takes
 """
 
 import json
@@ -54,6 +55,13 @@ def c_values(values: Iterable[object]) -> str:
     )
 
 
+def identifiers(names: Iterable[str]) -> list[str]:
+    """The names' ASCII letters and digits, after their positions if those are not distinct."""
+    words = ["_".join(re.findall("[A-Za-z0-9]+", name[:40])).upper() for name in names]
+    distinct = all(words) and len(set(words)) == len(words)
+    return words if distinct else [f"{i}_{word}".rstrip("_") for i, word in enumerate(words)]
+
+
 def check_name(name: str) -> None:
     """Refuses a model name that cannot start C identifiers and file names."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
@@ -80,4 +88,5 @@ def _environment(folder: Path) -> jinja2.Environment:
     environment.filters.update(
         c_string=c_string, java_string=java_string, c_float=c_float, c_values=c_values
     )
+    environment.filters["identifiers"] = identifiers
     return environment

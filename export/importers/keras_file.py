@@ -1,11 +1,8 @@
-"""Reading a user's model and arrays without running or unpickling anything in them."""
+"""Reading a .keras file without running or unpickling anything in it."""
 
-import tokenize
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from export.plumbing.console import import_tensorflow
 from export.plumbing.errors import UserError, first_line
@@ -76,16 +73,3 @@ def _check_archive(path: Path) -> None:
         # Weights hardly compress, so a file that swells a hundredfold holds something else.
         if size > min(_LARGEST.get(name, 2**26), 2**26 + 100 * path.stat().st_size):
             raise UserError(f"{path} unpacks to {size:,} bytes of {name!r}, which is no model's.")
-
-
-def load_array(path: str | Path) -> np.ndarray:
-    """Maps a .npy file, so that a header which claims terabytes costs nothing."""
-    if not Path(path).is_file():
-        raise UserError(f"There is no file {path}.")
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, OverflowError, SyntaxError, tokenize.TokenError) as error:
-        raise UserError(
-            f"{path} is not a whole .npy file of numbers ({first_line(error)}). "
-            "Write it with numpy.save."
-        ) from error

@@ -53,6 +53,8 @@ def _verified(
         outputs.append(outputs_of(runner, sequences, last_only=stages.last_only))
         lengths = [len(xs) for xs in sequences]
         checks.append(stages.scales.check(runtime, outputs[-1], expected, lengths, tolerance))
+        if stages.prefixes:
+            checks[-1] = stages.prefixes.worse(checks[-1], runner, stages.scales, tolerance)
         count = int(np.searchsorted(np.cumsum(lengths), _SECOND_RUNTIME_STEPS)) + 1
         sequences, expected = sequences[:count], expected[:count]
         if tolerance <= FLOAT_TOLERANCE and stages.metadata.streaming and not stages.last_only:

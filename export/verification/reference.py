@@ -2,19 +2,21 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers, ops, tree
+from numpy.typing import ArrayLike
 
 import kgate
 from export.plumbing.errors import ExportError, first_line
-from export.sequences import InputLayout
+from export.sequences import InputLayout, checked_sequences, without_padding
 
 # Keras's loop shares no code with the export, so it is the better witness. Past this many turns
 # of it, kgate's compiled scan is quicker even counting its compilation.
@@ -23,7 +25,7 @@ _STEPS_AT_ONCE = 20_000
 
 
 class Reference:
-    """A model of one input and one output. `recurrent` lists its RNN layers, at any depth."""
+    """A model of one input and one output, but for `outputs`. `recurrent` lists its RNN layers."""
 
     def __init__(self, model: keras.Model) -> None:
         if not isinstance(model, keras.Model) or not model.built:
@@ -34,13 +36,6 @@ class Reference:
         self._layers = list(model._flatten_layers())
         self.recurrent = [layer for layer in self._layers if isinstance(layer, layers.RNN)]
         self._inputs = getattr(model, "inputs", None) or []
-        outputs = getattr(model, "outputs", None) or []
-        if len(self._inputs) > 1 or len(outputs) > 1:
-            raise ExportError(
-                f"The model has {len(self._inputs)} inputs and {len(outputs)} outputs, and export "
-                "takes one of each. Slice the inputs from one tensor and Concatenate the outputs; "
-                "the exported step carries the states by itself."
-            )
 
     @cached_property
     def layout(self) -> InputLayout:
@@ -62,14 +57,29 @@ class Reference:
         carries_on = any(layer.stateful for layer in self.recurrent)
         return 0 if carries_on else self.layout.length or 0
 
+    def real_steps(self, sequences: Iterable[ArrayLike], role: str) -> list[np.ndarray]:
+        """The checked sequences, without the steps that Keras would mask."""
+        checked, padding = checked_sequences(sequences, self.layout, role), self.layout.padding
+        return checked if padding is None else without_padding(checked, padding)
+
     def __call__(self, xs: tf.Tensor) -> tf.Tensor:
         """The model's answer to `[batch, time, ...]`, from its start state. Changes nothing."""
         xs = tf.cast(xs, self._inputs[0].dtype) if self._inputs else xs
+        return self.outputs(xs)[0]
+
+    def outputs(self, inputs: Any) -> list[tf.Tensor]:
+        """The same for any structure of inputs and of outputs."""
         # Keras's own layers draw dropout masks even for inference. The scope drops their seeds.
         with self._without_carried_state(), self._with_every_step(), keras.StatelessScope():
             # `call` skips the check of a declared length, which a stream does not have.
             kwargs = {"training": False} if self.model._call_has_training_arg else {}
-            return tf.cast(tree.flatten(self.model.call(xs, **kwargs))[0], tf.float32)
+            # The context tells the layers to which `call` does not pass `training` on.
+            self.model._get_call_context().set_value("training", False)
+            try:
+                outputs = self.model.call(inputs, **kwargs)
+            finally:
+                self.model._maybe_reset_call_context()
+            return [tf.cast(y, tf.float32) for y in tree.flatten(outputs)]
 
     def answers_so_far(self, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
         """`answers` of a model that streams and answers at each step.
@@ -98,12 +108,12 @@ class Reference:
         slow = sum(len(sequences[batch[0]]) for batch in batches) > _SLOW_LOOP_STEPS
         length = next(iter(by_length)) if len(by_length) == 1 else None
         spec = tf.TensorSpec([None, length, *sequences[0].shape[1:]], sequences[0].dtype)
-        function = tf.function(self.__call__, input_signature=[spec])
         answers: dict[int, np.ndarray] = {}
         try:
             with kgate.scan_path("compiled" if slow else "keras"):
+                function = tf.function(self.__call__).get_concrete_function(spec)
                 for batch in batches:
-                    ys = function(np.stack([sequences[index] for index in batch])).numpy()
+                    ys = function(tf.constant(np.stack([sequences[i] for i in batch]))).numpy()
                     answers.update(zip(batch, ys, strict=True))
         except (ValueError, tf.errors.OpError) as error:
             lengths = f"{min(by_length)} to {max(by_length)}" if length is None else length

@@ -12,7 +12,7 @@ from keras import layers
 
 import export
 from export.__main__ import main
-from export.importers.keras_file import load_array
+from export.importers.arrays import load_data
 from export.targets.micro import Micro
 from tests.export.models import TraceCell, sequential
 
@@ -125,6 +125,6 @@ def test_damaged_and_foreign_arrays(saved, tmp_path):
     assert huge != good
     for content in (b"", b"1,2\n3,4\n", good[:40], good[:-1], huge, pickle.dumps([1])):
         path.write_bytes(content)
-        assert_refused(load_array, path, "not a whole .npy")
+        assert_refused(load_data, path, "not a whole .npy")
     np.save(path, np.array([{}, 1], object))
-    assert_refused(load_array, path, "not a whole .npy")
+    assert_refused(load_data, path, "not a whole .npy")

@@ -177,22 +177,6 @@ def test_scant_data_and_a_model_without_state(data, recurrent, tmp_path):
         np.testing.assert_allclose(result.targets[target].outputs, result.outputs, atol=0.01)
 
 
-def test_subclassed_model_exports_whole(tmp_path):
-    class Custom(keras.Model):
-        def __init__(self):
-            super().__init__()
-            self.recurrent = layers.GRU(3)
-
-        def call(self, xs):
-            return self.recurrent(xs)
-
-    model, data = Custom(), noise(3, 9, 6)
-    model(data)
-    with pytest.raises(export.ExportError, match=r"hides an RNN.*work: float, mobile"):
-        export.convert(model, data, tmp_path)
-    assert export.convert(model, data, tmp_path, ["float"]).targets["float"].verified
-
-
 def test_unsupported_op_is_named_with_its_layer_and_the_targets_that_work(tmp_path):
     model = sequential(kgate.GRU(4), layers.Dense(3, activation="softplus", name="head"))
     with pytest.raises(export.ExportError, match=r"Softplus.*'head'.*work: float, mobile\."):
@@ -233,9 +217,6 @@ def test_other_mistakes_are_refused(classifier, tmp_path):
         export.convert(model, data, tmp_path, ["mikro"])
     with pytest.raises(export.UserError, match="2 labels for 5 outputs"):
         export.convert(model, data, tmp_path, metadata=export.Metadata(labels=("a", "b")))
-    x = keras.Input((None, 6))
-    with pytest.raises(export.UserError, match="1 inputs and 2 outputs"):
-        export.convert(keras.Model(x, kgate.GRU(2, return_state=True)(x)), data, tmp_path)
 
 
 def test_table_takes_a_metric_column(classifier):

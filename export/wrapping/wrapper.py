@@ -1,0 +1,108 @@
+"""The one model that the rest of an export sees."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from export.metadata import Metadata, Part
+from export.plumbing.errors import ExportError
+from export.step import one_step
+from export.verification.reference import Reference
+from export.wrapping.data import STATES_ADVICE, joined_sequences, only_input
+from export.wrapping.inlining import functional, hides_layers
+from export.wrapping.inputs import InputParts, leaf_names, symbolic_inputs
+from export.wrapping.opening import opened, unopened
+from export.wrapping.outputs import joined_outputs
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """A model of one input and one output on the user's own layers, and the data for it.
+
+    Attributes:
+        input_parts, output_parts: empty where the user's model has only one.
+    """
+
+    model: keras.Model
+    calibration: Iterable[Any]
+    check: Iterable[Any] | None
+    input_parts: tuple[Part, ...] = ()
+    output_parts: tuple[Part, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def described(self, metadata: Metadata) -> Metadata:
+        return replace(metadata, input_parts=self.input_parts, output_parts=self.output_parts)
+
+
+def wrap(model: keras.Model, calibration: Any, check: Any = None) -> Wrapped:
+    """Joins several inputs or outputs, and opens what is subclassed. Any other model is kept."""
+    reference, inputs = Reference(model), None
+    if len(tree.flatten(symbolic_inputs(model))) > 1:
+        inputs = InputParts.of(model)
+        sequences = joined_sequences(calibration, inputs, "calibration")
+        check = None if check is None else joined_sequences(check, inputs, "check")
+        wrapped = Wrapped(model, sequences, check, inputs.parts, (), _of_states(inputs, sequences))
+    else:
+        calibration = only_input(calibration, model, "calibration")
+        check = None if check is None else only_input(check, model, "check")
+        if len(getattr(model, "outputs", None) or ()) == 1 and not hides_layers(model):
+            return Wrapped(model, calibration, check)
+        sequences = reference.real_steps(calibration, "calibration")
+        wrapped = Wrapped(model, sequences, check)
+
+    graph = opened(model, inputs, sequences) or unopened(model, inputs, sequences)
+    if graph is None:
+        return wrapped
+    timed = [part.each_step for part in inputs.parts].index(True) if inputs else 0
+    on_x = _on_x(graph, inputs, graph.inputs[timed].shape[1])
+    if len(on_x.outputs) == 1:
+        return replace(wrapped, model=functional(on_x.inputs[0], on_x.outputs[0]))
+    names = leaf_names(graph.output, getattr(model, "output_names", None) or graph.output_names)
+    y, parts = joined_outputs(
+        on_x, names, sequences, lambda: _answers_early(graph, inputs, sequences[0])
+    )
+    return replace(wrapped, model=functional(on_x.inputs[0], y), output_parts=parts)
+
+
+def _on_x(graph: keras.Model, inputs: InputParts | None, length: int | None) -> keras.Model:
+    """`graph` with one input, of that length."""
+    dtypes = [source.dtype for source in graph.inputs]
+    if inputs:
+        x = keras.Input((length, inputs.size))
+    else:
+        x = keras.Input((length, *graph.inputs[0].shape[2:]), dtype=dtypes[0])
+    parts = inputs.split(x, dtypes) if inputs else [x]
+    with warnings.catch_warnings(action="ignore"):  # Keras gave them when the model was built.
+        return functional(x, tree.flatten(graph._run_through_graph(parts, lambda op: op)))
+
+
+def _answers_early(graph: keras.Model, inputs: InputParts | None, example: np.ndarray) -> bool:
+    """Whether a model of fixed length would stream at any length too."""
+    try:
+        free = _on_x(graph, inputs, None)
+        ys = [ops.reshape(y[:, -1] if None in y.shape[1:2] else y, (1, -1)) for y in free.outputs]
+        one_step(functional(free.inputs[0], ops.concatenate(ys, axis=-1)), example)
+    except (ValueError, TypeError):
+        return False
+    return True
+
+
+def _of_states(inputs: InputParts, sequences: Sequence[np.ndarray]) -> tuple[str, ...]:
+    """A note for a model that is given its states, and may be meant to get them back each step."""
+    firsts = np.array([xs[0] for xs in sequences])
+    names = ", ".join(repr(part.name) for part in inputs.states)
+    if any(not np.ptp(firsts[:, part.columns], axis=0).any() for part in inputs.states):
+        raise ExportError(
+            f"The model takes its states as the inputs {names}, and calibration shows only one "
+            f"value of them. {STATES_ADVICE}; or calibrate on the states that sequences start from."
+        )
+    note = (
+        f"The states {names} are read from x at the first step of a sequence only. From there the "
+        "stream carries them by itself."
+    )
+    return (note,) if names else ()
