@@ -41,7 +41,7 @@ def one_step(model: keras.Model, example: np.ndarray) -> ModelStep:
 
     def function(x: tf.Tensor, *states: tf.Tensor) -> list[tf.Tensor]:
         y, next_states = streamed.step(tf.reshape(x, [1, 1, *step_shape]), states)
-        # `y` is flat anyway, and a step graph holds only vectors, so a last Reshape is dropped.
+        # `y` is flat anyway, so a last Reshape is dropped.
         while tf.is_symbolic_tensor(y) and y.op.type in ("Identity", "Reshape"):
             y = y.op.inputs[0]
         return [tf.cast(tf.reshape(y, [1, -1]), tf.float32), *next_states]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from export.bundles.shaped_ops import SHAPED, on_rows
 from export.tflite.flatbuffer import op_name
 from export.tflite.micro import FUSED_BOUNDS
 
@@ -31,6 +32,7 @@ class _Op:
     size: int
     bounds: tuple[float, float]
     error: float
+    value: Callable[..., np.ndarray]
 
 
 class Simulation:
@@ -56,7 +58,9 @@ class Simulation:
             output, inputs = op.outputs[0], [index for index in op.inputs if index >= 0]
             low, high = np.clip(np.divide(bounds, self._scales[output]), -32768, 32767)
             error = self._error(name := op_name(model, op), inputs[0], output)
-            self._ops.append(_Op(name, inputs, output, sizes[output], (low, high), error))
+            shapes = [graph.tensors[index].shape for index in inputs]
+            value = on_rows(name, op.builtinOptions, shapes) if name in SHAPED else _VALUES[name]
+            self._ops.append(_Op(name, inputs, output, sizes[output], (low, high), error, value))
         self.names = [op.name for op in self._ops]
         self._most_rows = max(1, _MOST_VALUES // sum(op.size for op in self._ops))
 
@@ -98,7 +102,7 @@ class Simulation:
                 index: part * scales[index] for index, part in zip(self._inputs, parts, strict=True)
             }
             for op, faulty in zip(self._ops, zeroed[rows].T, strict=True):
-                value = _VALUES[op.name](*(real[index] for index in op.inputs))
+                value = op.value(*(real[index] for index in op.inputs))
                 counts = np.broadcast_to(value / scales[op.output], (len(faulty), op.size))
                 real[op.output] = finish(op, counts) * scales[op.output]
                 real[op.output][faulty] = 0
@@ -113,28 +117,12 @@ def _softly_limited(op: _Op, counts: np.ndarray) -> np.ndarray:
     return held + _TRACE * (counts - held)
 
 
-def _softmax(x: np.ndarray) -> np.ndarray:
-    powers = np.exp(x - x.max(axis=1, keepdims=True))
-    # The kernels' table ends at one count, which adds up over thousands of classes.
-    return powers / np.maximum(powers, 2.0**-15).sum(axis=1, keepdims=True)
-
-
-def _side_by_side(*parts: np.ndarray) -> np.ndarray:
-    rows = max(map(len, parts))
-    return np.hstack([np.broadcast_to(part, (rows, part.shape[1])) for part in parts])
-
-
 _VALUES: dict[str, Callable[..., np.ndarray]] = {
     "ADD": np.add,
-    "CONCATENATION": _side_by_side,
     "FULLY_CONNECTED": lambda x, weights, bias=0: x @ weights.T + bias,
-    "GATHER": lambda table, token: table[token[:, 0].astype(int)],
     "LOGISTIC": lambda x: 1 / (1 + np.exp(np.minimum(-x, 700))),
     "MUL": np.multiply,
     "QUANTIZE": lambda x: x,
-    "RESHAPE": lambda x, shape: x,
-    "SLICE": lambda x, corner, shape: x[:, int(corner[1]) : int(corner[1] + shape[1])],
-    "SOFTMAX": _softmax,
     "SUB": np.subtract,
     "TANH": np.tanh,
 }

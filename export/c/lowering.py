@@ -21,6 +21,7 @@ import numpy as np
 
 from export.c import rounding
 from export.c.memory import allocate
+from export.c.moves import Move
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
 from export.quantize.integer import UNIT_SCALE
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
 WEIGHTS = WeightFormat(per_row=True)
 _ARITHMETIC = ("add", "subtract", "multiply")
 _WITH_KERNELS = ("linear", "sigmoid", "tanh", "clip", "slice", "concatenate", "lookup", "softmax")
-OPS = ("input", "constant", *_ARITHMETIC, *_WITH_KERNELS)
+OPS: tuple[str, ...] = ("input", "constant", *_ARITHMETIC, *_WITH_KERNELS)
+OPS += ("gather",)
 # The tanh table spans arguments up to 8, which is 16 for a sigmoid.
 _ARGUMENT_SCALES = {"tanh": 2.0**-12, "sigmoid": 2.0**-11}
 # Multiplying out more terms than this costs more than storing a factor.
@@ -164,10 +166,14 @@ class _Instructions:
             case "concatenate":
                 parts = tuple(self.at_scale(part, scale) for part in node.inputs)
                 return Gather(Vector(node.size, scale), parts, tuple((0, p.size) for p in parts))
+            case "gather" if len(node.inputs) == 1:
+                return Move.of(node, {source: self.vector(source) for source in node.inputs})
+            case "gather":
+                return Move.of(node, {part: self.at_scale(part, scale) for part in node.inputs})
             case "lookup":
                 return rounding.lookup(self.vector(node.inputs[0]), self.tables[node])
             case "softmax":
-                return rounding.softmax(self.vector(node.inputs[0]))
+                return rounding.softmax(self.vector(node.inputs[0]), node.rows)
             case _:
                 return self.sum(node, self.expand(node), scale, (-math.inf, math.inf))
 

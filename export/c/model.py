@@ -25,6 +25,7 @@ _KERNELS = {
     "activation": {"activation"},
     "lookup": {"lookup"},
     "softmax": {"softmax"},
+    "move": {"move"},
 }
 
 

@@ -209,20 +209,21 @@ class Lookup(Instruction):
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Instruction):
-    """`rate` is the octaves that one step of the input stands for, in units of 2^-27."""
+    """Of each of `rows`. `rate` is the octaves that a step of the input is, in units of 2^-27."""
 
     rate: int
+    rows: int
 
     in_place = True
 
     def run(self, values: Values) -> np.ndarray:
-        x = values[self.inputs[0]]
-        octaves, part = np.divmod((x.max() - x) * self.rate >> 12, 32768)
+        x = values[self.inputs[0]].reshape(self.rows, -1).T
+        octaves, part = np.divmod((x.max(axis=0) - x) * self.rate >> 12, 32768)
         powers = np.zeros_like(x)
         for coefficient in DECAY_POLYNOMIAL:
             powers = coefficient + (powers * part >> 15)
         powers = powers << 14 >> np.minimum(octaves, 31)
-        return (powers * (2**61 // powers.sum()) >> 45) + 1 >> 1
+        return ((powers * (2**61 // powers.sum(axis=0)) >> 45) + 1 >> 1).T.ravel()
 
 
 @dataclass(frozen=True)

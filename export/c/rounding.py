@@ -143,10 +143,10 @@ def lookup(index: Vector, table: RoundedTable) -> Lookup:
     return Lookup(output, (index,), table.rows.astype(np.int64), table.multiples)
 
 
-def softmax(logits: Vector) -> Softmax:
+def softmax(logits: Vector, rows: int) -> Softmax:
     # At the limit, one step of the input is 32 octaves, which is as good as infinite.
     rate = min(round(logits.scale / math.log(2) * 2**27), 2**32 - 1)
-    return Softmax(Vector(logits.size, UNIT_SCALE), (logits,), rate)
+    return Softmax(Vector(logits.size, UNIT_SCALE), (logits,), rate, rows)
 
 
 def _largest_shift(value: float, limit: float) -> int:

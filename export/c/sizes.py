@@ -9,12 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.c.model import Model, plan
-from export.c.program import Gather, Instruction, Linear, Sum
+from export.c.moves import Move
+from export.c.program import Gather, Instruction, Linear, Softmax, Sum
 from export.metadata import Metadata
 from export.quantize.integer import IntegerGraph
 
 _STEP_BYTES = 180
 _KERNEL_BYTES = {"sum": 90, "linear": 580, "activation": 680, "lookup": 100, "softmax": 400}
+_KERNEL_BYTES |= {"move": 260}
 _CALL_BYTES = 22
 _LOOP_BYTES = 40
 _PRODUCT_BYTES = 28
@@ -63,10 +65,14 @@ def footprint_of(model: Model) -> Footprint:
     code = _STEP_BYTES + sum(_KERNEL_BYTES[kernel] for kernel in model.kernels)
     # Places past 16 bits double the size of a layer's description and of an address.
     statements = sum(_statement_bytes(op, terms) for op in program.instructions)
+    moves = [op for op in program.instructions if isinstance(op, Move)]
+    depth = max((op.depth for op in moves), default=0)
+    blocks = sum(len(op.blocks) for op in moves)
+    code += blocks * (4 + 6 * depth) * (1 if model.memory.size < 32768 else 2)
     code += statements if model.memory.size < 65536 else 2 * statements
     code += _CALL_BYTES * sum(places[old] != places[new] for old, new in program.states.items())
     ram = 2 * (model.memory.size + program.x.size + program.y.size)
-    ram += _STACK_BYTES + _TERM_STACK_BYTES * terms
+    ram += _STACK_BYTES + _TERM_STACK_BYTES * terms + 4 * depth
     if model.window:
         code, ram = code + _WINDOW_BYTES, ram + 4
     if model.level:
@@ -88,6 +94,10 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
             parts = len(instruction.products) + instruction.ties_to_even + clamps
             parts += bool(instruction.remainder)
             return _LOOP_BYTES + _PRODUCT_BYTES * parts
+        case Move():
+            return _CALL_BYTES + _LOOP_BYTES * instruction.has_zeros
+        case Softmax():
+            return _CALL_BYTES + _LOOP_BYTES * (instruction.rows > 1)
         case Gather():
             return _CALL_BYTES * len(instruction.ranges)
     return _CALL_BYTES

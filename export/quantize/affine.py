@@ -7,6 +7,7 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from kgate.graph import Node
+from kgate.graph.axes.moving import is_one_to_one, picked, take
 
 _Terms = Mapping[Node, np.ndarray]
 
@@ -44,6 +45,16 @@ class Affine:
         products = {node: matrix[:, part] for node, matrix in self.products.items()}
         gains = {_slice(node, part): gain[part] for node, gain in self.gains.items()}
         return Affine(self.offset[part], products, gains, self.layer)
+
+    def take(self, index: np.ndarray) -> "Affine":
+        """The elements that a gather names. A product gives up columns, but repeats none."""
+        whole = self
+        if len(self.gains) > 1 or (self.products and not is_one_to_one(index)):
+            whole = self.single
+        products = {node: matrix[:, index] for node, matrix in whole.products.items()}
+        # The gain of an element that is zero anyway may be any.
+        gains = {take(node, index): gain[index] for node, gain in whole.gains.items()}
+        return Affine(picked(whole.offset, index, 0), products, gains, self.layer)
 
     @property
     def sizes(self) -> np.ndarray:

@@ -15,10 +15,14 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from export.quantize.affine import Affine
-from kgate.graph import Node, StepGraph, UnsupportedOp, evaluate, rewrite
+from kgate.graph import OPS, Node, StepGraph, UnsupportedOp, evaluate, rewrite
+from kgate.graph.axes.moving import ZERO, by_input, gather, index_of, picked, runs
+from kgate.graph.axes.simplify import simplify_moves
 
 # Weights within this factor of each other can share a scale.
 _ALIKE = 16
+# An output that is moved in more stretches than this is one part.
+_MOST_RUNS = 16
 _ARITHMETIC = ("add", "subtract", "multiply")
 
 
@@ -55,7 +59,7 @@ def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) ->
 
     Both are empty if x is a token id.
     """
-    graph = rewrite(graph, _shorten_blend)
+    graph = rewrite(simplify_moves(graph), _shorten_blend)
     x = graph.inputs[0]
     tokens = not len(input_scale)
     for node in graph.nodes:
@@ -69,6 +73,8 @@ def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) ->
         form = replace(form, layer=form.layer or node.layer)
         uses = [reader.op for reader in graph.readers[node]] + [""] * graph.outputs.count(node)
         shared = len(uses) > 1 and set(uses) != {"slice"} and not form.is_constant
+        if set(uses) <= {"slice", "gather"}:  # Each may take its own columns of a product.
+            shared = shared and sum(reader.size for reader in graph.readers[node]) > node.size
         forms[node] = form.single if shared else form
 
     states: list[Node] = []
@@ -84,7 +90,7 @@ def output_clips(graph: StepGraph) -> list[Node]:
     while pending:
         node = pending.pop()
         scaling = node.op in _ARITHMETIC and any(s.op == "constant" for s in node.inputs)
-        passes = scaling or node.op in ("clip", "slice", "concatenate")
+        passes = scaling or node.op in ("clip", "slice", "concatenate", "gather")
         if passes and node not in graph.outputs[1:]:
             clips += [node] * (node.op == "clip" and len(graph.readers[node]) < 2)
             pending += node.inputs
@@ -107,7 +113,8 @@ def are_alike(sizes: np.ndarray) -> bool:
 
 def _own(node: Node, taken: Sequence[Node]) -> Node:
     """`node`, or a copy of it if its scale is not free to be chosen."""
-    borrowed = node in taken or node.op in ("input", "slice", "constant", "lookup")
+    borrowed = node in taken or node.op in ("input", "constant", "lookup")
+    borrowed = borrowed or OPS[node.op].keeps_scale(node)
     return Node("clip", node.size, (node,), bounds=(-math.inf, math.inf)) if borrowed else node
 
 
@@ -116,6 +123,10 @@ def _parts(node: Node, forms: Mapping[Node, Affine]) -> list[Affine]:
     sources = [forms[source] for source in node.inputs]
     if node.op == "concatenate":
         return [part for source in node.inputs for part in _parts(source, forms)]
+    if node.op == "gather" and ZERO not in (index := index_of(node)):
+        parts = [part for source in node.inputs for part in _parts(source, forms)]
+        if len(parts) > 1 and len(pieces := runs(index)) <= _MOST_RUNS:
+            return [part for run in pieces for part in _sliced(parts, run[0], run[-1] + 1)]
     if node.op in ("slice", "clip"):
         parts = _parts(node.inputs[0], forms)
         if node.op == "slice" and len(parts) > 1:
@@ -159,11 +170,14 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
             return b * a.offset if a.is_constant else a * b.offset
         case "slice", [whole]:
             return whole[node.start : node.start + node.size]
-        case "concatenate", _:
+        case "gather", [whole]:
+            return whole.take(index_of(node))
+        case "concatenate" | "gather", _:
             parts = [part.single for part in inputs]
             nodes, gains = zip(*(term for p in parts for term in p.gains.items()), strict=True)
-            offset = np.concatenate([part.offset for part in parts])
-            return Affine(offset, gains={replace(node, inputs=nodes): np.concatenate(gains)})
+            index, offset = index_of(node), np.concatenate([part.offset for part in parts])
+            gain = np.concatenate(gains)[index]
+            return Affine(picked(offset, index, 0), gains={replace(node, inputs=nodes): gain})
         case "linear", _:
             total = Affine(np.zeros(node.size) + (0 if node.bias is None else node.bias))
             for form, matrix in zip(inputs, node.weights, strict=True):
@@ -177,11 +191,20 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
 
 
 def products_of(source: Node, matrix: np.ndarray, x: Node) -> Iterator[tuple[Node, np.ndarray]]:
-    """`source @ matrix` as products that read through concatenations and slices of x."""
+    """`source @ matrix` as products that read through concatenations, gathers and slices of x."""
     if source.op == "concatenate":
         ends = np.cumsum([part.size for part in source.inputs])
         for part, rows in zip(source.inputs, np.split(matrix, ends[:-1]), strict=True):
             yield from products_of(part, rows, x)
+    elif source.op == "gather":
+        for part, targets, sources in by_input(source.inputs, index_of(source)):
+            used, places = np.unique(sources, return_inverse=True)
+            if 4 * len(used) > 3 * part.size:  # A few rows of zeros cost less than a move.
+                used, places = np.arange(part.size), sources
+            rows = np.zeros((len(used), matrix.shape[1]))
+            np.add.at(rows, places, matrix[targets])
+            fewer = gather([part], used)
+            yield from products_of(part, rows, x) if fewer is part else [(fewer, rows)]
     elif source.op == "slice" and source.inputs[0] is x:
         yield x, np.pad(matrix, [(source.start, x.size - source.start - source.size), (0, 0)])
     else:

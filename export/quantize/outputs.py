@@ -163,7 +163,7 @@ def _lone_node(part: Affine) -> Node | None:
     if part.products or len(part.gains) != 1:
         return None
     (node,) = part.gains
-    return node.inputs[0] if node.op == "slice" else node
+    return node.inputs[0] if OPS[node.op].keeps_scale(node) else node
 
 
 def _reading(x: Node, part: Affine) -> Affine:

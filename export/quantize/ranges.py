@@ -56,7 +56,7 @@ def node_ranges(
         if node in ranges:
             continue
         bound = _bound(node, ranges)
-        if OPS[node.op].unit_range or node.op in ("slice", *_STORED):
+        if OPS[node.op].unit_range or OPS[node.op].keeps_scale(node) or node.op in _STORED:
             ranges[node] = power_of_two(bound)
             continue
         wanted = min(needs.values[node], bound, _useful(graph, node))

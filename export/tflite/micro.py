@@ -15,6 +15,8 @@ from export.metadata import Metadata, shortest
 from export.quantize.integer import IntegerGraph, to_int16
 from export.quantize.weights import FAINT, QuantizedGraph
 from export.tflite.flatbuffer import new_operator, new_tensor
+from export.tflite.moves import Mover
+from export.tflite.tidying import drop_unread, guard_reshapes
 
 if TYPE_CHECKING:
     from kgate.graph import Node
@@ -27,12 +29,14 @@ _VERSIONS = {
     "GATHER": 2,
     "LOGISTIC": 3,
     "MUL": 4,
+    "PAD": 3,
     "QUANTIZE": 2,
     "RESHAPE": 1,
     "SLICE": 4,
     "SOFTMAX": 3,
     "SUB": 5,
     "TANH": 3,
+    "TRANSPOSE": 5,
 }
 _FUSED = schema.ActivationFunctionType
 # What an ADD, SUB, MUL or FULLY_CONNECTED can hold its result within, at no cost.
@@ -64,6 +68,8 @@ def micro_model(integer: QuantizedGraph) -> schema.ModelT:
         tensors[node] = _RULES[node.op](writer, node, *(tensors[s] for s in node.inputs))
     writer.graph.inputs = [tensors[node].index for node in graph.inputs]
     writer.graph.outputs = [tensors[node].index for node in graph.outputs]
+    drop_unread(writer.graph)
+    guard_reshapes(writer.model, _VERSIONS["SLICE"])
     return writer.model
 
 
@@ -92,6 +98,7 @@ class _OpWriter:
         self.graph = schema.SubGraphT(tensors=[], operators=[])
         self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
         self._doubled: _Tensor | None = None
+        self.mover = Mover(self)
 
     def input(self, node: Node) -> _Tensor:
         if node in self.scales:
@@ -101,7 +108,7 @@ class _OpWriter:
 
     def constant(self, node: Node) -> _Tensor:
         scale = self.scales[node]
-        return self._constant(to_int16(np.asarray(node.value)[None] / scale), scale)
+        return self.mover.constant(to_int16(np.asarray(node.value) / scale), scale)
 
     def linear(self, node: Node, *inputs: _Tensor) -> _Tensor:
         rounded = self.integer.linears[node]
@@ -160,7 +167,16 @@ class _OpWriter:
         # CONCATENATION copies bytes, and neither checks nor converts scales.
         scale = self.scales[node]
         same = [self._rescaled(part, scale) for part in parts]
-        return self._op("CONCATENATION", same, node.size, scale, _SIDE_BY_SIDE)
+        return self.mover.join(same)
+
+    def gather(self, node: Node, *parts: _Tensor) -> _Tensor:
+        same = [self._rescaled(part, self.scales[node]) for part in parts]
+        return self.mover.gather(same, np.asarray(node.index))
+
+    def softmax(self, node: Node, x: _Tensor) -> _Tensor:
+        shape, options = (node.rows, node.size // node.rows), schema.SoftmaxOptionsT(beta=1.0)
+        rows = [self.mover.shaped(x, shape)]
+        return self.mover.flat(self.mover.op("SOFTMAX", rows, shape, options, self.scales[node]))
 
     def lookup(self, node: Node, token: _Tensor) -> _Tensor:
         # GATHER takes no int16, so the row is widened afterwards.
@@ -182,18 +198,22 @@ class _OpWriter:
         """Fuses the activation into the op that wrote `x`, if only `clip` needs the result."""
         (source,) = clip.inputs
         private = len(self.integer.graph.readers[source]) == 1
-        if private and source not in self.integer.graph.outputs:
+        if (
+            private
+            and source.op not in ("gather", "concatenate")
+            and source not in self.integer.graph.outputs
+        ):
             for operator in (op for op in self.graph.operators if op.outputs == [x.index]):
                 if getattr(operator.builtinOptions, "fusedActivationFunction", None) == _FUSED.NONE:
                     operator.builtinOptions = _fused(operator.builtinOptions, activation)
                     return x
         # Of the ops that take an activation, MUL is the cheapest.
-        ones = self._constant(np.ones((1, x.size), np.int16), 1.0)
+        ones = self.mover.constant(np.ones(x.size, np.int16), 1.0)
         return self._op("MUL", [x, ones], x.size, self.scales[clip], _fused(_MUL, activation))
 
     def _bounded(self, x: _Tensor, bound: float, *, above: bool) -> _Tensor:
         """`x` held above or below `bound`: by a relu of their difference, and without rounding."""
-        limit = self._constant(to_int16(np.full((1, x.size), bound / x.scale)), x.scale)
+        limit = self.mover.constant(to_int16(np.full(x.size, bound / x.scale)), x.scale)
         # Of the two differences, this is the one whose positive part always fits 16 bits.
         a, b = (x, limit) if bound >= 0 else (limit, x)
         excess = self._op("SUB", [a, b], x.size, x.scale, _fused(_SUB, _FUSED.RELU))
@@ -254,10 +274,11 @@ _RULES: dict[str, Callable[..., _Tensor]] = {
     "multiply": _elementwise("MUL", _MUL),
     "sigmoid": _elementwise("LOGISTIC"),
     "tanh": _elementwise("TANH"),
-    "softmax": _elementwise("SOFTMAX", schema.SoftmaxOptionsT(beta=1.0)),
+    "softmax": _OpWriter.softmax,
     "clip": _OpWriter.clip,
     "slice": _OpWriter.slice,
     "concatenate": _OpWriter.concatenate,
+    "gather": _OpWriter.gather,
     "lookup": _OpWriter.lookup,
 }
 OPS = tuple(_RULES)

@@ -10,10 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.tensor_util import try_evaluate_constant
 
-from kgate.graph.nodes import Node, StepGraph, Weight, constant
+from kgate.graph.axes.moving import gather
+from kgate.graph.nodes import Node, StepGraph, Weight
 
 TraceRule = Callable[["StepLowering", tf.Tensor], Node]
+# Up to this size, a number is spread over a vector by a product, which needs no further kernel.
+_SHORT = 64
 
 
 class UnsupportedOp(ValueError):
@@ -67,7 +71,7 @@ class StepLowering:
 
     def node(self, tensor: tf.Tensor) -> Node:
         if not self.is_dynamic(tensor):
-            return self.operand(tensor, size_of(tensor))
+            return self.operand(tensor, shape_of(tensor))
         if tensor.ref() not in self.nodes:
             if tensor.op.type not in self.rules:
                 raise UnsupportedOp(tensor.op.type)
@@ -78,30 +82,52 @@ class StepLowering:
             self.nodes[tensor.ref()] = node
         return self.nodes[tensor.ref()]
 
-    def operands(self, tensor: tf.Tensor) -> list[Node]:
-        """The inputs of the op that computes `tensor`, broadcast to its size."""
-        return [self.operand(source, size_of(tensor)) for source in tensor.op.inputs]
+    def fixed(self, op: tf.Operation, tensor: tf.Tensor) -> np.ndarray:
+        """The value of an input of `op` that gives positions or sizes."""
+        value = tf.get_static_value(tensor)
+        if value is None and not self.is_dynamic(tensor):
+            value = try_evaluate_constant(tensor)
+        if value is None:
+            raise UnsupportedOp(op.type, "at positions that are not fixed")
+        return np.asarray(value)
 
-    def operand(self, tensor: tf.Tensor, size: int) -> Node:
-        """`tensor`, broadcast to `size`."""
+    def operands(self, tensor: tf.Tensor) -> list[Node]:
+        """The inputs of the op that computes `tensor`, broadcast to its shape."""
+        return [self.operand(source, shape_of(tensor)) for source in tensor.op.inputs]
+
+    def operand(self, tensor: tf.Tensor, shape: int | Sequence[int]) -> Node:
+        """`tensor`, broadcast to `shape`. A size alone serves for a single number."""
+        own, size = shape_of(tensor), int(np.prod(shape))
+        if math.prod(own) in (1, size):
+            own, shape = (math.prod(own),), (size,)
+        elif isinstance(shape, int):
+            raise UnsupportedOp(tensor.op.type, f"of shape {own}, broadcast to {size} values")
         if self.is_dynamic(tensor):
             node = self.node(tensor)
-            if node.size == size:
-                return node
-            return Node("linear", size, (node,), (np.ones((1, size), np.float32),))
+            if node.size == 1 < size and (size <= _SHORT or self.differentiable):
+                return Node("linear", size, (node,), (np.ones((1, size), np.float32),))
+            return gather([node], np.broadcast_to(np.arange(node.size).reshape(own), shape))
         value = as_weight(tensor)
         if isinstance(value, np.ndarray):
-            return constant(value.ravel(), size)
-        if value.shape != [size]:
-            value = tf.broadcast_to(tf.reshape(value, [-1]), [size])
+            value = np.broadcast_to(value.reshape(own), shape).flatten()
+        elif value.shape != [size]:
+            value = tf.reshape(tf.broadcast_to(tf.reshape(value, own), shape), [-1])
         return Node("constant", size, value=value)
 
 
+def shape_of(tensor: tf.Tensor) -> tuple[int, ...]:
+    if not tensor.shape.is_fully_defined():
+        raise UnsupportedOp(tensor.op.type, f"with a result of unknown shape {tensor.shape}")
+    return tuple(tensor.shape)
+
+
 def size_of(tensor: tf.Tensor) -> int:
-    shape = tensor.shape
-    if not shape.is_fully_defined() or math.prod(shape[:-1]) != 1:
-        raise UnsupportedOp(tensor.op.type, f"with a result of shape {shape}, which is no vector")
-    return math.prod(shape)
+    return math.prod(shape_of(tensor))
+
+
+def rows_of(tensor: tf.Tensor) -> int:
+    """How many vectors along its last axis a tensor holds."""
+    return math.prod(shape_of(tensor)[:-1])
 
 
 def as_weight(tensor: tf.Tensor) -> Weight:

@@ -13,7 +13,7 @@ Weight = Any
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """One value of shape `[batch, size]`. Nodes compare and hash by identity.
+    """One value of shape `[batch, size]`, row by row if it has more axes. Compared by identity.
 
     `op` is a key of `kgate.graph.OPS`, whose member says what the other fields mean to it.
     """
@@ -25,6 +25,8 @@ class Node:
     bias: Weight | None = None
     value: Weight | None = None
     start: int = 0
+    index: np.ndarray | None = None
+    rows: int = 1  # How many rows an op along the last axis takes the value as.
     bounds: tuple[float, float] = (0.0, 0.0)
     # Whether a clip passes the gradient exactly on a bound: `maximum` does, `relu` does not.
     closed: bool = False

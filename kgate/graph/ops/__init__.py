@@ -5,7 +5,7 @@ from kgate.graph.ops.arithmetic import AddOp, MultiplyOp, SubtractOp
 from kgate.graph.ops.base import ElementwiseOp, Interval, Op
 from kgate.graph.ops.leaves import ConstantOp, InputOp
 from kgate.graph.ops.matrices import LinearOp, LookupOp
-from kgate.graph.ops.moves import ConcatenateOp, SliceOp
+from kgate.graph.ops.moves import ConcatenateOp, GatherOp, SliceOp
 
 __all__ = ["OPS", "ElementwiseOp", "Interval", "Op"]
 
@@ -25,5 +25,6 @@ OPS: dict[str, Op] = {
         SoftmaxOp(),
         SliceOp(),
         ConcatenateOp(),
+        GatherOp(),
     )
 }

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.graph import rows
-from kgate.graph.lowering import StepLowering, UnsupportedOp
+from kgate.graph.lowering import StepLowering, UnsupportedOp, rows_of
 from kgate.graph.nodes import Node, apply, scaled
 from kgate.graph.ops.base import ElementwiseOp, Interval, Op
 
@@ -82,19 +82,27 @@ class ClipOp(ElementwiseOp):
 
 
 class SoftmaxOp(Op):
+    """Of each of `node.rows` rows."""
+
     name = "softmax"
     traced_from: ClassVar = {"Softmax": rows.last_axis}
     unit_range = True
 
     def value(self, node: Node, x: np.ndarray) -> np.ndarray:
+        x = x.reshape(len(x), node.rows, node.size // node.rows)
         powers = np.exp(x - x.max(axis=-1, keepdims=True))
-        return powers / powers.sum(axis=-1, keepdims=True)
+        return (powers / powers.sum(axis=-1, keepdims=True)).reshape(-1, node.size)
 
     def bounds(self, node: Node, x: Interval) -> Interval:
         return 0.0, 1.0
 
     def gradient(self, node: Node, g: np.ndarray, y: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
-        return [y * (g - (g * y).sum(axis=-1, keepdims=True))]
+        g, y = (values.reshape(len(x), node.rows, -1) for values in (g, y))
+        return [(y * (g - (g * y).sum(axis=-1, keepdims=True))).reshape(x.shape)]
+
+    def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
+        x = lowering.node(tensor.op.inputs[0])
+        return Node(self.name, x.size, (x,), rows=rows_of(tensor))
 
 
 def _clip(node: Node, low: float, high: float, closed: bool = False) -> Node:

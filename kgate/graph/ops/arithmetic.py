@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.graph import rows
-from kgate.graph.lowering import StepLowering, UnsupportedOp, size_of
+from kgate.graph.lowering import StepLowering, UnsupportedOp, shape_of
 from kgate.graph.nodes import Node, apply, scaled
 from kgate.graph.ops.base import ElementwiseOp, Interval
 
@@ -25,6 +25,14 @@ class AddOp(ElementwiseOp):
         return [g, g]
 
     def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
+        op = tensor.op
+        if op.type == "BiasAdd" and op.get_attr("data_format") == b"NCHW":
+            bias = tf.reshape(op.inputs[1], [-1] + [1] * (tensor.shape.rank - 2))
+            if lowering.is_dynamic(op.inputs[1]):
+                raise UnsupportedOp("BiasAdd", "of a bias that depends on the input")
+            return apply(
+                self.name, *(lowering.operand(t, shape_of(tensor)) for t in (op.inputs[0], bias))
+            )
         return reduce(partial(apply, self.name), lowering.operands(tensor))
 
 
@@ -67,4 +75,4 @@ class MultiplyOp(ElementwiseOp):
                 if lowering.is_dynamic(last):
                     raise UnsupportedOp("RealDiv", "by a value that depends on the input")
                 last = 1 / last
-        return apply(self.name, *(lowering.operand(t, size_of(tensor)) for t in (first, last)))
+        return apply(self.name, *(lowering.operand(t, shape_of(tensor)) for t in (first, last)))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from kgate.graph.lowering import StepLowering, size_of
+from kgate.graph.lowering import StepLowering, UnsupportedOp, rows_of, size_of
 from kgate.graph.nodes import Node, apply
 from kgate.graph.rows import RowRule
 
@@ -53,7 +53,13 @@ class Op(ABC):
 
     def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
         """The node for `tensor`, which comes from one of `traced_from`. It may be of other ops."""
+        if any(rows_of(each) > 1 for each in (tensor, *tensor.op.inputs)):
+            raise UnsupportedOp(tensor.op.type, "of more than one vector")
         return Node(self.name, size_of(tensor), tuple(map(lowering.node, tensor.op.inputs)))
+
+    def keeps_scale(self, node: Node) -> bool:
+        """Whether in integers the node has the scale of its one input."""
+        return False
 
     def expanded(self, node: Node) -> Node:
         """The node in terms of other ops, if it can be, for back ends that lack a kernel for it."""

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.graph import rows
-from kgate.graph.lowering import StepLowering, UnsupportedOp, as_weight, size_of
+from kgate.graph.lowering import StepLowering, UnsupportedOp, as_weight, rows_of, size_of
 from kgate.graph.nodes import Node
 from kgate.graph.ops.base import Interval, Op
 from kgate.graph.ops.moves import rearranged
@@ -37,7 +37,12 @@ class LinearOp(Op):
         op = tensor.op
         x, matrix = op.inputs
         flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
-        if lowering.is_dynamic(matrix) or matrix.shape.rank != 2 or op.get_attr(flags[0]):
+        if (
+            lowering.is_dynamic(matrix)
+            or matrix.shape.rank != 2
+            or rows_of(x) > 1
+            or op.get_attr(flags[0])
+        ):
             raise UnsupportedOp(op.type, "other than of a vector by a matrix of weights")
         matrix = tf.transpose(matrix) if op.get_attr(flags[1]) else matrix
         return Node(self.name, size_of(tensor), (lowering.node(x),), (as_weight(matrix),))
@@ -65,7 +70,7 @@ class LookupOp(Op):
         if table.dtype == tf.resource:
             table = tf.raw_ops.ReadVariableOp(resource=table, dtype=tensor.dtype)
         is_table = not lowering.is_dynamic(table) and table.shape.rank == 2
-        if not is_table or any(map(tf.get_static_value, axis)):
+        if not is_table or size_of(index) > 1 or any(map(tf.get_static_value, axis)):
             raise UnsupportedOp(tensor.op.type, "other than of one row of a table of weights")
         ids = lowering.node(_plain_index(index))
         return Node(self.name, size_of(tensor), (ids,), (as_weight(table),))

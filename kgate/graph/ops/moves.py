@@ -7,9 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.graph import rows
-from kgate.graph.lowering import StepLowering, UnsupportedOp, size_of
+from kgate.graph.axes.moving import ZERO, gather, index_of, picked, runs
+from kgate.graph.lowering import StepLowering, UnsupportedOp, as_weight, shape_of, size_of
 from kgate.graph.nodes import Node
 from kgate.graph.ops.base import Interval, Op
+
+# A move of up to so many stretches of a vector is traced to their slices, side by side.
+_FEW_RUNS = 4
 
 
 class SliceOp(Op):
@@ -42,6 +46,9 @@ class SliceOp(Op):
     def gradient(self, node: Node, g: np.ndarray, y: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
         return [np.pad(g, [(0, 0), (node.start, x.shape[1] - node.start - node.size)])]
 
+    def keeps_scale(self, node: Node) -> bool:
+        return True
+
     def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
         match tensor.op.type:
             case "Cast" if not tensor.dtype.is_floating:
@@ -70,30 +77,84 @@ class ConcatenateOp(Op):
         return np.split(g, np.cumsum([part.size for part in node.inputs[:-1]], dtype=int), axis=-1)
 
     def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
-        parts = tensor.op.inputs[:-1] if tensor.op.type == "ConcatV2" else tensor.op.inputs
-        return Node(self.name, size_of(tensor), tuple(map(lowering.node, parts)))
+        op = tensor.op
+        parts = op.inputs[:-1] if op.type == "ConcatV2" else op.inputs
+        axis = lowering.fixed(op, op.inputs[-1]) if op.type == "ConcatV2" else op.get_attr("axis")
+        ends = np.cumsum([size_of(part) for part in parts])
+        places = np.split(np.arange(ends[-1]), ends[:-1])
+        places = [place.reshape(shape_of(part)) for place, part in zip(places, parts, strict=True)]
+        index = (np.concatenate if op.type == "ConcatV2" else np.stack)(places, int(axis)).ravel()
+        nodes = tuple(lowering.node(part) for part in parts if size_of(part))
+        return Node(self.name, len(index), nodes) if len(runs(index)) == 1 else gather(nodes, index)
+
+
+class GatherOp(Op):
+    """The elements that `node.index` names, of the inputs end to end, and zero where it is -1.
+
+    That is any move but a slice and a concatenation of whole nodes.
+    """
+
+    name = "gather"
+    traced_from: ClassVar = dict.fromkeys(
+        (
+            *("Pad", "PadV2", "MirrorPad", "GatherNd"),
+            *("SpaceToBatchND", "BatchToSpaceND", "SpaceToDepth", "DepthToSpace"),
+        )
+    )
+
+    def value(self, node: Node, *parts: np.ndarray) -> np.ndarray:
+        return picked(np.concatenate(parts, axis=-1), index_of(node), 0)
+
+    def bounds(self, node: Node, *parts: Interval) -> Interval:
+        ends = [end for part in parts for end in part] + [0.0] * (ZERO in index_of(node))
+        return min(ends), max(ends)
+
+    def gradient(self, node: Node, g: np.ndarray, *_: np.ndarray) -> list[np.ndarray]:
+        ends = np.cumsum([part.size for part in node.inputs])
+        total = np.zeros((ends[-1] + 1, len(g)))
+        np.add.at(total, index_of(node), g.T)
+        return np.split(total.T, ends, axis=-1)[:-1]
+
+    def keeps_scale(self, node: Node) -> bool:
+        return len(node.inputs) == 1
+
+    def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
+        op = tensor.op
+        if op.type != "PadV2":
+            return rearranged(lowering, tensor)
+        x, margins, filling = op.inputs
+        places = np.arange(size_of(x)).reshape(shape_of(x))
+        index = np.pad(places, lowering.fixed(op, margins), constant_values=ZERO).ravel()
+        value = None if lowering.is_dynamic(filling) else as_weight(filling)
+        if isinstance(value, np.ndarray) and value == 0:
+            return gather([lowering.node(x)], index)
+        inputs = [lowering.node(x), lowering.node(filling)]
+        return gather(inputs, np.where(index == ZERO, places.size, index))
 
 
 def rearranged(lowering: StepLowering, tensor: tf.Tensor) -> Node:
     """Any op that only moves elements: runs it on their positions to see where they go."""
     op = tensor.op
-    source = next(filter(lowering.is_dynamic, op.inputs))
-    positions = np.arange(size_of(source)).reshape(source.shape)
-    operands = [positions if t is source else tf.get_static_value(t) for t in op.inputs]
-    if any(operand is None for operand in operands):
+    source = op.inputs[op.type == "Split"]
+    if not lowering.is_dynamic(source):
         raise UnsupportedOp(op.type, "at positions that are not fixed")
+    # Counted from 1, since some ops fill in zeros.
+    positions = np.arange(1.0, size_of(source) + 1).reshape(shape_of(source))
+    operands = [positions if t is source else lowering.fixed(op, t) for t in op.inputs]
     run = getattr(tf.raw_ops, op.type)
     names = list(inspect.signature(run).parameters)
     attributes = {name: op.get_attr(name) for name in names if name in op.node_def.attr}
     with tf.init_scope(), tf.device("CPU"):
         results = tf.nest.flatten(run(**dict(zip(names, operands, strict=False)), **attributes))
-    picked = results[tensor.value_index].numpy().ravel()
+    moved = results[tensor.value_index].numpy()
+    index, whole = moved.ravel().astype(int) - 1, lowering.node(source)
 
-    whole = lowering.node(source)
-    runs = np.split(picked, np.flatnonzero(np.diff(picked) != 1) + 1)
-    parts = tuple(
-        whole if len(run) == whole.size else Node("slice", len(run), (whole,), start=int(run[0]))
-        for run in runs
+    pieces = runs(index)
+    is_vector = (
+        max(moved.shape, default=1) == moved.size and max(positions.shape, default=1) == whole.size
     )
-    size = size_of(tensor)
-    return parts[0] if len(parts) == 1 else Node("concatenate", size, parts)
+    # The compiled scan has no gather.
+    if is_vector and ZERO not in index and (len(pieces) <= _FEW_RUNS or lowering.differentiable):
+        parts = tuple(gather([whole], piece) for piece in pieces)
+        return parts[0] if len(parts) == 1 else Node("concatenate", len(index), parts)
+    return gather([whole], index)

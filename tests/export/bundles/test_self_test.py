@@ -72,8 +72,12 @@ def test_init_fails_if_any_op_returns_zeros(name, require, runtimes, tmp_path):
 def test_the_double_has_every_op_and_the_self_test_can_be_skipped(require, tmp_path):
     require("g++")
     content = micro_file(micro_ready(graphs.every_op()))
-    model = unpack(content)
-    assert {op_name(model, op) for op in model.subgraphs[0].operators} == set(_VERSIONS)
+    on_axes = micro_file(micro_ready(graphs.on_axes()))
+    models = [unpack(content), unpack(on_axes)]
+    assert {op_name(m, op) for m in models for op in m.subgraphs[0].operators} == set(_VERSIONS)
+    write_files(tmp_path / "axes", tflm_bundle(on_axes, "model"))
+    steps = graphs.sample_inputs(graphs.on_axes(), 2)
+    assert TflmProgram(tmp_path / "axes" / "tflm", steps).run().ready
     write_files(tmp_path, tflm_bundle(content, "model"))
     program = TflmProgram(tmp_path / "tflm", np.arange(2))
     assert program.run().ready

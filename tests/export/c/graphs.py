@@ -6,6 +6,7 @@ import numpy as np
 
 from export.quantize.integer import IntegerGraph, Moments
 from kgate.graph import Node, StepGraph, evaluate, rewrite
+from kgate.graph.axes.moving import gather
 
 SIZES = [1, 2, 3, 5, 8, 13, 16, 21, 34]
 
@@ -59,6 +60,14 @@ def every_op(inputs=None):
     joined = Node("concatenate", 38, (following, gate))
     y = apply("softmax", linear(rng, 5, joined))
     return StepGraph((x, h, delayed), (y, following, h))
+
+
+def on_axes():
+    """The ops that work along a step's own axes."""
+    x, places = Node("input", 132), np.arange(132).reshape(11, 12)
+    turned = gather([apply("tanh", x)], np.pad(places.T, 1, constant_values=-1))
+    mixed = gather([turned, x], np.random.default_rng(0).integers(314, size=120))
+    return StepGraph((x,), (apply("softmax", mixed, rows=12),))
 
 
 def random_graph(seed):

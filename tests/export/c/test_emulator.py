@@ -42,6 +42,7 @@ def activations():
 
 
 MODELS = {
+    "axes": (graphs.integer(graphs.on_axes()), None),
     "audio": (graphs.integer(graphs.every_op(11), offset=-8.0, scale=16.0), MEL),
     "tokens": (graphs.integer(graphs.every_op()), None),
     "multiples of 8": (graphs.integer(graphs.gru(16, 24)), None),
@@ -93,7 +94,7 @@ def test_a_reserved_r9_is_not_even_borrowed(ragged, core):
     assert "linear:" in assembly and "r9" not in assembly
 
 
-@pytest.mark.parametrize("model", ["audio", "tokens", "multiples of 8", "joined gates"])
+@pytest.mark.parametrize("model", ["audio", "tokens", "multiples of 8", "joined gates", "axes"])
 def test_the_footprint_is_a_close_upper_bound(generate, model):
     integer, mel = MODELS[model]
     bound = c.footprint(integer, Metadata(audio=mel))

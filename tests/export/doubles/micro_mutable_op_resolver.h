@@ -29,12 +29,14 @@ class MicroMutableOpResolver : public MicroOpResolver {
   TfLiteStatus AddGather() { return add("GATHER"); }
   TfLiteStatus AddLogistic() { return add("LOGISTIC"); }
   TfLiteStatus AddMul() { return add("MUL"); }
+  TfLiteStatus AddPad() { return add("PAD"); }
   TfLiteStatus AddQuantize() { return add("QUANTIZE"); }
   TfLiteStatus AddReshape() { return add("RESHAPE"); }
   TfLiteStatus AddSlice() { return add("SLICE"); }
   TfLiteStatus AddSoftmax(Kernel_SOFTMAX = {}) { return add("SOFTMAX"); }
   TfLiteStatus AddSub() { return add("SUB"); }
   TfLiteStatus AddTanh() { return add("TANH"); }
+  TfLiteStatus AddTranspose() { return add("TRANSPOSE"); }
 
  private:
   TfLiteStatus add(const char* op) {

@@ -50,12 +50,19 @@ def assert_follows_cmsis_rules(content):
         name, output = op_name(model, operator), graph.tensors[operator.outputs[0]]
         inputs = [graph.tensors[i] for i in operator.inputs if i >= 0]
         assert name not in ("STRIDED_SLICE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-        assert output.type == (TYPES.INT8 if name in ("GATHER", "RESHAPE") else TYPES.INT16)
+        # Bytes are only gathered, on their way from a table or an int16 to an int16.
+        assert output.type == (TYPES.INT8 if name == "GATHER" else TYPES.INT16) or (
+            output.type == TYPES.INT8 and name in ("RESHAPE", "QUANTIZE")
+        )
         if name == "FULLY_CONNECTED":
             assert [t.type for t in inputs] == [TYPES.INT16, TYPES.INT8, TYPES.INT64][: len(inputs)]
         if name in ("LOGISTIC", "TANH", "SOFTMAX"):
             assert output.quantization.scale[0] == 2**-15
+        if name in ("PAD", "RESHAPE", "SLICE", "TRANSPOSE"):
+            assert inputs[0].quantization.scale[0] == output.quantization.scale[0]
+            assert inputs[0].type == output.type and len(output.shape) <= 5
         if name == "CONCATENATION":
+            assert len(inputs) <= 10
             assert {t.quantization.scale[0] for t in inputs} == {output.quantization.scale[0]}
 
 

@@ -53,7 +53,7 @@ def test_an_embedding_becomes_a_lookup():
     [
         (ops.sin, "Sin"),
         (lambda x: x / (x + 1), "RealDiv"),
-        (lambda x: tf.reshape(x, (-1, 2, 3)), "Reshape"),
+        (lambda x: tf.roll(x, tf.cast(x[0, 0], tf.int32), 1), "Roll"),
         (lambda x: tf.cast(tf.cast(x, tf.int32), tf.float32), "Cast"),
     ],
 )

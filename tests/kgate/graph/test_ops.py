@@ -9,6 +9,7 @@ from kgate.graph import OPS, Node
 from tests.kgate.support import normal
 
 A, B, WIDE, ID = (Node("input", size) for size in (2, 2, 3, 1))
+SQUARE = Node("input", 4)
 W, U = normal(2, 4), normal(3, 4, seed=1)
 NODES = [
     Node("constant", 3, value=np.float32([-2, 0, 1])),
@@ -21,8 +22,11 @@ NODES = [
     Node("clip", 2, (A,), bounds=(1, np.inf), closed=True),
     Node("slice", 1, (WIDE,), start=2),
     Node("concatenate", 7, (A, WIDE, B)),
+    Node("gather", 6, (A, WIDE), index=np.array([4, 0, -1, 0, 2, 3])),
+    Node("softmax", 4, (SQUARE,), rows=2),
 ]
 INTERVALS = {A: (-0.5, 2.0), B: (-3.0, 1.0), WIDE: (-4.0, 2.5), ID: (0, 2.9)}
+INTERVALS[SQUARE] = (-1.0, 3.0)
 
 
 def random_inputs(node, rows):

@@ -1,0 +1,63 @@
+"""Doing away with moves: those in a row become one, and a transpose waits for its inverse."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kgate.graph.axes.moving import MOVES, gather, index_of, is_one_to_one, take
+from kgate.graph.nodes import Node, StepGraph
+from kgate.graph.ops import OPS, ElementwiseOp
+from kgate.graph.passes import rewrite
+
+
+def simplify_moves(graph: StepGraph) -> StepGraph:
+    """The same values with fewer moves. A frozen graph that has no gather stays as it is."""
+
+    def rule(node: Node, _: Node) -> Node:
+        if node.op in MOVES:
+            return _joined(node)
+        return _before_its_move(node) if isinstance(OPS[node.op], ElementwiseOp) else node
+
+    return rewrite(graph, rule)
+
+
+def _joined(move: Node) -> Node:
+    if not any(source.op == "gather" for source in move.inputs):
+        return move
+    # As a move of the gathers' own inputs, and of the other inputs as they are.
+    inputs: list[Node] = []
+    places = []
+    for source in move.inputs:
+        inner, start = source.op == "gather", sum(node.size for node in inputs)
+        index = index_of(source) if inner else np.arange(source.size)
+        places.append(np.where(index < 0, index, index + start))
+        inputs += source.inputs if inner else [source]
+    if len(move.inputs) == 1:
+        return take(move.inputs[0], index_of(move))
+    whole = np.concatenate(places)
+    joined = take(Node("gather", len(whole), tuple(inputs), index=whole), index_of(move))
+    return joined if joined.op != "gather" or set(joined.inputs) <= set(inputs) else move
+
+
+def _before_its_move(node: Node) -> Node:
+    """`f(x[order])` as `f(x)[order]`, where every operand is moved, and one only reordered."""
+    moved = [source for source in node.inputs if source.op != "constant"]
+    has_own_values = node.weights or node.bias is not None or node.value is not None
+    if has_own_values or any(s.op != "gather" or s.size != node.size for s in moved):
+        return node
+    orders = [np.argsort(index_of(source)) for source in moved if _reorders(source)]
+    if not orders or any((order != orders[0]).any() for order in orders):
+        return node
+    back = {
+        source: take(source, orders[0])
+        if source in moved
+        else replace(source, value=np.asarray(source.value)[orders[0]])
+        for source in node.inputs
+    }
+    result = replace(node, inputs=tuple(back[source] for source in node.inputs))
+    return gather([result], np.argsort(orders[0]))
+
+
+def _reorders(move: Node) -> bool:
+    index = index_of(move)
+    return len(move.inputs) == 1 and is_one_to_one(index) and bool((np.diff(index) < 0).any())
