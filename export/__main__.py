@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import export
-from export.importers.table import IMPORTERS
+from export.importers.onnx_flags import OnnxOptions
+from export.importers.table import IMPORTERS, load_for
 from export.plumbing.console import one_line_errors
 from export.plumbing.flags import FlagError, Options, Parser, flag
 from export.targets import TARGETS
@@ -51,7 +52,8 @@ class ExportOptions(Options):
 
 
 def main(arguments: Sequence[str]) -> None:
-    options = ExportOptions(**Parser(__doc__).add(ExportOptions).parse(arguments))
+    given = Parser(__doc__).add(ExportOptions, OnnxOptions).parse(arguments)
+    options, importing = ExportOptions.pick(given), OnnxOptions.pick(given).for_importer()
     from export import c
     from export.c.text import check_name
     from export.importers.arrays import load_data
@@ -60,7 +62,7 @@ def main(arguments: Sequence[str]) -> None:
     if options.emulate:
         c.require_emulator()
     data = load_data(options.calibration)
-    model = export.load_model(options.model)
+    model = load_for(options.model, data, **importing)
     exported = convert(model, data, read_metadata(model, options), options)
     if options.emulate and not exported.targets["c"].skipped:
         print(c.emulate(Path(options.out_dir) / "c", options.name).table())

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from export.c.text import check_name
 from export.importers.run_metadata import find_metadata
-from export.importers.table import load_model
+from export.importers.table import load_for
 from export.metadata import Metadata
 from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
@@ -64,7 +64,7 @@ def convert(
     """
     check_name(name)
     if isinstance(model, str | Path):
-        path, model = Path(model), load_model(model)
+        path, model = Path(model), load_for(model, calibration)
         metadata = metadata or find_metadata(path, model)[0]
     wanted = checked_targets(TARGETS if targets is None else targets)
     wrapped = wrap(model, calibration, check)

@@ -1,5 +1,6 @@
 """LSTM, GRU and cells of your own as Keras layers that mask rightly and train fast."""
 
+from kgate import imported  # noqa: F401  (registers the layers of imported models)
 from kgate.cells import (
     CELLS,
     Cell,

@@ -1,0 +1,87 @@
+"""ONNX files as Keras models.
+
+`file` reads one and `ports` sorts its inputs. `steps` or `sequences` has `reading` go through the
+graph, where the rules in `ops` plan layers, and `building` makes them.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from export.importers.onnx.file import OnnxFile
+from export.importers.onnx.plan import Subplan
+from export.importers.onnx.ports import Roles, sort_ports
+from export.importers.onnx.sequences import SequenceReader
+from export.importers.onnx.steps import plan_step
+from export.plumbing.console import import_tensorflow
+from export.plumbing.errors import UserError
+
+if TYPE_CHECKING:
+    import keras
+
+
+def load_onnx(
+    path: str | Path,
+    *,
+    states: Mapping[str, str] | None = None,
+    values: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    time_axis: int | None = None,
+    length: int | None = None,
+    example: tuple[int | None, int | None] = (None, None),
+) -> "keras.Model":
+    """A Keras model on `[batch, time, features]` that computes what an ONNX file does.
+
+    Args:
+        states: for each input that is a state, the output that holds its next value, or "".
+            Default: paired by order and shape.
+        values: for inputs that are constants, such as a sample rate.
+        outputs: those to keep, in order. Default: all that are not states.
+        time_axis: of the input. Default: the one that the graph's layers run along.
+        length: the one number of steps that the model shall take. Default: any, if it can.
+        example: the steps in a sequence of the data, and the values in a step, for a file that
+            leaves open what its layers must know. Either may be None.
+    """
+    try:
+        for name, number in (("length", length), *(("example", size) for size in example)):
+            if number is not None and not (isinstance(number, int) and number > 0):
+                raise UserError(f"{name} must be a whole number above 0, not {number!r}.")
+        file = OnnxFile(Path(path))
+        roles = sort_ports(file, states, values or {}, outputs)
+        plan, any_length = _plan(file, roles, time_axis, length, example)
+    except UserError as error:
+        raise UserError(f"Cannot import {path}: {error}") from error
+    import_tensorflow()
+    from export.importers.onnx.building import build
+
+    return build(plan, f"{file.path.stem}_model", any_length)
+
+
+def _plan(
+    file: OnnxFile,
+    roles: Roles,
+    time_axis: int | None,
+    length: int | None,
+    example: Sequence[int | None],
+) -> tuple[Subplan, bool]:
+    """The layers, and whether they take any length."""
+    reader, is_step = SequenceReader(file, roles), any(roles.states.values())
+    steps, width = example
+    reading = reader.best(time_axis, length) if roles.only_starts or not is_step else None
+    if not reading and not is_step and reader.errors:
+        raise max(reader.errors, key=lambda error: error.progress)
+    if reading and not reading.over_time("recurrent"):
+        is_row = len(reader.shape) == 2 and not reader.main.is_integer and time_axis is None
+        reading = None if is_step or (is_row and not any(reading.merit)) else reading
+    if not reading or (is_step and reading.length == 1):
+        return plan_step(file, roles, width), True
+    any_length = not length and reader.takes_any_length(reading)
+    is_open = not length and reading.length != reader.shape[reading.axes.time]
+    if is_open and steps and (reading.needs_window or not any_length):
+        return reader.read(reading.axes, reading.batch, steps).plan, False
+    if is_open and not any_length:
+        raise UserError(
+            "its layers depend on the length of the sequence, which the file leaves open. "
+            "Give it, as in --length=100 or length=100."
+        )
+    return reading.plan, any_length

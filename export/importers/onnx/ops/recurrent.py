@@ -1,0 +1,178 @@
+"""The LSTM, GRU and RNN ops."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from export.importers.onnx.elements import BatchAxis, CannotImport, Traced, own_ids, varies
+from export.importers.onnx.nodes import OnnxNode
+from export.importers.onnx.ops.pointwise import CURVES
+from export.importers.onnx.plan import Signal
+from export.importers.onnx.signals import NotStepwise
+
+# Where ONNX has each of Keras's blocks, and the default activations.
+_CELLS = {
+    "LSTM": ([0, 2, 3, 1], ["Sigmoid", "Tanh", "Tanh"]),
+    "GRU": ([0, 1, 2], ["Sigmoid", "Tanh"]),
+    "RNN": ([0], ["Tanh"]),
+}
+_ACTIVATIONS = {
+    **{name.lower(): curve for name, curve in CURVES.items()},
+    "affine": ("affine", {"alpha": 1.0, "beta": 0.0}),
+    "scaledtanh": ("scaled_tanh", {"alpha": 1.0, "beta": 1.0}),
+}
+_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+def _recurrent(node: OnnxNode) -> list[Traced]:
+    node.require_constant([1, 2, 3, 7])
+    x, batch_first = node.inputs[0], bool(node.get("layout"))
+    if not isinstance(x, Traced) or x.ndim != 3:
+        raise CannotImport("needs a sequence of three axes that comes from the model's input")
+    frame = node.frame([Traced(x.ids.swapaxes(0, 1)) if batch_first else x], [0, 2])
+    if frame.shape[1] > 1:
+        raise CannotImport("runs over several sequences for each one of the batch")
+    ids, directions = frame.ids[:, 0], _BACKWARDS[node.get("direction", "forward")]
+    if len(node.inputs[1]) != len(directions):
+        raise CannotImport("has weights for another number of directions")
+    curves = _activations(node, len(directions))
+    results = []
+    for side, backwards in enumerate(directions):
+        cell = _cell(node, side, curves, ids.shape[1])
+        starts = [_start(node, position, side, frame.batch) for position in _states(node)]
+        run = _stepped if node.reader.is_in_step else _looped
+        results.append(run(node, ids, cell, starts, backwards))
+    ys, *states = (np.stack(sides, -2)[..., None, :] for sides in zip(*results, strict=True))
+    outputs = [frame.batch.at(one.ndim - 2).spread(one).ids for one in (ys, *states)]
+    return [Traced(np.moveaxis(one, -2, 0) if batch_first else one) for one in outputs]
+
+
+def _states(node: OnnxNode) -> list[int]:
+    return [5, 6] if node.op == "LSTM" else [5]
+
+
+def _activations(node: OnnxNode, sides: int) -> Iterator[tuple[str, list[float]]]:
+    """Each takes the next alpha and beta, if it has any."""
+    given = {name: iter(node.get(f"activation_{name}", [])) for name in ("alpha", "beta")}
+    names = node.get("activations") or _CELLS[node.op][1] * sides
+    if len(names) < len(_CELLS[node.op][1]) * sides:
+        raise CannotImport("has too few activations")
+    for name in names:
+        if name.lower() not in _ACTIVATIONS:
+            raise CannotImport(f"has the unknown activation {name!r}")
+        function, defaults = _ACTIVATIONS[name.lower()]
+        yield function, [next(given[key], default) for key, default in defaults.items()]
+
+
+def _cell(node: OnnxNode, side: int, curves: Iterator[Any], inputs: int) -> dict[str, Any]:
+    """The weights, in Keras's layout, and the config of one direction."""
+    order, defaults = _CELLS[node.op]
+    units = node.inputs[2].shape[-1]
+
+    def blocks(array: np.ndarray, *rest: int) -> np.ndarray:
+        return array.reshape(len(order), units, *rest)[order].reshape(-1, *rest).T
+
+    weights = [blocks(node.inputs[1][side], inputs), blocks(node.inputs[2][side], units)]
+    reset_after = bool(node.get("linear_before_reset"))
+    if node.input(3) is not None:
+        biases = np.stack([blocks(half) for half in np.split(node.inputs[3][side], 2)])
+        weights.append(biases if reset_after else biases.sum(0))
+    if node.input(7) is not None:
+        weights.append(node.inputs[7][side].reshape(3, units)[[0, 2, 1]])
+    return {
+        "weights": weights,
+        "op": node.op,
+        "units": units,
+        "curves": [next(curves) for _ in defaults],
+        "clip": node.get("clip"),
+        "use_bias": node.input(3) is not None,
+        "use_peepholes": node.input(7) is not None,
+        "coupled": bool(node.get("input_forget")),
+        "reset_after": reset_after,
+    }
+
+
+def _start(node: OnnxNode, position: int, side: int, batch: BatchAxis) -> Signal | None:
+    """An initial state, or None for zeros."""
+    value, units = node.input(position), node.inputs[2].shape[-1]
+    if value is None:
+        return None
+    rows = (value.ids if isinstance(value, Traced) else value).take(side, node.get("layout", 0))
+    if rows.shape != (batch.size, units):
+        raise CannotImport(f"has an initial state of shape {value.shape}, which does not fit")
+    if isinstance(value, Traced):
+        first = batch.at(0).first(Traced(rows))
+        assert isinstance(first, Traced)
+        return node.signals.vector(first.ids, [units]) if rows.any() else None
+    return _fixed(node, rows, trainable=True) if rows.any() else None
+
+
+def _fixed(node: OnnxNode, rows: np.ndarray, trainable: bool) -> Signal:
+    """Rows that differ tie the model to the file's batch size."""
+    weights = [rows if varies(rows, 0) else rows[0]]
+    anchor = [node.signals.anchor]
+    return node.signals.add("fixed", anchor, rows.shape[1:], None, weights, trainable=trainable)
+
+
+def _lengths(node: OnnxNode, steps: int) -> list[Signal]:
+    lengths = node.input(4)
+    if isinstance(lengths, Traced):
+        frame = node.frame([lengths])
+        return [frame.signal(frame.operands[0], [0])]
+    if lengths is None or np.all(lengths == steps):
+        return []
+    if lengths.shape != (node.reader.batch,) or lengths.min() < 0 or lengths.max() > steps:
+        raise CannotImport("has sequence lengths that do not fit its input")
+    node.reader.is_sized = True
+    return [_fixed(node, lengths[:, None], trainable=False)]
+
+
+def _filled(node: OnnxNode, starts: list[Signal | None], units: int) -> list[Signal]:
+    return [one or node.signals.vector(np.zeros(units, np.int64), [units]) for one in starts]
+
+
+def _looped(
+    node: OnnxNode, ids: np.ndarray, cell: dict[str, Any], starts: list[Any], backwards: bool
+) -> list[np.ndarray]:
+    """The ids of a recurrent layer's outputs, `[time, units]`, and of its last states."""
+    signals, units = node.signals, cell["units"]
+    x = as_sequence(node, ids)
+    given = _filled(node, starts, units) if any(starts) else []
+    lengths = _lengths(node, len(ids))
+    config = {"go_backwards": backwards, "starts": len(given), **cell}
+    layer = signals.add("recurrent", [x, *given, *lengths], [units], len(ids), **config)
+    ys = own_ids(signals.add("item", [layer], [units], len(ids), index=0))
+    states = [
+        own_ids(signals.add("item", [layer], [units], None, index=index))
+        for index in range(1, 1 + len(starts))
+    ]
+    return [ys[::-1] if backwards else ys, states[0] if lengths else ys[-1], *states[1:]]
+
+
+def as_sequence(node: OnnxNode, ids: np.ndarray) -> Signal:
+    """A signal whose steps are the rows of `ids`, even if they are not the input's steps."""
+    try:
+        return node.signals.sequence(ids, [ids[0].size])
+    except NotStepwise:
+        whole = node.signals.vector(ids, [len(ids), ids[0].size])
+        return node.signals.add("as_steps", [whole], [ids[0].size], len(ids))
+
+
+def _stepped(
+    node: OnnxNode, ids: np.ndarray, cell: dict[str, Any], starts: list[Any], backwards: bool
+) -> list[np.ndarray]:
+    """As `_looped`, within one step of the model: a call of the cell for each row."""
+    signals, units = node.signals, cell["units"]
+    if _lengths(node, len(ids)):
+        raise CannotImport("has sequence lengths within one step of the model")
+    states, ys, tie = _filled(node, starts, units), [], object()
+    for row in ids[::-1] if backwards else ids:
+        inputs = [signals.vector(row, row.shape), *states]
+        step = signals.add("cell", inputs, [units], None, tie=tie, **cell)
+        states = [signals.add("item", [step], [units], None, index=i) for i in range(len(states))]
+        ys.append(own_ids(states[0]))
+    return [np.stack(ys[::-1] if backwards else ys), *map(own_ids, states)]
+
+
+RULES = dict.fromkeys(_CELLS, _recurrent)

@@ -1,0 +1,166 @@
+"""What each input and output of a graph is for: data, a state, or a setting."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from export.importers.onnx.file import OnnxFile, Port
+from export.importers.onnx.nodes import Unset
+from export.importers.onnx.ops import moves, recurrent
+from export.importers.onnx.reading import names_read, subgraphs
+from export.plumbing.errors import UserError
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The ports of a graph, sorted.
+
+    Attributes:
+        states: the inputs that start at zero, each with the output that it gets next, if any.
+        settings: the values of inputs that are constants.
+        only_starts: whether the states do nothing but start recurrent ops.
+    """
+
+    data: list[Port]
+    states: dict[Port, str | None]
+    settings: dict[str, Any]
+    outputs: list[str]
+    only_starts: bool
+
+
+def sort_ports(
+    file: OnnxFile,
+    states: Mapping[str, str] | None,
+    values: Mapping[str, Any],
+    outputs: Sequence[str] | None,
+) -> Roles:
+    _check_names([*values, *(states or ())], file.inputs, "input")
+    _check_names([*filter(None, (states or {}).values()), *(outputs or ())], file.outputs, "output")
+    _check_weights(file, values)
+    settings: dict[str, Any] = {name: _setting(file, name, value) for name, value in values.items()}
+    read = set().union(*map(names_read, file.graph.node))
+    ports = []
+    for port in file.inputs:
+        if port.name in settings or port.name not in read:
+            continue
+        if port.shape is None:
+            raise UserError(f"its input {port.name!r} has no shape. Export it with an example.")
+        if port.shape == () or (
+            port.is_integer and port.shape == (1,) and not _is_data(file, port)
+        ):
+            settings[port.name] = Unset(port.name)
+        else:
+            ports.append(port)
+    starts = [port for port in ports if _only_starts(file, port.name)]
+    if states is None:
+        pairs = _paired(file, ports, starts)
+    else:
+        pairs = {port: states[port.name] or None for port in ports if port.name in states}
+    if not (data := [port for port in ports if port not in pairs]):
+        raise UserError("it has no input for the data.")
+    names = [port.name for port in file.outputs]
+    shown = outputs or [name for name in names if name not in pairs.values()] or names[:1]
+    return Roles(data, pairs, settings, list(shown), all(port in starts for port in pairs))
+
+
+def _check_names(names: Sequence[str], ports: Sequence[Port], word: str) -> None:
+    known = [port.name for port in ports]
+    if unknown := [name for name in names if name not in known]:
+        raise UserError(f"it has no {word} {unknown[0]!r}; only {', '.join(map(repr, known))}.")
+
+
+def _check_weights(file: OnnxFile, values: Mapping[str, Any]) -> None:
+    ops = [node for node in file.graph.node if node.op_type in (*recurrent.RULES, "Conv")]
+    weights = {name for node in ops for name in (*node.input[1:4], *node.input[7:])} - {*values}
+    if names := [repr(port.name) for port in file.inputs if port.name in weights]:
+        raise UserError(
+            f"it takes the weights {', '.join(names)} as inputs, and holds no values for them. "
+            "Store them in the file as initializers."
+        )
+
+
+def _setting(file: OnnxFile, name: str, value: Any) -> np.ndarray:
+    kind = next(one for one in file.graph.input if one.name == name).type.tensor_type
+    shape = next(port.shape for port in file.inputs if port.name == name) or ()
+    try:
+        given = np.asarray(value, float)
+        array = given.astype(helper.tensor_dtype_to_np_dtype(kind.elem_type))
+        if not np.allclose(array, given, rtol=1e-3 * (array.dtype.kind == "f")):
+            raise ValueError
+        sizes = [n if isinstance(n, int) else 1 for n in shape]
+        return np.broadcast_to(array, np.broadcast_shapes(sizes, array.shape))
+    except (ValueError, TypeError, KeyError):
+        raise UserError(f"its input {name!r} cannot take the value {value!r}.") from None
+
+
+def _is_data(file: OnnxFile, port: Port) -> bool:
+    """Whether one integer is a sequence's length or an id to look up, and so no setting."""
+    names = {port.name}
+    for node in file.graph.node:
+        if node.op_type in ("Cast", "Identity", "Reshape", "Unsqueeze") and names & {
+            *node.input[:1]
+        }:
+            names.update(node.output)
+        place = 4 if node.op_type in recurrent.RULES else 1 if node.op_type == "Gather" else None
+        if place and names.intersection(node.input[place : place + 1]):
+            return True
+    return False
+
+
+def _only_starts(file: OnnxFile, name: str) -> bool:
+    """Whether an input reaches the initial states of recurrent ops, and nothing else."""
+    names, found = {name}, False
+    for node in file.graph.node:
+        if not names & names_read(node) or node.op_type == "Shape":
+            continue
+        if node.op_type in recurrent.RULES and not names.intersection(node.input[:5]):
+            found = True
+        elif node.op_type in moves.RULES:
+            names.update(node.output)
+        else:
+            return False
+    return found
+
+
+def _paired(file: OnnxFile, ports: list[Port], starts: list[Port]) -> dict[Port, str | None]:
+    """The last input with the last output of its shape, and so on. One input stays the data."""
+    loops = [node for node in file.graph.node if node.op_type in recurrent.RULES]
+    candidates = [port for port in ports if not port.is_integer]
+    if loops and not any(_feeds_start(file, port) for port in candidates):
+        return {}
+    pairs: dict[Port, str | None] = dict.fromkeys(starts)
+    left = list(file.outputs)
+    for port in reversed(candidates):
+        match = next((out for out in reversed(left) if _alike(port, out)), None)
+        if match and (port in starts or len(pairs) < len(ports) - 1):
+            pairs[port] = match.name
+            left.remove(match)
+    return {port: pairs[port] for port in ports if port in pairs}
+
+
+def _feeds_start(file: OnnxFile, port: Port) -> bool:
+    names = {port.name}
+    for node in file.graph.node:
+        if node.op_type in recurrent.RULES and names.intersection(node.input[5:7]):
+            return True
+        if subgraphs(node) and names & names_read(node):
+            return True
+        if node.op_type in moves.RULES and node.op_type != "Shape" and names & {*node.input}:
+            names.update(node.output)
+    return False
+
+
+def _alike(port: Port, output: Port) -> bool:
+    if port.shape is None or output.shape is None or len(port.shape) != len(output.shape):
+        return False
+    pairs = zip(port.shape, output.shape, strict=True)
+    return all(a == b or isinstance(b, str) or (isinstance(a, str) and b == 1) for a, b in pairs)
+
+
+def size_of(shape: Sequence[int | str]) -> int:
+    """With every open size at 1."""
+    return math.prod(n for n in shape if isinstance(n, int))
