@@ -6,6 +6,7 @@ depend on the length.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
