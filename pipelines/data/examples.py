@@ -82,6 +82,8 @@ class Column:
         origin: Is taken off numbers that are too large for float32 to hold their steps.
         range: The lowest and highest number of training, if the run saved them.
         stride: For a meter, which moves one way, its largest step in training; else 0.
+        quiet: For a signal that crosses zero, the least RMS of a short stretch; else 0.
+        rough: The most that such a stretch moves in a step, relative to its RMS.
     """
 
     name: str
@@ -90,6 +92,8 @@ class Column:
     origin: float = 0.0
     range: tuple[float, ...] = ()
     stride: float = 0.0
+    quiet: float = 0.0
+    rough: float = 0.0
 
     @property
     def features(self) -> tuple[str, ...]:

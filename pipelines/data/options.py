@@ -40,7 +40,7 @@ class DataOptions(Options):
         absent="apart",
     )
 
-    label_column: str = flag("", "The column to predict. Forecast and regress take several.")
+    label_column: str = flag("", "The column to predict. Several, if they are numbers.")
     sequence_column: tuple[str, ...] = flag((), "Columns that tell a file's sequences apart.")
     time_column: tuple[str, ...] = flag((), "The time column, or several: year,month,day,hour.")
     group_column: str = flag("", "A person or device that must not be in two splits.")

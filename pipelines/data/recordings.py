@@ -82,6 +82,7 @@ class Recording:
         group: The person or device, where the file's content names one.
         samples: Reads an audio clip's PCM again.
         hop: The samples to a row, for audio that may be cut.
+        marks: For audio, its `SoundMarks`, by which shared sound is found.
     """
 
     name: str
@@ -92,6 +93,7 @@ class Recording:
     group: str = ""
     samples: Callable[[], np.ndarray] | None = None
     hop: int = 0
+    marks: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -101,8 +103,12 @@ class Recording:
         if (start, stop) == (0, len(self)):
             return self
         rows, labels, sound, hop = slice(start, stop), self.labels, self.samples, self.hop
+        if (marks := self.marks) is not None:
+            marks = marks[slice(*np.searchsorted(marks["row"], [start, stop]))].copy()
+            marks["row"] -= start
         return replace(
             self,
+            marks=marks,
             name=f"{self.name}[{start}:{stop}]",
             values=self.values[rows],
             labels=labels if labels is None or len(labels) == 1 else labels[rows],

@@ -1,8 +1,8 @@
 """Splits that cannot leak: by group, by recording or by time, before any window is cut."""
 
 import zlib
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _MOST_SEARCHED_UNITS = 2_000
 _SHORTEST_MEAN_SPAN = 20
 _SHORTEST_SERIES = 40  # Shorter recordings without dates are separate trials.
 _COMPARED_ROWS = 20_000  # Enough to tell long recordings apart.
-_STRETCHES = 20  # Into which overlapping windows are gathered, if each is then long enough.
-_WINDOWS_IN_STRETCH = 5
+_FEWEST_WINDOWS = 8  # That overlap in a row, for their order to matter.
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,19 @@ def split(corpus: Corpus, labels: LabelSpec, classes: int, notes: Notes) -> Spli
     random = np.random.default_rng(options.data_seed)
     fractions = {TEST: options.test_fraction, VALIDATION: options.validation_fraction}
     left = 1.0
-    compared = options.leak_checks and not (corpus.tokens or corpus.audio)
-    places = find_places(corpus.recordings) if compared else {}
+    strict = options.leak_checks
+    if strict and labels.from_inputs and corpus.dated:
+        parts[TRAIN] = _before_test(parts, notes)
+    places = find_places(_all_of(parts)) if strict and not corpus.tokens else {}
     for part, fraction in fractions.items():
         if start := getattr(options, f"{part}_from"):
             methods[part] = f"from {start}"
             if not parts[part]:
                 raise DataError(f"--{part}_from={start} leaves no rows for the {part} part.")
         elif not parts[part]:
-            chooser = _HoldOut(corpus, labels, classes, fraction / left, random, places)
+            chooser = _HoldOut(
+                corpus, labels, classes, fraction / left, random, places, strict, notes
+            )
             (parts[TRAIN], parts[part]), methods[part] = chooser.choose(parts[TRAIN], part)
             left -= fraction
     if places:
@@ -59,18 +62,44 @@ def split(corpus: Corpus, labels: LabelSpec, classes: int, notes: Notes) -> Spli
     return Split(parts, methods)
 
 
+def _all_of(parts: dict[str, list[Recording]]) -> list[Recording]:
+    return [recording for part in parts.values() for recording in part]
+
+
+def _before_test(parts: dict[str, list[Recording]], notes: Notes) -> list[Recording]:
+    """The training part of a forecast, up to where a test part that the user named begins."""
+    if not parts[TEST] or any(recording.times is None for recording in _all_of(parts)):
+        return parts[TRAIN]
+    first = min(parts[TEST], key=lambda recording: np.asarray(recording.times)[0])
+    early, late = _cut_at(parts[TRAIN], moment := np.asarray(first.times)[0])
+    if (lost := sum(map(len, late))) > sum(map(len, parts[TRAIN])) / 4:
+        raise DataError(
+            f"The test part ({first.name}) starts at {np.datetime64(int(moment), 's')}, before "
+            "the training part ends, so a forecast would be tested on a time that it has seen. "
+            "Test on later data, or name no test part and pass --test_from. If the series have "
+            "nothing to do with each other, pass --noleak_checks."
+        )
+    notes["rows left out of the train part for not being earlier than the test part"] += lost
+    return early
+
+
+def _overlap_note(part: str) -> str:
+    return f"rows left out of the {part} part for overlapping a held-out part"
+
+
 def _drop_shared_rows(parts: dict[str, list[Recording]], corpus: Corpus, notes: Notes) -> None:
     """Rows that are in two parts stay in the later one."""
     for part, later in ((TRAIN, parts[VALIDATION] + parts[TEST]), (VALIDATION, parts[TEST])):
         before = sum(map(len, parts[part]))
-        parts[part] = without_shared_rows(parts[part], later, corpus.continuous)
+        places = find_places(parts[part] + later)
+        parts[part] = without_shared_rows(parts[part], later, places, corpus.continuous)
         lost = before - sum(map(len, parts[part]))
         if lost > 0.75 * before:
             raise DataError(
                 f"Most of the {part} part shares rows with a held-out part, as overlapping windows "
                 "do. Split the recordings before cutting windows, or give more of them unsplit."
             )
-        notes[f"rows left out of the {part} part for overlapping a held-out part"] += lost
+        notes[_overlap_note(part)] += lost
 
 
 def named_parts(corpus: Corpus) -> dict[str, list[Recording]]:
@@ -113,7 +142,7 @@ def _check_disjoint(parts: dict[str, list[Recording]], corpus: Corpus, notes: No
         copies = [recording for recording in held if _fingerprint(recording) in trained]
         if len(copies) == len(held):
             raise DataError(f"The {part} part ({held[0].file.path}) is a copy of training data.")
-        if corpus.tokens or corpus.audio:  # Copies of numbers are taken out.
+        if corpus.tokens:  # Copies of numbers and of sound are taken out.
             notes[f"{part} sequences that are also in the training part"] += len(copies)
 
 
@@ -140,6 +169,8 @@ class _HoldOut:
     fraction: float
     random: np.random.Generator
     places: dict[Recording, LogPosition]
+    strict: bool  # Unless --noleak_checks.
+    notes: Notes
 
     def choose(self, recordings: list[Recording], part: str) -> tuple[Pair, str]:
         corpus, options = self.corpus, self.corpus.options
@@ -148,6 +179,9 @@ class _HoldOut:
                 return cut, "by time"
             raise DataError("--validate_on_ends needs long recordings that can be cut in time.")
         groups = {group_of(recording) for recording in recordings} - {""}
+        plain = not (groups or (self.labels.from_inputs and corpus.dated))
+        if plain and (in_order := self._by_place(recordings)):
+            return in_order
         if self.labels.from_inputs and (later := self._by_later_time(recordings)):
             return later
         if len(groups) > 1 and (pair := self._by_unit(recordings, grouped=True, coverage=0.51)):
@@ -157,12 +191,14 @@ class _HoldOut:
                 f"The groups ({listing(sorted(groups), 5)}) are too few to test on unseen ones and "
                 "still train on every class. Add groups, or drop the flag that names them."
             )
-        column = options.leak_checks and dict(corpus.roles).get("group")
+        column = self.strict and dict(corpus.roles).get("group")
         if len(groups) > 1 and part == TEST and column:
             raise DataError(
                 f"The groups in {column!r} are too few to test on unseen ones and still train on "
                 f"every class. Add groups, or test on seen ones with --ignore_columns={column}."
             )
+        if groups and (in_order := self._by_place(recordings)):
+            return in_order
         whole = not (self.labels.per_step or options.window)
         cuttable = corpus.continuous and not (whole and all(map(has_one_class, recordings)))
         pair = self._by_unit(recordings, grouped=False, coverage=cuttable)
@@ -183,7 +219,7 @@ class _HoldOut:
         timed = all(recording.times is not None for recording in recordings)
         long = corpus.continuous and np.median([*map(len, recordings)]) >= _SHORTEST_SERIES
         plain = timed and corpus.dated and not corpus.options.declares_groups
-        if not (corpus.options.leak_checks or plain):
+        if not (self.strict or plain):
             return None
         if timed and corpus.dated:
             early, late = self._by_date(recordings)
@@ -199,14 +235,47 @@ class _HoldOut:
         early = [recording for recording in early if group_of(recording) not in held]
         return ((early, late), "by group and time") if early and late else None
 
-    def _stretch(self, recording: Recording, rows: int) -> object:
-        """What a recording stays with: its copies, and its neighbours among overlapping windows."""
-        if not self.corpus.options.leak_checks:
-            return _fingerprint(recording)
-        if (place := self.places.get(recording)) is None:
-            return _fingerprint(recording, len(recording) // _COMPARED_ROWS + 1)
-        length = max(rows // _STRETCHES, _WINDOWS_IN_STRETCH * len(recording))
-        return "log", place.log, place.start // length
+    def _by_place(self, recordings: list[Recording]) -> tuple[Pair, str] | None:
+        """Puts overlapping windows back in order and cuts there, unless whole logs will do."""
+        places = self.places
+        logs = Counter(places[r].log for r in recordings if r in places)
+        if max(logs.values(), default=0) < max(_FEWEST_WINDOWS, self._share(recordings) / 4):
+            return None
+        pair = self._by_unit(recordings, grouped=False, coverage=1)
+        if pair and 0.7 < len(pair[1]) / self._share(recordings) < 1.4:
+            return pair, "by sequence"
+        ordered = sorted(recordings, key=lambda r: astuple(places[r]) if r in places else (-1, 0))
+        by_class = defaultdict(list)
+        for recording in ordered:
+            by_class[self._counts([recording]).argmax()].append(recording)
+        for rows, method in (
+            ([ordered], "by time"),
+            ([*by_class.values()], "by time within each class"),
+        ):
+            # The windows that straddle a cut are lost, and the shares are of those that remain.
+            kept, held = self._ends(rows, self.fraction)
+            kept, held = self._ends(rows, self.fraction * (len(kept) + len(held)) / len(ordered))
+            if kept and held and (self._is_balanced((kept, held)) or len(rows) > 1):
+                lost = sum(map(len, ordered)) - sum(map(len, kept + held))
+                self.notes[_overlap_note(TRAIN)] += lost
+                return (kept, held), method
+        return None
+
+    def _share(self, recordings: list[Recording]) -> float:
+        return self.fraction * len(recordings)
+
+    def _ends(self, rows: list[list[Recording]], fraction: float) -> Pair:
+        """Holds out the last windows of each row of them, and keeps the others that are clear."""
+        cuts = [(row, max(len(row) - max(round(fraction * len(row)), 1), 1)) for row in rows]
+        kept = [recording for row, cut in cuts for recording in row[:cut]]
+        held = [recording for row, cut in cuts for recording in row[cut:]]
+        return without_shared_rows(kept, held, self.places, cuttable=False), held
+
+    def _kin(self, recording: Recording) -> object:
+        """What a recording stays with: its copies, and all that it overlaps."""
+        if place := self.places.get(recording):
+            return place.log
+        return _fingerprint(recording, self.strict * (len(recording) // _COMPARED_ROWS) + 1)
 
     def _by_unit(self, recordings: list[Recording], grouped: bool, coverage: float) -> Pair | None:
         """Holds out whole groups or recordings. Copies of a recording stay together.
@@ -217,14 +286,10 @@ class _HoldOut:
         untested, it refuses a few clips of each class, and it cannot give a saved run the
         split that it must resume on.
         """
-        by_key, ends = defaultdict(list), defaultdict[int, int](int)
-        for recording in recordings:
-            if place := self.places.get(recording):
-                ends[place.log] = max(ends[place.log], place.start + len(recording))
-        rows = sum(ends.values())
+        by_key = defaultdict(list)
         for recording in recordings:
             key = group_of(recording) if grouped else ""
-            by_key[key or self._stretch(recording, rows)].append(recording)
+            by_key[key or self._kin(recording)].append(recording)
         units = list(by_key.values())
         counts = np.array([self._counts(unit) for unit in units], np.float32)
         if (np.count_nonzero(counts, axis=1) <= 1).all():

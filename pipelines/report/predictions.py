@@ -43,6 +43,25 @@ def scatter(outcome: Outcome) -> Iterator[Panel]:
     yield _errors(outcome)
 
 
+def estimates(outcome: Outcome) -> Iterator[Panel]:
+    ours, names = outcome.scores["keras"].predictions, outcome.trained.task.output_names
+    shown = charts.evenly(len(names), _MOST_OUTPUTS)
+    for output in shown:
+        spread = charts.evenly(len(ours.truth), 200 * _MOST_POINTS)
+        known = spread[np.isfinite(ours.truth[spread, output])]
+        steps = known[charts.evenly(len(known), _MOST_POINTS)]
+        axes = charts.new_axes("test step")
+        axes.plot(steps, ours.truth[steps, output], color="#20262d", linewidth=1, label="true")
+        axes.plot(steps, ours.predicted[steps, output], color="C0", linewidth=1, label="model")
+        yield Panel(
+            f"Estimate of {names[output]}",
+            charts.finished(axes),
+            "All test sequences, end to end. The model starts each afresh, and never reads the "
+            f"true value.{_part(shown, names)}",
+        )
+    yield _errors(outcome)
+
+
 def forecasts(outcome: Outcome) -> Iterator[Panel]:
     task, ours = outcome.trained.task, outcome.scores["keras"].predictions
     shown = charts.evenly(len(task.output_names), _MOST_OUTPUTS)

@@ -23,6 +23,7 @@ TASKS = _Tasks(
     classify="pipelines.tasks.classes:Classify",
     regress="pipelines.tasks.numbers:Regress",
     tag="pipelines.tasks.classes:Tag",
+    estimate="pipelines.tasks.numbers:Estimate",
     forecast="pipelines.tasks.numbers:Forecast",
     anomaly="pipelines.tasks.anomaly:Anomaly",
     language_model="pipelines.tasks.language_model:LanguageModel",

@@ -11,8 +11,9 @@ from export.runner import Runner
 from pipelines.data import store
 from pipelines.data.examples import Example
 from pipelines.data.labels.future import FutureValues
-from pipelines.data.labels.numbers import SequenceNumbers
+from pipelines.data.labels.numbers import NumbersByStep, SequenceNumbers
 from pipelines.data.labels.spec import LabelSpec
+from pipelines.data.options import DataError
 from pipelines.tasks.base import (
     Metrics,
     Predictions,
@@ -84,6 +85,59 @@ class Regress(_Numbers):
         from pipelines.report import predictions
 
         return predictions.scatter(outcome)
+
+
+class Estimate(_Numbers):
+    """One or more numbers at every step, worked out from the other columns alone."""
+
+    label_spec = NumbersByStep()
+    shown = ("mae", "rmse")
+    baseline_name = "mean"
+
+    def fitted(self, train: Sequence[Example]) -> Self:
+        mean = self._mean(train)
+        squares, counts = np.sum(
+            [store.total(lambda y: _sum_of_squares(y - mean), labels_of(one)) for one in train], 0
+        )
+        deviation = np.sqrt(squares / counts)
+        return dataclasses.replace(self, unit=tuple(np.where(deviation, deviation, 1).tolist()))
+
+    def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
+        return super().defaults(train) | {"dropout": 0.0}
+
+    def head(self, train: Sequence[Example]) -> Head:
+        unit = np.array(self.unit)
+        return NumberHead(len(unit), self._mean(train), unit, unit)
+
+    def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
+        for example in train:
+            y, known = (
+                store.by_blocks(f, labels_of(example)) for f in (np.nan_to_num, np.isfinite)
+            )
+            yield TrainingExample(example.x, y, known)
+
+    def baseline(self, train: Sequence[Example]) -> Runner:
+        return Memoryless.always(self._mean(train))
+
+    def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
+        return Predictions(labels_of(example), outputs[: len(example.x)])
+
+    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
+        from pipelines.report import predictions
+
+        return predictions.estimates(outcome)
+
+    def _mean(self, train: Sequence[Example]) -> np.ndarray:
+        def sums(y: np.ndarray) -> np.ndarray:
+            return np.array([np.nansum(y, axis=0, dtype=float), np.isfinite(y).sum(axis=0)])
+
+        total, counts = np.sum([store.total(sums, labels_of(one)) for one in train], axis=0)
+        if not counts.all():
+            raise DataError(
+                f"The training part has no value of {self.output_names[counts.argmin()]}. Give "
+                "more data, or split it another way."
+            )
+        return total / counts
 
 
 class Forecast(_Numbers):

@@ -35,6 +35,13 @@ def tag(rng):
     return Example("recording", raw(x), y)
 
 
+def estimate(rng):
+    x = rng.normal(size=(rng.integers(100, 200), 2))
+    y = np.float32(1_000 + 20 * np.convolve(x[:, 1], [1, 1, 1])[: len(x), None])
+    y[::7] = np.nan
+    return Example("recording", raw(x), y)
+
+
 def forecast(rng):
     phase = rng.uniform(0, 6) + 0.5 * np.arange(rng.integers(100, 200))
     return Example("wave", raw(np.stack([np.sin(phase), np.cos(phase)], axis=1)))
@@ -57,6 +64,7 @@ def encoding(task, **changes):
         options = DataOptions(tokens="characters")
         return Encoding(task, options, vocabulary=("?", "a", "b", "c"))
     labels = {"classify": ("a", "b", "=c"), "regress": ("sum",), "tag": ("down", "up")}
+    labels["estimate"] = labels["regress"]
     fields = {
         "columns": (Column("pressure"), Column("strain")),
         "mean": tuple(OFFSET.tolist()),

@@ -39,9 +39,14 @@ def learn_grid(train: list[Recording], dated: bool, per_step: bool) -> Grid | No
         if abs(period - usual) <= 2 * _SAME_RATE * usual or len(intervals) < 2 * _FEWEST_INTERVALS
     ]
     period, steady = _period(pooled := np.concatenate(alike))
+    clocks = [r.times for r in spread if r.times is not None]
+    if dated and not steady and (usual := float(np.median(pooled))):
+        # Nights and weekends may take most of the time, as they do in an office.
+        working = Grid(usual, dated, learn_pauses(clocks, usual))
+        period, steady = _period(without_pauses(pooled, working))
     if not steady or len(pooled) < _FEWEST_INTERVALS:
         return None
-    pauses = learn_pauses([r.times for r in spread if r.times is not None], period) if dated else ()
+    pauses = learn_pauses(clocks, period) if dated else ()
     clips = all(_has_one_label(recording, per_step) for recording in spread)
     return Grid(float(f"{period:.4g}"), dated, pauses, clips)
 

@@ -16,12 +16,15 @@ _FAR_FOR_ANOMALIES = 50  # Whose very purpose is values that training did not ha
 _LONGEST_SPIKE = 16
 _SAMPLED_PIECES = 500
 _PIECE_ROWS = 512
+_SHORT_ROWS = 32
+_FAINT = 30  # Times smaller than the quietest stretch of training.
+_FEWEST_BURSTS = 3
 
 
 def fit_ranges(match: ColumnMatch, train: list[Recording]) -> Encoding:
-    """Adds `Column.range` and `Column.stride`, from pieces all over the training part."""
+    """Adds what each `Column` knows of its range, from pieces all over the training part."""
     encoding = match.encoding
-    low, high, stride = np.full((3, len(encoding.columns)), np.nan)
+    low, high, stride, quiet, rough = np.full((5, len(encoding.columns)), np.nan)
     net, moves = np.zeros((2, len(encoding.columns)))
     for piece in _pieces(train):
         values = piece[:, match.indices].astype(float)
@@ -30,11 +33,25 @@ def fit_ranges(match: ColumnMatch, train: list[Recording]) -> Encoding:
         stride = np.fmax(stride, np.abs(changes).max(axis=0, initial=0))
         net += np.sign(changes).sum(axis=0)
         moves += np.count_nonzero(changes, axis=0)
+        rows = min(len(values), _SHORT_ROWS)
+        short = values[: len(values) // rows * rows].reshape(-1, rows, values.shape[1])
+        sizes = np.sqrt(np.square(short).mean(axis=1))
+        sizes[sizes == 0] = np.nan
+        steps = np.sqrt(np.square(np.diff(short, axis=1)).sum(axis=1) / max(rows - 1, 1))
+        quiet = np.fmin(quiet, np.fmin.reduce(sizes))
+        rough = np.fmax(rough, np.fmax.reduce(steps / sizes))
+    quiet, rough = np.nan_to_num([quiet * (low * high < 0), rough])
     stride[np.abs(net) <= 0.8 * moves] = 0
     columns = (
         column
         if column.categories is not None or np.isnan(low[i])
-        else replace(column, range=(float(low[i]), float(high[i])), stride=float(stride[i]))
+        else replace(
+            column,
+            range=(float(low[i]), float(high[i])),
+            stride=float(stride[i]),
+            quiet=float(quiet[i]),
+            rough=float(rough[i]),
+        )
         for i, column in enumerate(encoding.columns)
     )
     return replace(encoding, columns=tuple(columns))
@@ -72,6 +89,10 @@ class RangeCheck:
         nearest = np.minimum(np.abs(low), np.abs(high)) * (low * high > 0)
         self._least = nearest / np.where(nearest > high - low, far, _FAR_FOR_ANOMALIES)
         self._stride = far * np.array([column.stride for column in self._columns])
+        # A live stream may begin at rest, and a machine that stands still is an anomaly.
+        faint = not (live or request.wants(optional=True))
+        self._faint = faint * np.array([c.quiet * (not c.origin) for c in self._columns]) / _FAINT
+        self._zeros, self._bursts, self._power, self._motion = np.zeros((4, len(self._columns)))
         self._rows, self._last = 0, dict[str, np.ndarray]()
         self._known, self._total, self._near, self._far, self._sum, self._squares, self._opening = (
             np.zeros((7, len(self._columns)))
@@ -91,6 +112,11 @@ class RangeCheck:
             far = counted & ~usual_step & ((sizes > self._most) | (sizes < self._least))
             inside = usual_step | ((sizes <= 2 * self._reach) & (sizes >= 2 * self._least))
             self._opening += (known & inside)[: max(_LONGEST_SPIKE - self._rows, 0)].sum(axis=0)
+            after_zero = self._last.get(sequence, values[:1]) == 0
+            self._bursts += (far & np.vstack([after_zero, values[:-1] == 0])).sum(axis=0)
+            self._zeros += (known & ~counted).sum(axis=0)
+            self._power += np.nansum(values**2, axis=0)
+            self._motion += np.nansum(changes**2, axis=0)
             self._last[sequence] = values[-1:]
             self._rows += len(values)
             self._known += known.sum(axis=0)
@@ -103,19 +129,31 @@ class RangeCheck:
     def refusal(self, ended: bool) -> DataError | None:
         """Of what has been added. A live stream that began in range has none."""
         enough = (self._far > _LONGEST_SPIKE) | (ended & (self._far > self._rows / 2))
-        whole = (self._far > self._known * 2 / 3) & (self._near <= self._known / 10)
+        # One burst among zeros may be a fault. Several, and none of the usual size, are a unit.
+        known = self._known - self._zeros * (self._bursts >= _FEWEST_BURSTS)
+        whole = (self._far > known * 2 / 3) & (self._near <= known / 10)
         began_well = self._live & (self._opening > min(self._rows, _LONGEST_SPIKE) / 2)
         for index in np.flatnonzero(enough & whole & ~began_well):
             if factor := self._factor(int(index)):
-                column = self._columns[index]
-                low, high = np.add(column.range, column.origin)
-                times = f"{_roughly(max(factor, 1 / factor)):,.0f} times"
-                return DataError(
-                    f"{self._name}, column {column.name!r}: the values are about {times} "
-                    f"{'' if factor > 1 else 'smaller than '}the training range ({low:.4g} to "
-                    f"{high:.4g}). Convert them to the unit of training, or train on such data."
-                )
+                return self._error(int(index), factor)
+        sizes = np.sqrt(self._power / self._known.clip(1))
+        for index in np.flatnonzero((sizes > 0) & (sizes < self._faint)):
+            # A sensor at rest gives only its noise, which is rougher than a movement.
+            smooth = self._motion[index] <= self._columns[index].rough ** 2 * self._power[index]
+            if smooth and self._known[index] - self._zeros[index] > _LONGEST_SPIKE:
+                usual = np.hypot(self._level[index], self._spread[index])
+                return self._error(int(index), sizes[index] / usual)
         return None
+
+    def _error(self, index: int, factor: float) -> DataError:
+        column = self._columns[index]
+        low, high = np.add(column.range, column.origin)
+        times = f"{_roughly(max(factor, 1 / factor)):,.0f} times"
+        return DataError(
+            f"{self._name}, column {column.name!r}: the values are about {times} "
+            f"{'' if factor > 1 else 'smaller than '}the training range ({low:.4g} to "
+            f"{high:.4g}). Convert them to the unit of training, or train on such data."
+        )
 
     def check(self, ended: bool) -> None:
         if refusal := self.refusal(ended):
@@ -123,7 +161,8 @@ class RangeCheck:
 
     def _factor(self, index: int) -> float | None:
         """By which a column's size has changed, if its spread has gone with it."""
-        mean, square = self._sum[index] / self._far[index], self._squares[index] / self._far[index]
+        count = self._far[index] + self._zeros[index] * (self._bursts[index] >= _FEWEST_BURSTS)
+        mean, square = self._sum[index] / count, self._squares[index] / count
         level, usual = self._level[index], self._spread[index]
         factor = float(np.sqrt(square) / np.hypot(level, usual))
         spread = np.sqrt(max(square - mean**2, 0))

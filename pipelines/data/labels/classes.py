@@ -91,7 +91,7 @@ def code_classes(corpus: Corpus, known: tuple[str, ...] | None) -> tuple[Corpus,
     """Gives every recording int32 labels that index the class names, `known` ones if given."""
     column, options = corpus.label_columns[0], corpus.options
     if len(corpus.label_columns) > 1:
-        raise DataError("There are several label columns, which suits regress and forecast only.")
+        raise DataError("There are several label columns, which suits tasks of numbers only.")
     values = distinct_labels(corpus.recordings)
     limits.CLASSES.check(len(values), f"The label {column.name!r}")
     names = [_class_name(_spelling(value, column), options) for value in values]

@@ -1,6 +1,5 @@
 """Targets that are later inputs. `y` is None, and the task takes them from `x`."""
 
-import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +31,6 @@ class FutureValues(LabelSpec):
     from_inputs = True
 
     def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
-        _obey_feature_columns(corpus, request)
         corpus = without_labels(corpus) if corpus.tokens else _labels_as_inputs(corpus)
         require_inputs(corpus, request, text=False)
         return corpus, ()
@@ -59,19 +57,6 @@ def numeric_features(encoding: Encoding, wanted: list[str] | None = None) -> tup
     owners = [column.name for column in encoding.columns for _ in column.features]
     owners *= encoding.options.samples_per_step
     return tuple(index for index, owner in enumerate(owners) if owner in found)
-
-
-def _obey_feature_columns(corpus: Corpus, request: ReadRequest) -> None:
-    asked = request.options.feature_columns
-    lacking = [c.name for c in corpus.label_columns if not find_name(c.name, asked)]
-    checked = request.options.leak_checks and not (request.encoding or corpus.tokens)
-    if checked and asked and lacking:
-        both = shlex.quote(",".join([*lacking, *asked]))
-        raise DataError(
-            f"A forecast reads the past of {listing(lacking)}, which --feature_columns leaves out. "
-            f"To forecast it, pass --feature_columns={both}. To work it "
-            "out from the other columns alone, pass --task=regress --window=N."
-        )
 
 
 def _labels_as_inputs(corpus: Corpus) -> Corpus:

@@ -13,10 +13,19 @@ from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import Corpus, ReadRequest, Recording, whole_label
 
 
-class SequenceNumbers(LabelSpec):
+class _NumberLabels(LabelSpec):
+    kind = "number"
+
+    def fit(
+        self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
+    ) -> Encoding:
+        first = np.concatenate([np.asarray(r.labels)[:100] for r in train[:100]])
+        return replace(encoding, labels=names, label_origins=tuple(map(origin_of, first.T)))
+
+
+class SequenceNumbers(_NumberLabels):
     """`y` is float32 `[outputs]`. A window of a changing quantity takes its last value."""
 
-    kind = "number"
     per_step = False
 
     def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
@@ -28,7 +37,7 @@ class SequenceNumbers(LabelSpec):
             if label is None and not corpus.options.window:
                 raise DataError(
                     f"The label changes within {recording.name}, but --task={request.task} needs "
-                    "one a sequence. Give --sequence_column or --window, or use --task=forecast."
+                    "one a sequence. Give --sequence_column or --window, or use --task=estimate."
                 )
             if label is None:
                 kept.append(recording)
@@ -38,15 +47,39 @@ class SequenceNumbers(LabelSpec):
                 kept.append(replace(recording, labels=whole_label(*label)))
         return replace(corpus, recordings=kept), tuple(c.name for c in corpus.label_columns)
 
-    def fit(
-        self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
-    ) -> Encoding:
-        first = np.concatenate([np.asarray(r.labels)[:100] for r in train[:100]])
-        return replace(encoding, labels=names, label_origins=tuple(map(origin_of, first.T)))
-
     def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray | None:
         last = np.subtract(labels[-1], encoding.label_origins or 0).astype(np.float32)
         return None if np.isnan(last).any() else last
+
+
+class NumbersByStep(_NumberLabels):
+    """`y` is float32 `[time, outputs]`, NaN where unknown. A step takes its last known value."""
+
+    def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
+        require_inputs(corpus, request)
+        require_labels(corpus)
+        recordings = _with_numbers(corpus, request.task)
+        kept = [
+            r for r in recordings if not np.isnan(np.fmax.reduce(np.ravel(np.asarray(r.labels))))
+        ]
+        names = tuple(column.name for column in corpus.label_columns)
+        if not kept:
+            raise DataError(f"No row has a value in {listing(names)}. Check the name.")
+        request.notes["sequences left out for having no label"] += len(recordings) - len(kept)
+        return replace(corpus, recordings=kept), names
+
+    def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
+        def last_known(rows: np.ndarray) -> np.ndarray:
+            latest, *later = rows.swapaxes(0, 1)
+            for values in later:
+                latest = np.where(np.isnan(values), latest, values)
+            return np.subtract(latest, encoding.label_origins or 0).astype(np.float32)
+
+        samples, outputs = encoding.options.samples_per_step, labels.shape[1]
+        if len(labels) == 1:
+            return store.by_blocks(last_known, np.broadcast_to(labels, (steps, 1, outputs)))
+        rows = labels[: steps * samples].reshape(steps, samples, outputs)
+        return store.by_blocks(last_known, rows)
 
 
 def _with_numbers(corpus: Corpus, task: str) -> list[Recording]:

@@ -7,6 +7,7 @@ from pipelines.data.labels.spec import (
     only_label,
     require_labels,
 )
+from pipelines.data.plumbing.names import find_name
 from pipelines.data.recordings import Corpus
 
 # Whole numbers with more values than this are taken for measurements unless a task is named.
@@ -30,9 +31,17 @@ def suggest_task(corpus: Corpus) -> str:
     integers = bool((values == values.round()).all()) and len(corpus.label_columns) == 1
     few = len(values) <= max(_MOST_SUGGESTED_CLASSES, len(corpus.recordings) // 50 * whole)
     if corpus.label_columns[0].categories is None and not (options.classes or (integers and few)):
-        return "regress" if whole else "forecast"
+        return "regress" if whole else "forecast" if _reads_its_labels(corpus) else "estimate"
     if options.window:
         return "classify"
     steps = statistics.median(map(len, corpus.recordings)) / options.samples_per_step
     long = steps > _LONGEST_CLIP or len(corpus.recordings) < 3 * len(values)
     return "classify" if whole and not (corpus.continuous and long) else "tag"
+
+
+def _reads_its_labels(corpus: Corpus) -> bool:
+    inputs, ignored = corpus.options.feature_columns, corpus.options.ignore_columns
+    return any(
+        find_name(label.name, inputs) if inputs else not find_name(label.name, ignored)
+        for label in corpus.label_columns
+    )

@@ -1,12 +1,14 @@
 """Recordings that share rows, as windows cut from one log with a stride do."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pipelines.data import store
+from pipelines.data.leaks import likeness
 from pipelines.data.recordings import Recording, runs
 
 _OPENING_VALUES = 12
@@ -27,34 +29,38 @@ def find_places(recordings: list[Recording]) -> dict[Recording, LogPosition]:
     """The place of each recording that shares rows with another."""
     if len(recordings) < 2:
         return {}
-    parent, offset = list(range(len(recordings))), [0] * len(recordings)
+    parent, offset = list(range(len(recordings))), [0.0] * len(recordings)
 
-    def locate(index: int) -> tuple[int, int]:
-        root, start = index, 0
+    def locate(index: int) -> tuple[int, float]:
+        root, start = index, 0.0
         while parent[root] != root:
             root, start = parent[root], start + offset[root]
         parent[index], offset[index] = root, start
         return root, start
 
     linked = set()
-    for host, row, guest in _openings_found([recording.values for recording in recordings]):
+    for host, row, guest, agree in _possible_overlaps(recordings):
         (log, start), (other, other_start) = locate(host), locate(guest)
-        if log != other and _agree(recordings[host].values[row:], recordings[guest].values):
+        if log != other and agree(recordings[host], row, recordings[guest]):
             parent[other], offset[other] = log, start + row - other_start
             linked |= {host, guest}
-    found, firsts = {index: locate(index) for index in linked}, defaultdict[int, int](int)
+    found, firsts = {index: locate(index) for index in linked}, defaultdict[int, float](float)
     for log, start in found.values():
         firsts[log] = min(firsts[log], start)
     return {
-        recordings[i]: LogPosition(log, start - firsts[log]) for i, (log, start) in found.items()
+        recordings[i]: LogPosition(log, round(start - firsts[log]))
+        for i, (log, start) in found.items()
     }
 
 
 def without_shared_rows(
-    kept: list[Recording], held: list[Recording], cuttable: bool
+    kept: list[Recording],
+    held: list[Recording],
+    places: dict[Recording, LogPosition],
+    cuttable: bool,
 ) -> list[Recording]:
     """`kept` without the rows that `held` has too; unless `cuttable`, without their recordings."""
-    places, taken = find_places(kept + held), defaultdict(list)
+    taken = defaultdict(list)
     for recording in held:
         if place := places.get(recording):
             taken[place.log].append((place.start, place.start + len(recording)))
@@ -72,7 +78,26 @@ def without_shared_rows(
     return rest
 
 
-def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+def _possible_overlaps(
+    recordings: list[Recording],
+) -> Iterator[tuple[int, float, int, Callable[[Recording, Any, Recording], bool]]]:
+    """A recording, the row at which another may start, that other, and the test of it."""
+    if recordings[0].marks is not None:
+        yield from ((*one, likeness.sound_alike) for one in likeness.sounds_shared(recordings))
+        return
+    arrays = [recording.values for recording in recordings]
+    yield from ((*one, _agree) for one in _openings_found(arrays))
+    if likeness.are_normalised(arrays):
+        shapes = list(map(likeness.shape_of, arrays))
+        yield from ((*one, _agree_once_scaled) for one in _openings_found(shapes))
+
+
+def _agree_once_scaled(host: Recording, row: int, guest: Recording) -> bool:
+    return likeness.are_scaled_copies(host.values[row:], guest.values)
+
+
+def _agree(host: Recording, row: int, guest: Recording) -> bool:
+    first, second = host.values[row:], guest.values
     rows = min(len(first), len(second))
     return all(
         store.each_block(lambda a, b: a.tobytes() == b.tobytes(), first[:rows], second[:rows])

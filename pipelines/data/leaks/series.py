@@ -1,6 +1,5 @@
 """Several series in one table: the columns that tell rows of one time apart."""
 
-import shlex
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.data.options import DataError
-from pipelines.data.plumbing.names import listing
+from pipelines.data.plumbing.names import listing, offer
 from pipelines.data.tables.blocks import Block
 
 _SAMPLED_ROWS = 50_000
@@ -80,17 +79,17 @@ def find_series_keys(
             raise DataError(
                 f"{block.source}: each time has rows of several series, and no column tells them "
                 "apart. Add one, and name it in --sequence_column. If the rows are steps of one "
-                f"series, pass --ignore_columns={shlex.quote(','.join(time))}."
+                f"series, pass {offer('ignore_columns', time)}."
             )
     return []
 
 
 def _doubt(block: Block, known: list[str], names: tuple[str, ...], finding: str) -> DataError:
-    keys, own = (shlex.quote(",".join(some)) for some in ([*known, *names], names))
+    keys, own = offer("sequence_column", [*known, *names]), offer("ignore_columns", names)
     return DataError(
         f"{block.source}: {listing(map(repr, names))} {finding}. If each value is a series of its "
-        f"own, pass --sequence_column={keys}. If the rows are steps of one series, pass "
-        f"--ignore_columns={own}, or name it in --feature_columns."
+        f"own, pass {keys}. If the rows are steps of one series, pass "
+        f"{own}, or name it in --feature_columns."
     )
 
 

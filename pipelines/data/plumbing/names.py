@@ -1,6 +1,7 @@
 """When two spellings are the same column name, label or category."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -52,6 +53,11 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     shown = [tidy(name)[:60] for name in names]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
+
+
+def offer(flag: str, columns: Iterable[str]) -> str:
+    """A flag that names columns, ready to be pasted into a shell."""
+    return f"--{flag}={shlex.quote(','.join(columns))}"
 
 
 def counted(number: int, noun: str) -> str:

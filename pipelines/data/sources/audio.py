@@ -17,6 +17,7 @@ import soxr
 from export.audio import FRAMES_AT_ONCE, LogMel, LogMelStream
 from pipelines.data import store
 from pipelines.data.examples import Column, InputStep
+from pipelines.data.leaks.likeness import SoundMarks
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import tidy
@@ -42,13 +43,15 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
 
 
 def _recording(file: File, front_end: LogMel, events: SoundEvents | None) -> Recording:
-    samples = partial(read_samples, file.path, front_end.sample_rate)
+    samples, own_rate = partial(read_samples, file.path, front_end.sample_rate), _rate(file.path)
+    marks = SoundMarks(own_rate, front_end.sample_rate / front_end.hop)
+    sound = samples(marks)
+    recording = Recording(file.name, file, features(front_end, sound), marks=marks.finish())
     if not events:
-        return Recording(file.name, file, features(front_end, samples()), samples=samples)
-    sound = store.keep(samples())  # Else each of its spans would decode the whole file again.
-    frames = features(front_end, sound)
-    labels = events.of_sound(file.path, _rate(file.path), frames, front_end)
-    return Recording(file.name, file, frames, labels, samples=sound.view, hop=front_end.hop)
+        return replace(recording, samples=samples)
+    labels = events.of_sound(file.path, own_rate, recording.values, front_end)
+    sound = store.keep(sound)  # Else each of its spans would decode the whole file again.
+    return replace(recording, labels=labels, samples=sound.view, hop=front_end.hop)
 
 
 def choose_front_end(rates: Iterable[int], request: ReadRequest) -> LogMel:
@@ -75,9 +78,9 @@ def band_columns(front_end: LogMel) -> tuple[Column, ...]:
     return tuple(Column(f"mel_{band}") for band in range(front_end.bands))
 
 
-def read_samples(path: Path, rate: int) -> np.ndarray:
-    """Mono float32 `[samples]` at `rate`."""
-    return store.join(chain([np.empty(0, np.float32)], _file_blocks(path, rate)))
+def read_samples(path: Path, rate: int, marks: SoundMarks | None = None) -> np.ndarray:
+    """Mono float32 `[samples]` at `rate`. `marks` hears them before they are resampled."""
+    return store.join(chain([np.empty(0, np.float32)], _file_blocks(path, rate, marks)))
 
 
 def convert_samples(pcm: np.ndarray, given_rate: int, rate: int) -> np.ndarray:
@@ -156,14 +159,18 @@ def _data_chunk(head: bytes) -> tuple[int, int] | None:
     return None
 
 
-def _file_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
+def _file_blocks(path: Path, rate: int, marks: SoundMarks | None = None) -> Iterator[np.ndarray]:
     with _open(path) as sound:
         limits.ROWS.check(sound.frames * rate / sound.samplerate, path)
-        yield from _sound_blocks(sound, rate, _BLOCK_SAMPLES // sound.channels, path)
+        yield from _sound_blocks(sound, rate, _BLOCK_SAMPLES // sound.channels, path, marks)
 
 
 def _sound_blocks(
-    sound: soundfile.SoundFile, rate: int, frames: int, name: object
+    sound: soundfile.SoundFile,
+    rate: int,
+    frames: int,
+    name: object,
+    marks: SoundMarks | None = None,
 ) -> Iterator[np.ndarray]:
     if not rate / _MOST_RESAMPLING <= sound.samplerate <= rate * _MOST_RESAMPLING:
         raise DataError(f"{name} is at {sound.samplerate} Hz, too far from the model's {rate} Hz.")
@@ -172,6 +179,8 @@ def _sound_blocks(
         if not np.isfinite(block).all():
             raise DataError(f"{name} holds samples that are not finite. Record it again.")
         mono = block.mean(axis=1)
+        if marks:
+            marks.add(mono)
         yield resampler.resample_chunk(mono) if resampler else mono
     if resampler:
         yield resampler.resample_chunk(np.empty(0, np.float32), last=True)

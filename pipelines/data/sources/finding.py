@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipelines.data.examples import Column
+from pipelines.data.leaks.folders import check_label_level
 from pipelines.data.options import DataError
 from pipelines.data.plumbing.names import Codebook, find_name, listing
 from pipelines.data.recordings import TEST, VALIDATION, Corpus, File, ReadRequest, whole_label
@@ -166,7 +167,7 @@ def _with_path_labels(corpus: Corpus, request: ReadRequest) -> Corpus:
         why = "does not match --label_pattern" if options.label_pattern else "is in no label folder"
         raise DataError(f"{stray.path} {why}, so it has no label. Move it, or mend the pattern.")
     if options.leak_checks and not (options.label_pattern or request.encoding):
-        paths.check_label_level(files)
+        check_label_level(corpus.recordings)
     book = Codebook()
     recordings = [
         replace(recording, labels=whole_label(book.code(recording.file.label)))

@@ -1,13 +1,11 @@
 """Finds the data files under a path, and reads split, label and person from their names."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from pipelines.data.options import DataError, DataOptions
-from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import TEST, TRAIN, VALIDATION, File
 from pipelines.data.sources import SOURCES
 
@@ -125,42 +123,6 @@ def with_labels(files: list[File], options: DataOptions) -> list[File]:
         replace(file, label=names[level]) if len(names) > level else file
         for file, names in zip(files, folders, strict=True)
     ]
-
-
-def check_label_level(files: list[File]) -> None:
-    """Stops where the same folders recur inside several others: either level may be the label."""
-    files = [file for file in files if file.label in file.folders]
-    outer_of, example = defaultdict(set), {}
-    for file in files:
-        for name in file.folders[file.folders.index(file.label) + 1 :]:
-            if name.lower() != file.group:
-                outer_of[name].add(file.label)
-                example[name] = file
-    inner = [name for name, outer in outer_of.items() if len(outer) > 1]
-    paths = {(file.label, tuple(n for n in file.folders if n in inner)) for file in files}
-    if len(paths) <= len({file.label for file in files}):
-        return
-    one_each = len({file.folders for file in files}) == len({file.path for file in files})
-    if one_each and _differ_in_numbers(inner) and not _differ_in_numbers(f.label for f in files):
-        return  # A numbered folder for each recording, as apps save them: walk/take1/data.csv.
-    inner = [name for name in inner if not all(name in file.folders for file in files)]
-    file, outer = example[inner[0]], sorted(outer_of[inner[0]])
-    upper, lower = (_level_pattern(file, folder) for folder in (file.label, inner[0]))
-    raise DataError(
-        f"Either level of folders could be the label. For {listing(outer, 4)}, "
-        f"pass --label_pattern='{upper}' --group_pattern='{lower}'. For {listing(inner, 4)}, pass "
-        f"--label_pattern='{lower}' --group_pattern='{upper}'."
-    )
-
-
-def _differ_in_numbers(names: Iterable[str]) -> bool:
-    return len({re.sub(r"\d+", "", name) for name in names}) == 1
-
-
-def _level_pattern(file: File, folder: str) -> str:
-    """A pattern that takes the folders at this one's level."""
-    below = PurePosixPath(file.name).parts[::-1].index(folder, 1)
-    return "([^/]+)" + "/[^/]+" * below + "$"
 
 
 def capture(pattern: str | re.Pattern[str], name: str) -> str:

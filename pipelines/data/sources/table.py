@@ -15,7 +15,8 @@ from pipelines.data.encoding.vocabulary import split_text
 from pipelines.data.examples import InputStep
 from pipelines.data.labels.classes import label_counts
 from pipelines.data.leaks.identity import grouped_by_shared_key
-from pipelines.data.leaks.inputs import UnnamedGroup, vet_inputs
+from pipelines.data.leaks.inputs import UnnamedGroup, vet_inputs, without_counters
+from pipelines.data.leaks.unlisted import UnlistedCodes
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import find_name, listing, name_key
 from pipelines.data.plumbing.textfile import is_live
@@ -27,6 +28,7 @@ from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import NO_VALUE
 from pipelines.data.tables.events import Events
 from pipelines.data.tables.layout import HEAD_LINES
+from pipelines.data.tables.lookalikes import refuse_restarting_clocks
 from pipelines.data.tables.roles import Roles, assign_roles, counts_takes, is_forecast, require
 from pipelines.data.tables.rows import RowDecoder, Rows, backwards_error, decode_whole, open_table
 
@@ -57,10 +59,12 @@ def _read(files: list[File], request: ReadRequest) -> Corpus:
         _require_prose(first, roles.text[0])
         return _read_texts(files, roles, request)
     decoder, recordings, names = RowDecoder(roles, request), [], {*first.columns}
+    opening, codes = first, UnlistedCodes(roles.unlisted, roles.labels, roles.sequence)
     for place, file in enumerate(files):
         if place:
             first, blocks = open_table(file.path, roles.used, request)
             names.update(first.columns)
+        codes.add(first, file.label)
         rows = decode_whole(decoder, blocks)
         if events:
             if file.path not in sidecars:
@@ -81,7 +85,7 @@ def _read(files: list[File], request: ReadRequest) -> Corpus:
         continuous=True,
         dated=decoder.times.dated,
     )
-    return _vetted(corpus, decoder, request)
+    return _vetted(corpus, decoder, request, opening, codes)
 
 
 def _wanted(request: ReadRequest) -> list[str]:
@@ -174,17 +178,28 @@ def _backwards(path: Path, row: int, roles: Roles, request: ReadRequest) -> Data
     return backwards_error(block, row, roles)
 
 
-def _vetted(corpus: Corpus, decoder: RowDecoder, request: ReadRequest) -> Corpus:
+def _vetted(
+    corpus: Corpus, decoder: RowDecoder, request: ReadRequest, opening: Block, codes: UnlistedCodes
+) -> Corpus:
     """The corpus with the roles that only all of its rows can show."""
-    corpus, left_out = vet_inputs(corpus, request)
-    roles = replace(decoder.roles, ignored=decoder.roles.ignored | left_out)
-    grouped = roles.group or any(recording.file.group for recording in corpus.recordings)
-    searched = request.options.leak_checks and not (grouped or request.encoding)
-    if roles.sequence and corpus.recordings and searched:
-        takes = [counts_takes(name) for name in roles.sequence]
-        recordings, index = grouped_by_shared_key(corpus.recordings, decoder.keys, takes)
-        corpus = replace(corpus, recordings=recordings)
-        roles.group = [] if index is None else [roles.sequence[index]]
+    roles, left_out = replace(decoder.roles), dict[str, str]()
+    if request.encoding or not (corpus.recordings and corpus.columns + corpus.label_columns):
+        return replace(corpus, roles=_describe(roles, request))
+    if request.options.leak_checks:
+        if not roles.time:
+            refuse_restarting_clocks(opening, roles.features, roles.labels, request.options)
+        grouped = roles.group or any(recording.file.group for recording in corpus.recordings)
+        if not grouped and (name := codes.group(request.options)):
+            raise UnnamedGroup(name)
+        corpus, left_out = vet_inputs(corpus, request)
+        if roles.sequence and not grouped:
+            takes = [counts_takes(name) for name in roles.sequence]
+            recordings, index = grouped_by_shared_key(corpus.recordings, decoder.keys, takes)
+            corpus = replace(corpus, recordings=recordings)
+            roles.group = [] if index is None else [roles.sequence[index]]
+    else:
+        corpus, left_out = without_counters(corpus, request)
+    roles.ignored = roles.ignored | left_out
     return replace(corpus, roles=_describe(roles, request))
 
 

@@ -8,27 +8,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.data.leaks.series import find_series_keys
+from pipelines.data.leaks.unlisted import stretch_starts
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import find_name, listing, name_key, split_names
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block, is_text
 from pipelines.data.tables.cells import NO_NUMBER, present
-from pipelines.data.tables.clocks import is_date_column, is_time_of_day, tells_date, ticks
-from pipelines.data.tables.lookalikes import is_meter, refuse_restarting_clock
+from pipelines.data.tables.clocks import (
+    first_numbers,
+    is_date_column,
+    is_time_of_day,
+    tells_date,
+    ticks,
+)
+from pipelines.data.tables.lookalikes import is_meter, is_meter_beside_timer
 from pipelines.data.tables.times import CALENDAR
 
 # These are matched against a name's words in lower case, joined by `_`.
 _ID = r"(_?(id|no|nr|num|number|name|idx|index|code))?"
 _LABEL = re.compile(r"labels?|class|target|activity|gesture")
-_PERSON = re.compile(
-    rf"(user|subject|subj|person|participant|patient|speaker|volunteer|proband|wearer|athlete){_ID}"
-)
-_GROUP = re.compile(rf"{_PERSON.pattern}|(device|animal|group|name){_ID}")
-_TAKE = re.compile(
-    rf"(sequence|series|session|recording|record|trial|run|experiment|episode|clip|file|take){_ID}"
-)
-_SEQUENCE = re.compile(rf"{_TAKE.pattern}|(unit|machine|engine|station){_ID}")
+_PERSON = re.compile(rf"(user|subject|person|participant|patient|speaker){_ID}")
+_GROUP = re.compile(rf"{_PERSON.pattern}|(device|group){_ID}")
+_TAKE = re.compile(rf"(sequence|session|trial|recording){_ID}")
 _OTHER_ID = re.compile(r"(.*_)?(id|uid|uuid|guid)|id_.*")
 _REMARK = re.compile(r"notes|comments?|remarks?")
 _COUNTER = re.compile(r"unnamed_0|no|nr|index|idx|index_level_0|row(_.*)?|(sample|frame|seq)" + _ID)
@@ -38,9 +40,11 @@ _TIME = re.compile(
     r"|(.*_)?timestamp(_.*)?|(elapsed|date|unix)_time" + _UNIT
 )
 _SHORT_TIME = re.compile(f"(t|ts|ms|sec|secs|seconds|step|tick|ticks){_UNIT}")
+_COUNTS_STEPS = re.compile("step|tick|epoch|index")
 _NUMBER_LIKE = r"^[^\w]{0,2}\d[\d.,' ]*([eE][-+]?\d+)?[^\d]{0,6}$"
 _MOST_UNDECLARED_CATEGORIES = 64
 _SAMPLED_ROWS = 2_000
+_UNLISTED = "not in --feature_columns"
 
 
 @dataclass
@@ -62,11 +66,19 @@ class Roles:
         parts = (self.labels, self.time, self.sequence, self.group, self.filter, self.features)
         return list(dict.fromkeys([*(name for part in parts for name in part), *self.text]))
 
+    @property
+    def unlisted(self) -> list[str]:
+        return [name for name, reason in self.ignored.items() if reason == _UNLISTED]
+
 
 def words_of(name: str) -> str:
     """`userID` and `User ID` as `user_id`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return "_".join(re.findall(r"[^\W_]+", name_key(spaced)))
+
+
+def names_a_label(name: str) -> bool:
+    return bool(_LABEL.fullmatch(words_of(name)))
 
 
 def names_a_group(name: str) -> bool:
@@ -118,12 +130,8 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
         raise DataError(f"{listing(leaks)} is the label, so it cannot be in --feature_columns.")
     _find_times(roles, block, options, search=not roles.time)
     _find_ids(roles, block, request)
+    _find_restarts(roles, block)
     _find_ticking(roles, block)
-    doubtful = options.leak_checks and not (roles.time or options.feature_columns)
-    if doubtful and set(roles.labels[:1]) & set(names):
-        for name in _free(roles, block):
-            if name not in roles.categorical:
-                refuse_restarting_clock(block, name, roles.labels[0])
     _find_series(roles, block, request)
     _find_features(roles, block, request)
     return roles
@@ -194,6 +202,8 @@ def _find_times(roles: Roles, block: Block, options: DataOptions, search: bool) 
         dates = [
             name for name in dates if name in real or not is_meter(block, name, clock, options)
         ]
+    elif timers := [name for name in named if not _COUNTS_STEPS.search(words_of(name))]:
+        dates = [name for name in dates if not is_meter_beside_timer(block, name, timers[0])]
     # A date of birth or of calibration changes seldom or never.
     dates.sort(key=lambda name: -_distinct(block.columns[name]))
     moving = [name for name in dates + named if _distinct(block.columns[name]) > 1]
@@ -253,13 +263,42 @@ def _find_ids(roles: Roles, block: Block, request: ReadRequest) -> None:
             roles.sequence.append(name)
 
 
+def _find_restarts(roles: Roles, block: Block) -> None:
+    """A code tells sequences apart if it is new exactly where a clock or a count starts over."""
+    free, keys = _free(roles, block), roles.group + roles.sequence
+    rows = min(len(block), _SAMPLED_ROWS)
+    known = {row for key in keys for row in stretch_starts(block.columns[key][:rows])}
+    for name in (name for name in free if name not in roles.categorical):
+        cells = block.columns[name]
+        starts = {*stretch_starts(cells[:rows]), *known}
+        if cells.null_count or starts == known or 4 * len(starts) > rows:
+            continue
+        if (first_numbers(cells) % 1).any() or _combinations(block, [*keys, name], rows) <= len(
+            starts
+        ):
+            continue
+        if not _codes_label(block, name, roles) and any(
+            _restarts_at(block.columns[clock], starts)
+            for clock in [*roles.time[-1:], *free, *roles.features]
+        ):
+            roles.sequence.append(name)
+            return
+
+
+def _restarts_at(cells: pa.Array, starts: set[int]) -> bool:
+    steps = np.diff(first_numbers(cells))
+    if set(np.flatnonzero(steps < 0) + 1) != starts:
+        return False
+    return bool(np.mean(steps == 1) > 0.7) or ticks(cells)
+
+
 def _is_id(words: str, cells: pa.Array) -> bool:
     if words in ("no", "index", "sample"):  # Or nitric oxide, a price index, a signal.
         steps = _steps(cells)
         return bool(np.mean(steps == 1) > 0.7 or (np.isin(steps, (0, 1)).all() and steps.any()))
-    if words in ("run", "record", "recording") and _distinct(cells) == 2:  # Or a switch.
+    if words == "recording" and _distinct(cells) == 2:  # Or a switch.
         return _changes(cells) == 1
-    return any(pattern.fullmatch(words) for pattern in (_GROUP, _SEQUENCE, _OTHER_ID, _COUNTER))
+    return any(pattern.fullmatch(words) for pattern in (_GROUP, _TAKE, _OTHER_ID, _COUNTER))
 
 
 def _numbers_rows(block: Block, name: str, roles: Roles) -> bool:
@@ -318,7 +357,7 @@ def counts_takes(name: str) -> bool:
 def _find_features(roles: Roles, block: Block, request: ReadRequest) -> None:
     options = request.options
     if options.feature_columns:
-        roles.ignored |= dict.fromkeys(_free(roles, block), "not in --feature_columns")
+        roles.ignored |= dict.fromkeys(_free(roles, block), _UNLISTED)
     for name in list(roles.features) or _free(roles, block):
         cells = block.columns[name]
         share = _share_of_numbers(cells, options.missing_values, like=True)
@@ -362,9 +401,9 @@ def _find_series(roles: Roles, block: Block, request: ReadRequest) -> None:
     roles.sequence += find_series_keys(block, roles.time, known, free, roles.labels, inputs)
 
 
-def _combinations(block: Block, names: list[str]) -> int:
+def _combinations(block: Block, names: list[str], rows: int | None = None) -> int:
     """How many different rows these columns have, without those that lack a value."""
-    columns = pa.table({name: block.columns[name] for name in names}).drop_null()
+    columns = pa.table({name: block.columns[name][:rows] for name in names}).drop_null()
     return len(columns.group_by(names, use_threads=False).aggregate([]))
 
 

@@ -45,6 +45,7 @@ _RESPELLINGS = (
 )
 _MILLISECONDS = r"(\d:\d\d:\d\d)[:_]"
 _DIGITS_FIRST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{2,4})")
+_SERIAL_DAYS = (25_569, 73_051)  # 1970 and 2100, as Excel counts days.
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -62,7 +63,7 @@ class Times:
         self._clocks = False
         # The first numbers decide, unless they were plain ones in training.
         self._unix: bool | None = False if grid and not grid.dated else None
-        self._compact = self._unix
+        self._compact = self._serial = self._unix
         self._units: dict[str, float] = {}
         self._dotted: dict[str, bool] = {}
         self._turn = _SECONDS["day"]  # After which a clock starts over.
@@ -111,7 +112,15 @@ class Times:
         return total
 
     def _from_numbers(self, block: Block, name: str, values: np.ndarray) -> np.ndarray:
-        """Seconds since 1970 for Unix time and for dates such as 20240131; else the numbers."""
+        """Seconds since 1970 for Unix time, 20240131 and Excel's days; else the numbers."""
+        if self._serial is None:
+            named = name_key(name) in ("date", "datetime")
+            self._serial = (
+                named and _SERIAL_DAYS[0] < values.min() <= values.max() < _SERIAL_DAYS[1]
+            )
+        if self._serial and values.max() < _SERIAL_DAYS[1]:
+            self.dated = True
+            return ((values - _SERIAL_DAYS[0]) * _SECONDS["day"]).round(3)
         dates = compact_dates(values) if self._compact is not False else None
         if self._compact is None:
             self._compact = dates is not None

@@ -17,6 +17,7 @@ TITLES = {
     "classify": "Confusion matrix",
     "regress": "Predicted against true: sum",
     "tag": "Confusion matrix",
+    "estimate": "Estimate of sum",
     "forecast": "Forecast of pressure+1",
     "anomaly": "Anomaly score over time",
     "language_model": "What surprised the model",

@@ -17,7 +17,7 @@ def acceptance_and_answers(task):
 
 
 @pytest.mark.parametrize(
-    "task", ["classify", "regress", "tag", "forecast", "anomaly", "language_model"]
+    "task", ["classify", "regress", "tag", "estimate", "forecast", "anomaly", "language_model"]
 )
 def test_a_target_that_loses_the_gain_fails_and_rounding_passes(task):
     judge, expected, naive = acceptance_and_answers(task)

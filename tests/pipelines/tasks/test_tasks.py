@@ -25,6 +25,7 @@ def make(name, options=None, **encoding):
         ("classify", {}, "accuracy", 0.95),
         ("regress", {}, "rmse", 20),
         ("tag", {"label_delay": 2, "max_length": 20}, "accuracy", 0.95),
+        ("estimate", {"max_length": 20}, "mae", 10),
         ("forecast", {"horizon": 2, "max_length": 20}, "rmse:strain+2", 0.001),
         ("anomaly", {"label_delay": 2, "score_window": 4, "max_length": 20}, "auroc", 0.98),
         ("language_model", {"max_length": 20}, "bits_per_character", 0.1),

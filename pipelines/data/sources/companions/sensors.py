@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import combinations
+from itertools import combinations, groupby
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from pipelines.data.recordings import File, ReadRequest
 from pipelines.data.sources import paths
 from pipelines.data.sources.companions.peek import Peek, peek
 from pipelines.data.tables.formats.joined import JoinedTable, SensorFile
+from pipelines.data.tables.roles import counts_takes, names_a_group
 
 _MOST_SENSORS = 32
 _SAMPLED = 4
@@ -54,10 +55,8 @@ def with_sensors_joined(files: list[File], request: ReadRequest) -> list[File]:
         for sets, peeks, _ in candidates:
             if test(peeks):
                 return _join(sets, peeks[0], request)
-    for sets, peeks, in_folders in sorted(candidates, key=lambda one: _are_numbered(one[1])):
-        if asked or (
-            not in_folders and _are_other_quantities(sets, peeks, request.options.label_column)
-        ):
+    for sets, peeks, in_folders in sorted(candidates, key=lambda one: _may_be_takes(*one[:2])):
+        if asked or (not in_folders and _are_other_quantities(sets, peeks, request)):
             return _join(sets, peeks[0], request)
     if asked:
         raise DataError(
@@ -138,13 +137,14 @@ def _are_numbered(peeks: Peeks) -> bool:
     return len({re.sub(r"\d+", "", name) for name in peeks[0]}) < len(peeks[0])
 
 
-def _are_other_quantities(sets: Sets, peeks: Peeks, label_column: str) -> bool:
+def _may_be_takes(sets: Sets, peeks: Peeks) -> bool:
+    """Numbered names, unless they are such as `imu1` and `imu2` in the folder of one take."""
+    return _are_numbered(peeks) and (any(map(_is_take, peeks[0])) or not _are_in_takes(sets))
+
+
+def _are_other_quantities(sets: Sets, peeks: Peeks, request: ReadRequest) -> bool:
     """For files with the same columns. Stops if they could be sensors as well as recordings."""
-    if (
-        _are_numbered(peeks)
-        or len(peeks) < 2
-        or not all(t.roles.time for p in peeks for t in p.values())
-    ):
+    if len(peeks) < 2 or not all(t.roles.time for p in peeks for t in p.values()):
         return False
     try:
         clocks = [[table.clock for table in p.values()] for p in peeks]
@@ -153,20 +153,68 @@ def _are_other_quantities(sets: Sets, peeks: Peeks, label_column: str) -> bool:
         return False
     spans = np.array([[(times.min(), times.max()) for times in each] for each in clocks])
     starts, ends = spans[..., 0].max(axis=1), spans[..., 1].min(axis=1)
-    together = (ends - starts > np.ptp(spans, axis=2).min(axis=1) / 2).all()
+    if not (ends - starts > np.ptp(spans, axis=2).min(axis=1) / 2).all():
+        return False
     # Clocks that all start at 0 overlap too, and show nothing.
     in_turn = (np.sort(starts)[1:] >= np.sort(ends)[:-1]).all()
     unlike = sizes.min(axis=0).max() > _OTHER_SIZE * sizes.max(axis=0).min()
-    labelled = label_column or any(table.roles.labels for table in peeks[0].values())
-    if together and in_turn and unlike and not labelled:
+    apart = np.ptp(spans, axis=1).max()
+    slack = max(3 * max(map(_step, peeks[0].values())), np.ptp(spans, axis=2).min() / 50)
+    between = min(np.abs(a - b).max() for a, b in combinations(spans.mean(axis=1), 2))
+    own_span = len(peeks) > 2 and apart <= slack and between > 2 * apart
+    own_clock = bool(in_turn or own_span) or _share_their_jitter(clocks)
+    in_takes = _are_in_takes(sets)
+    if any(labels := [_labels_in(p, request.options.label_column) for p in peeks]):
+        doubt = own_clock and all(len(found) == 1 for found in labels)
+        doubt = doubt and (in_takes or not _are_numbered(peeks))
+    elif _are_numbered(peeks):
+        doubt = own_clock and in_takes and not request.wants(from_inputs=True)
+    elif in_turn and unlike:
         return True
-    if together and (in_turn or unlike) and not labelled:
+    else:
+        doubt = own_clock or bool(unlike or (in_takes and apart <= slack))
+    if doubt and not any(map(_is_take, peeks[0])):
         names = listing((file.name for file in next(iter(sets.values())).values()), 3)
         raise DataError(
             f"{names} cover the same time. If they are sensors of one recording, pass "
             "--sensor_files=join; if each is a recording, --sensor_files=apart."
         )
     return False
+
+
+def _share_their_jitter(clocks: list[list[np.ndarray]]) -> bool:
+    """Whether the files of each recording have the very same stamps, which the next has not."""
+    rows = min(len(times) for each in clocks for times in each)
+    steps = [np.diff(each[0][:rows]) for each in clocks]
+    same = all(np.array_equal(each[0][:rows], other[:rows]) for each in clocks for other in each)
+    uneven = rows > 8 and all(np.mean(one != np.median(one)) > 0.2 for one in steps)
+    return bool(same and uneven and np.abs(steps[0] - steps[1]).mean() > np.median(steps[0]) / 100)
+
+
+def _are_in_takes(sets: Sets) -> bool:
+    """Whether each set fills a folder of its own, below the folders that could be labels."""
+    firsts = [next(iter(same.values())) for same in sets.values()]
+    folders = {file.path.parent for file in firsts}
+    depth = min(len(file.folders) for file in firsts)
+    tops = (len({file.folders[level] for file in firsts}) for level in range(depth))
+    return len(folders) == len(sets) > next((count for count in tops if count > 1), len(sets))
+
+
+def _labels_in(tables: dict[str, Peek], label_column: str) -> set[tuple]:
+    """The different runs of labels that the files of one set have."""
+    found = set[tuple]()
+    for table in tables.values():
+        names = split_names(label_column, [*table.block.columns]) or table.roles.labels
+        if names:
+            name = find_name(names[0], [*table.block.columns])
+            found.add(tuple(key for key, _ in groupby(table.block.texts(name))) if name else ())
+    return found
+
+
+def _is_take(name: str) -> bool:
+    """Whether a file's name is only a number, or says that it is a take or a person."""
+    stem = re.sub(r"[-_ ]?\d+", "", name)
+    return not stem or counts_takes(stem) or names_a_group(stem)
 
 
 def _join(sets: Sets, tables: dict[str, Peek], request: ReadRequest) -> list[File]:

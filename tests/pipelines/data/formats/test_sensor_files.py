@@ -87,3 +87,52 @@ def test_tables_that_describe_a_recording_are_skipped(tmp_path):
     assert (len(everything(splits)), splits.encoding.labels) == (len(TAKES), ("sit", "walk"))
     assert "other files not read" in splits.summary
     assert "matches no file" in refusal(tmp_path, file_pattern="nothing")
+
+
+def side_by_side(root, template, names, clock):
+    for place, (label, take) in enumerate(TAKES):
+        for name in names:
+            sensor(root / template.format(label=label, take=take, s=name), clock(place))
+
+
+@pytest.mark.parametrize(
+    ("template", "names", "clock"),
+    [
+        ("{label}/{take}/{s}.csv", ("links", "rechts"), lambda n: np.arange(40)),
+        ("{label}/{take}/{s}.csv", ("imu1", "imu2"), lambda n: 100 * n + np.arange(40)),
+        ("{label}/{take}_{s}.csv", ("links", "rechts"), lambda n: np.arange(40 + 3 * n)),
+        (
+            "{label}/{take}_{s}.csv",
+            ("links", "rechts"),
+            lambda n: 10 * np.arange(40) + np.random.default_rng(n).integers(0, 3, 40),
+        ),
+    ],
+)
+def test_like_readings_on_one_clock_are_asked_about(tmp_path, template, names, clock):
+    side_by_side(tmp_path, template, names, clock)
+    assert "--sensor_files=join" in refusal(tmp_path)
+    splits = read(tmp_path, sensor_files="join")
+    assert splits.encoding.features == tuple(f"{name}.{axis}" for name in names for axis in "xy")
+
+
+@pytest.mark.parametrize(
+    ("template", "names"),
+    [
+        ("{label}/{s}_{take}.csv", ("ana", "bo")),
+        ("{label}/user{take}/{s}.csv", ("1", "2")),
+        ("{label}/user{take}/{s}.csv", ("trial1", "trial2")),
+    ],
+)
+def test_takes_of_one_length_are_recordings(tmp_path, template, names):
+    side_by_side(tmp_path, template, names, lambda n: np.arange(40))
+    assert len(everything(read(tmp_path))) == 2 * len(TAKES)
+
+
+def test_labelled_files_on_one_clock_are_asked_about(tmp_path):
+    for take in range(4):
+        for name in ("links", "rechts"):
+            values = np.random.default_rng([take, len(name)]).normal(size=60).round(3)
+            rows = [[100 * take + t, x, "ab"[t // 10 % 2]] for t, x in enumerate(values)]
+            write(tmp_path / f"{take}_{name}.csv", [["time", "x", "label"], *rows])
+    assert "--sensor_files=join" in refusal(tmp_path)
+    assert read(tmp_path, sensor_files="join").encoding.features == ("links.x", "rechts.x")

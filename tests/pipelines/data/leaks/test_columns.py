@@ -72,7 +72,7 @@ def test_a_shared_code_stops_and_each_flag_gives_its_reading(tmp_path, spell):
 
 
 @pytest.mark.parametrize("flags", [{}, {"sequence_column": ("trial",)}])
-@pytest.mark.parametrize(("name", "count"), [("pilot_id", 10), ("machine", 10), ("fahrer", 70)])
+@pytest.mark.parametrize(("name", "count"), [("pilot_id", 10), ("fahrer", 70)])
 def test_a_shared_id_is_the_group(tmp_path, name, count, flags):
     def cells(i):
         return f"nr{i // 30}", i // 10, i // 10 % 2
@@ -82,8 +82,29 @@ def test_a_shared_id_is_the_group(tmp_path, name, count, flags):
     assert splits.encoding.features == ("a", "b")
 
 
+@pytest.mark.parametrize("flags", [{}, {"feature_columns": ("a", "b")}])
+@pytest.mark.parametrize("tick", [1, 20])
+def test_a_code_that_is_new_where_a_count_starts_over_numbers_sequences(tmp_path, tick, flags):
+    path = log(tmp_path, ["motor", "takt"], lambda i: [7 * (i // 30), tick * (i % 30)])
+    assert [one.x.shape for one in everything(read(path, "anomaly", **flags))] == [(30, 2)] * 20
+
+
+def test_identities_count_though_feature_columns_leaves_them_out(tmp_path):
+    flags = {"feature_columns": ("a", "b")}
+    path = log(tmp_path, ["wer", "label"], lambda i: [f"n{i // 60}", MOVES[i // 20 % 3]])
+    assert "group      wer" in read(path, **flags).summary
+    path = log(tmp_path, ["lauf", "label"], lambda i: [i // 20, MOVES[i // 40 % 3]])
+    flags |= offered(refusal(path, **flags), "sequence_column")
+    assert len(everything(read(path, **flags))) == 30
+    names = ["motor", "trial", "label"]
+    path = log(tmp_path, names, lambda i: [i // 60, i // 20, MOVES[i // 60 % 3]])
+    assert "group      motor" in read(path, feature_columns=("a", "b")).summary
+    path = log(tmp_path, ["akku", "label"], lambda i: [99 - i // 60, MOVES[i // 20 % 3]])
+    assert "group" not in read(path, feature_columns=("a", "b")).summary
+
+
 def test_numbered_stretches_stop_until_they_are_sequences(tmp_path):
-    rows = [[i // 30 + 1, i % 30 + 1, *row] for i, row in enumerate(noise_rows(240, 0))]
+    rows = [[i // 30 + 1, *row] for i, row in enumerate(noise_rows(240, 0))]
     path = write(tmp_path / "fleet.txt", rows)
     splits = read(path, "anomaly", **offered(refusal(path, "anomaly"), "sequence_column"))
     assert [example.x.shape for example in everything(splits)] == [(30, 2)] * 8
@@ -175,8 +196,10 @@ def test_a_forecast_with_named_groups_is_tested_on_later_rows_of_others(tmp_path
 def test_a_forecast_does_not_add_to_feature_columns(tmp_path):
     path = log(tmp_path, ["rest"], lambda i: [99 - i % 97])
     flags = {"label_column": "rest", "feature_columns": ("a", "b")}
-    assert "--feature_columns=rest,a,b" in refusal(path, **flags)
+    assert "--feature_columns=rest,a,b" in refusal(path, "forecast", **flags)
     assert read(path, "regress", window=5, **flags).encoding.features == ("a", "b")
+    encoding = read(path, **flags).encoding
+    assert (encoding.task, encoding.features) == ("estimate", ("a", "b"))
 
 
 @pytest.mark.parametrize("marks", [(0, 1), ("gut", "defekt"), (1, -1)])

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+import soundfile
 
-from tests.pipelines.data.samples import parts, read, refusal, write
+from tests.pipelines.data.samples import everything, parts, read, refusal, write
 
 
 def windows(stride, channels, count=150, length=24):
@@ -49,3 +50,93 @@ def test_a_test_file_that_repeats_the_end_of_training_keeps_those_rows(tmp_path)
     splits = read(tmp_path, "anomaly")
     assert_disjoint(splits)
     assert sum(len(e.x) for part in parts(splits) for e in part) == 500
+
+
+def starts_of(splits):
+    return [[int(e.name.split("#")[1]) for e in part] for part in parts(splits)]
+
+
+def assert_apart(starts, length):
+    for one, other in ((0, 1), (0, 2), (1, 2)):
+        assert np.abs(np.subtract.outer(starts[one], starts[other])).min() >= length
+
+
+@pytest.mark.parametrize(("length", "bout"), [(40, 12), (100, 12), (20, 98)])
+def test_shuffled_windows_are_split_in_the_shares_asked_for(tmp_path, length, bout):
+    order = np.random.default_rng(1).permutation(392)
+    np.savez(tmp_path / "w.npz", x=windows(5, 2, 392, length)[0][order], y=order // bout % 4)
+    starts = [5 * order[part] for part in starts_of(read(tmp_path / "w.npz"))]
+    assert_apart(starts, length)
+    sizes = np.array([*map(len, starts)])
+    np.testing.assert_allclose(sizes / sizes.sum(), [0.7, 0.15, 0.15], atol=0.025)
+    assert sizes.sum() > 340
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "scaled",
+    [
+        lambda x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True),
+        lambda x: ((x - x.min(1, keepdims=True)) / np.ptp(x, 1, keepdims=True)).round(5),
+        lambda x: x - x[:, :1],
+        lambda x: x / np.abs(x).max((1, 2), keepdims=True),
+    ],
+)
+def test_windows_that_were_normalised_one_by_one_share_no_rows(tmp_path, scaled, channels):
+    log = np.random.default_rng(0).normal(size=(5_000, channels)).cumsum(axis=0)
+    order = np.random.default_rng(1).permutation(150)
+    x = np.stack([log[24 * n : 24 * n + 48] for n in order])
+    np.savez(tmp_path / "w.npz", x=scaled(x), y=order // 6 % 2)
+    assert_apart([24 * order[part] for part in starts_of(read(tmp_path / "w.npz"))], 48)
+
+
+def test_normalised_waves_of_one_pitch_are_not_the_same_rows(tmp_path):
+    phases = np.random.default_rng(0).uniform(0, 7, (200, 1))
+    x = np.sin(phases + np.outer(np.arange(200) % 2 + 1, np.arange(60) / 4))[..., None]
+    np.savez(tmp_path / "w.npz", x=x / x.std(1, keepdims=True), y=np.arange(200) % 2)
+    assert [*map(len, parts(read(tmp_path / "w.npz")))] == [140, 30, 30]
+
+
+def save_clip(path, sound, rate=8_000):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, sound, rate)
+
+
+@pytest.mark.parametrize(("rate", "levelled"), [(8_000, False), (22_050, True)])
+def test_clips_cut_from_one_sound_share_none_of_it(tmp_path, rate, levelled):
+    sound, stride = np.random.default_rng(0).normal(0, 0.1, 14 * rate), rate // 5 + 3
+    for n in range(60):
+        clip = sound[n * stride :][: 3 * stride]
+        clip = 0.9 * clip / np.abs(clip).max() if levelled else clip
+        save_clip(tmp_path / "ab"[n // 3 % 2] / f"{n}.wav", clip, rate)
+    splits = read(tmp_path)
+    assert_apart([[int(e.name[2:-4]) for e in part] for part in parts(splits)], 3)
+    assert len(everything(splits)) >= 50
+
+
+def test_a_quieter_copy_of_a_test_clip_is_not_trained_on_but_a_common_beep_is(tmp_path):
+    random = np.random.default_rng(0)
+    clips = random.normal(0, 0.1, (24, 8_000))
+    clips[:, :1_500] = clips[0, :1_500]
+    for n, clip in enumerate(clips):
+        save_clip(tmp_path / ("test" if n < 4 else "train") / "ab"[n % 2] / f"{n}.wav", clip)
+    save_clip(tmp_path / "train/a/copy.flac", clips[2, 333:] / 2)
+    names = {example.name for example in everything(read(tmp_path))}
+    assert len(names) == 24 and "train/a/copy.flac" not in names
+
+
+def test_a_forecast_is_tested_later_than_it_was_trained_in_named_parts_too(tmp_path):
+    def save(part, start, rows):
+        values = np.random.default_rng(start).normal(size=rows).round(3)
+        hours = np.datetime64("2024-01-01T00:00") + 60 * (start + np.arange(rows))
+        write(tmp_path / part / "load.csv", [["when", "load"], *zip(hours, values, strict=True)])
+
+    save("train", 100, 400)
+    for start in (0, 200):
+        save("test", start, 90)
+        assert "before the training part ends" in refusal(tmp_path, "forecast")
+    assert read(tmp_path, "anomaly").test
+    for start, rows in ((480, 380), (500, 400)):
+        save("test", start, 90)
+        splits = read(tmp_path, "forecast")
+        assert len(splits.train[0].x) + len(splits.validation[0].x) == rows
