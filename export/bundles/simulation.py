@@ -16,8 +16,9 @@ from export.tflite.micro import FUSED_BOUNDS
 
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 # By how many counts the kernels that interpolate in a table may miss the exact value, before
-# rounding. The others may round either way, and FULLY_CONNECTED may cut its multiplier to 15 bits.
+# rounding. The others may round either way, and a product may cut its multiplier to 15 bits.
 _TABLE_ERRORS = {"LOGISTIC": 2.0, "TANH": 3.5, "SOFTMAX": 2.5}
+_PRODUCTS = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_MATMUL")
 _PRODUCT_ERROR = 2.0**-15
 # Unrounded values pass their limits by a trace, so that a search can tell how far off they are.
 _TRACE = 2.0**-24
@@ -48,8 +49,8 @@ class Simulation:
             float(t.quantization.scale[0]) if t.quantization else 1.0 for t in graph.tensors
         ]
         self._constants = {
-            index: np.frombuffer(data, _TYPES[tensor.type]).reshape(tensor.shape) * scale
-            for index, (tensor, scale) in enumerate(zip(graph.tensors, self._scales, strict=True))
+            index: np.frombuffer(data, _TYPES[tensor.type]).reshape(tensor.shape) * _units(tensor)
+            for index, tensor in enumerate(graph.tensors)
             if (data := model.buffers[tensor.buffer].data) is not None
         }
         self._ops = []
@@ -77,7 +78,7 @@ class Simulation:
         """The same, but each op errs at random as far as a correct kernel may."""
 
         def finish(op: _Op, counts: np.ndarray) -> np.ndarray:
-            error = op.error + _PRODUCT_ERROR * (op.name == "FULLY_CONNECTED") * np.abs(counts)
+            error = op.error + _PRODUCT_ERROR * (op.name in _PRODUCTS) * np.abs(counts)
             return np.rint(counts + error * random.uniform(-1, 1, counts.shape)).clip(*op.bounds)
 
         return self._run(inputs, zeroed, finish)
@@ -108,6 +109,14 @@ class Simulation:
                 real[op.output][faulty] = 0
             results.append(np.hstack([real[index] / scales[index] for index in self._outputs]))
         return np.vstack(results)
+
+
+def _units(tensor: schema.TensorT) -> np.ndarray | float:
+    """The scale of a constant, or that of each of its channels."""
+    if not tensor.quantization:
+        return 1.0
+    behind = len(tensor.shape) - 1 - tensor.quantization.quantizedDimension
+    return np.array(tensor.quantization.scale, float).reshape(-1, *[1] * behind)
 
 
 def _softly_limited(op: _Op, counts: np.ndarray) -> np.ndarray:

@@ -16,7 +16,14 @@ from export.tflite.flatbuffer import op_name, unpack
 
 _CONVERTED_OUTPUTS = 16
 # With CMSIS-NN these kernels have an int16-only form, which leaves their other code out of flash.
-_INT16_KERNELS = ("ADD", "FULLY_CONNECTED", "SOFTMAX")
+_INT16_KERNELS: tuple[str, ...] = (
+    "ADD",
+    "FULLY_CONNECTED",
+    "SOFTMAX",
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+)
+_INT16_KERNELS += ("MAX_POOL_2D", "AVERAGE_POOL_2D")
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,7 @@ def _known_conversions(
 
 def _registration(op: str) -> str:
     kernel = f"tflite::Register_{op}_INT16()" if op in _INT16_KERNELS else ""
-    return f"Add{op.title().replace('_', '')}({kernel})"
+    return f"Add{op.title().replace('_', '').replace('Matmul', 'MatMul')}({kernel})"
 
 
 def _arena(model: schema.ModelT) -> Arena:
@@ -96,10 +103,19 @@ def _arena(model: schema.ModelT) -> Arena:
     live = np.zeros(len(operators) + 1, int)
     for index, start in born.items():
         live[start : last.get(index, start) + 1] += 2 * np.prod(tensors[index].shape) + 16
+    channels = 0
+    for step, op in enumerate(operators):
+        name, depth = op_name(model, op), tensors[op.outputs[0]].shape[-1]
+        if name == "CONV_2D":  # CMSIS-NN lays out up to four patches.
+            live[step] += 8 * (np.prod(tensors[op.inputs[1]].shape[1:]) + 8) + 16
+        elif name == "AVERAGE_POOL_2D":
+            live[step] += 4 * depth + 16
+        # Each channel keeps a multiplier and a shift. Loading takes its zero points too.
+        channels += int(depth + 8) * name.endswith("CONV_2D")
     # The memory planner's scratch space shares the place of the activations.
     head = max(int(live.max()) * 5 // 4, 56 * len(tensors))
     tables = 2100 * sum(op_name(model, op) == "SOFTMAX" for op in operators)
     return Arena(
-        bytes=head + tables + 72 * len(operators) + 512,
+        bytes=head + tables + 16 * channels + 72 * len(operators) + 512,
         pointers=10 * len(operators) + 4 * len(tensors) + 32 * len(graph.inputs) + 64,
     )

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export.c import rounding
+from export.c import rounding, windows
 from export.c.memory import allocate
 from export.c.moves import Move
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
@@ -34,6 +34,7 @@ WEIGHTS = WeightFormat(per_row=True)
 _ARITHMETIC = ("add", "subtract", "multiply")
 _WITH_KERNELS = ("linear", "sigmoid", "tanh", "clip", "slice", "concatenate", "lookup", "softmax")
 OPS: tuple[str, ...] = ("input", "constant", *_ARITHMETIC, *_WITH_KERNELS)
+OPS += ("convolution", "depthwise", "max_pool", "average_pool", "dot")
 OPS += ("gather",)
 # The tanh table spans arguments up to 8, which is 16 for a sigmoid.
 _ARGUMENT_SCALES = {"tanh": 2.0**-12, "sigmoid": 2.0**-11}
@@ -170,6 +171,14 @@ class _Instructions:
                 return Move.of(node, {source: self.vector(source) for source in node.inputs})
             case "gather":
                 return Move.of(node, {part: self.at_scale(part, scale) for part in node.inputs})
+            case _ if node.window and node.weights:
+                x, rounded = self.vector(node.inputs[0]), self.linears[node]
+                return windows.convolution(node.op, x, node.window, rounded, scale, self.emit)
+            case _ if node.window:
+                return windows.pooling(node.op, self.vector(node.inputs[0]), node.window)
+            case "dot":
+                a, b = map(self.vector, node.inputs)
+                return windows.dot(a, b, node.shape, scale)
             case "lookup":
                 return rounding.lookup(self.vector(node.inputs[0]), self.tables[node])
             case "softmax":

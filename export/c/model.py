@@ -8,8 +8,9 @@ import numpy as np
 from export.c.front_end import FrontEnd, front_end
 from export.c.lowering import WEIGHTS, lower
 from export.c.memory import Memory, allocate
-from export.c.program import Program
+from export.c.program import Linear, Program
 from export.c.text import TEMPLATES, check_name, render
+from export.c.windows import Convolution
 from export.metadata import Metadata, Part
 from export.origins import Origins
 from export.plumbing.errors import ExportError
@@ -20,12 +21,14 @@ from export.quantize.weights import quantize
 _MAX_TOKENS = 65536
 # The kernels that each kind of instruction needs, in the order in which they build on each other.
 _KERNELS = {
-    "sum": {"sum", "linear"},
-    "linear": {"linear"},
+    "sum": {"sum", "linear", "convolution"},
+    "linear": {"linear", "convolution"},
     "activation": {"activation"},
     "lookup": {"lookup"},
     "softmax": {"softmax"},
     "move": {"move"},
+    "window": {"convolution", "depthwise", "largest", "average"},
+    **{kind: {kind} for kind in ("convolution", "depthwise", "largest", "average", "dot")},
 }
 
 
@@ -67,9 +70,17 @@ class Model:
         kinds = {instruction.kind for instruction in self.program.instructions}
         return [kernel for kernel, users in _KERNELS.items() if users & kinds]
 
+    @property
+    def layers(self) -> list[Linear]:
+        """All that the linear kernel runs."""
+        found = (
+            op.layer if isinstance(op, Convolution) else op for op in self.program.instructions
+        )
+        return [op for op in found if isinstance(op, Linear)]
+
     def render(self, template: str, folder: Path = TEMPLATES, **values: object) -> str:
         shorthands = {"NAME": self.name.upper(), "at": self.memory.places, "kernels": self.kernels}
-        return render(template, folder, **vars(self), **shorthands, **values)
+        return render(template, folder, **vars(self), layers=self.layers, **shorthands, **values)
 
 
 def check_tokens(count: int) -> None:

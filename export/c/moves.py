@@ -10,14 +10,14 @@ from export.c.program import Instruction, Values, Vector
 
 if TYPE_CHECKING:
     from kgate.graph import Node
-    from kgate.graph.axes.blocks import Block
+    from kgate.graph.axes.blocks import LoopNest
 
 
 @dataclass(frozen=True, eq=False)
 class Move(Instruction):
     """Copies `blocks`, each from the vector beside it. What none of them fills is zero."""
 
-    blocks: tuple[tuple[Vector, "Block"], ...]
+    blocks: tuple[tuple[Vector, "LoopNest"], ...]
 
     @classmethod
     def of(cls, node: "Node", vectors: Mapping["Node", Vector]) -> "Move":

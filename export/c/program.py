@@ -82,9 +82,9 @@ class Linear(Instruction):
     def run(self, values: Values) -> np.ndarray:
         total = self.bias
         for source, matrix in zip(self.inputs, self.matrices, strict=True):
-            x = values[source][matrix.start : matrix.start + len(matrix.weights)]
+            x = values[source][..., matrix.start : matrix.start + len(matrix.weights)]
             total = total + (x @ matrix.weights * matrix.scales >> 16)
-        return total[: self.output.size] >> self.shift
+        return total[..., : self.output.size] >> self.shift
 
     @property
     def table(self) -> np.ndarray:
@@ -110,7 +110,8 @@ class Linear(Instruction):
 class Product:
     """`sign * (a * b * q32 >> 32)`, where a lone factor has b = 32768.
 
-    The factors are the vectors and the constant `table`, which is padded to a multiple of 4.
+    The factors are the vectors and the constant `table`, whose length is a multiple of 4. A table
+    shorter than the vectors is read again and again.
     """
 
     vectors: tuple[Vector, ...]
@@ -150,9 +151,9 @@ class Sum(Instruction):
         size = self.output.size
         total = np.full(size, self.offset)
         for product in self.products:
-            tables = [] if product.table is None else [product.table[:size]]
+            tables = [] if product.table is None else [np.resize(product.table, size)]
             vectors = [values[v.whole or v][v.start :][:size] for v in product.vectors]
-            a, b, *_ = *vectors, *tables, 32768
+            a, b, *_ = *vectors, *tables, np.array(32768)
             total += product.sign * (a * b * product.q32 >> 32)
         if self.remainder:
             total += values[self.remainder]

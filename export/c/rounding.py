@@ -20,6 +20,7 @@ Polynomial = Mapping[tuple[Vector, ...], np.ndarray]
 # The widest matrix whose dot products fit an int32: 512 * 127 * 32768 < 2^31.
 MAX_COLUMNS = 512
 _MAX_SHIFT = 24
+_WORTH_A_COUNTER = 128
 # The rest of an int32 is room for rounding.
 _SUM_LIMIT = 2.0**31 - 2.0 ** (_MAX_SHIFT + 1)
 
@@ -94,6 +95,7 @@ def elementwise(
             reach = 2.0 ** math.ceil(math.log2(np.abs(values).max() * unit * 32768 / 32767))
             reach = max(reach, 32768 * whole)
             table = np.pad(np.rint(values * unit / reach * 32768).astype(np.int64), (0, -size % 4))
+            table = _shortened(table, size)
         if not vectors and table is None:
             constant = reach
         elif reach:
@@ -147,6 +149,14 @@ def softmax(logits: Vector, rows: int) -> Softmax:
     # At the limit, one step of the input is 32 octaves, which is as good as infinite.
     rate = min(round(logits.scale / math.log(2) * 2**27), 2**32 - 1)
     return Softmax(Vector(logits.size, UNIT_SCALE), (logits,), rate, rows)
+
+
+def _shortened(table: np.ndarray, size: int) -> np.ndarray:
+    """Of a value for each channel at many positions, as few positions as fill groups of 4."""
+    from kgate.graph.axes.blocks import period
+
+    length = math.lcm(period(table[:size]), 4)
+    return table[:length] if size - length >= _WORTH_A_COUNTER else table
 
 
 def _largest_shift(value: float, limit: float) -> int:

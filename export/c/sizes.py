@@ -11,13 +11,16 @@ import numpy as np
 from export.c.model import Model, plan
 from export.c.moves import Move
 from export.c.program import Gather, Instruction, Linear, Softmax, Sum
+from export.c.windows import Convolution, Scratch, Sliding
 from export.metadata import Metadata
 from export.quantize.integer import IntegerGraph
 
 _STEP_BYTES = 180
 _KERNEL_BYTES = {"sum": 90, "linear": 580, "activation": 680, "lookup": 100, "softmax": 400}
-_KERNEL_BYTES |= {"move": 260}
+_KERNEL_BYTES |= {"move": 260, "window": 330, "convolution": 330, "depthwise": 400, "dot": 330}
+_KERNEL_BYTES |= {"largest": 220, "average": 520}
 _CALL_BYTES = 22
+_SLIDING_BYTES = 76
 _LOOP_BYTES = 40
 _PRODUCT_BYTES = 28
 _CONVERSION_BYTES = 380
@@ -25,6 +28,7 @@ _WINDOW_BYTES = 72
 _LEVEL_BYTES = 260
 _FRONT_END_BYTES = 2100
 _STACK_BYTES = 176
+_SLIDING_STACK_BYTES = 112
 _TERM_STACK_BYTES = 32
 _FRONT_END_STACK_BYTES = 200
 
@@ -58,9 +62,7 @@ def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footpr
 
 def footprint_of(model: Model) -> Footprint:
     program, places = model.program, model.memory.places
-    terms = max(
-        (len(op.inputs) for op in program.instructions if isinstance(op, Linear)), default=0
-    )
+    terms = max((len(layer.inputs) for layer in model.layers), default=0)
     weights = program.weight_bytes
     code = _STEP_BYTES + sum(_KERNEL_BYTES[kernel] for kernel in model.kernels)
     # Places past 16 bits double the size of a layer's description and of an address.
@@ -73,6 +75,7 @@ def footprint_of(model: Model) -> Footprint:
     code += _CALL_BYTES * sum(places[old] != places[new] for old, new in program.states.items())
     ram = 2 * (model.memory.size + program.x.size + program.y.size)
     ram += _STACK_BYTES + _TERM_STACK_BYTES * terms + 4 * depth
+    ram += _SLIDING_STACK_BYTES * ("window" in model.kernels)
     if model.window:
         code, ram = code + _WINDOW_BYTES, ram + 4
     if model.level:
@@ -93,7 +96,15 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
             clamps = instruction.bounds != (-32768, 32767)
             parts = len(instruction.products) + instruction.ties_to_even + clamps
             parts += bool(instruction.remainder)
+            tables = [p.table for p in instruction.products if p.table is not None]
+            parts += sum(len(table) < instruction.output.size for table in tables)
             return _LOOP_BYTES + _PRODUCT_BYTES * parts
+        case Convolution():
+            return _statement_bytes(instruction.layer, terms) + _SLIDING_BYTES
+        case Sliding():
+            return _CALL_BYTES + _SLIDING_BYTES + 24 * bool(instruction.weight_bytes)
+        case Scratch():
+            return 0
         case Move():
             return _CALL_BYTES + _LOOP_BYTES * instruction.has_zeros
         case Softmax():

@@ -9,6 +9,7 @@ import numpy as np
 from export.plumbing.errors import ExportError
 from export.quantize.affine import Affine
 from export.quantize.channels import Channels
+from export.quantize.convolutions import patch_moments, tied_inputs
 from export.quantize.folding import Folded, fold, output_clips, without
 from export.quantize.integer import UNIT_SCALE, IntegerGraph, Moments
 from export.quantize.outputs import Levels, Reach, own_scales, with_units
@@ -138,12 +139,13 @@ class Calibration:
 
         needs = Needs.of(outputs.graph, [(inputs.encoded(g), room) for g, room in groups])
         ranges, partial_ranges = node_ranges(outputs.graph, needs, state_ranges)
+        sample = inputs.encoded(held(self._given.sample))
         integer = IntegerGraph(
             outputs.graph,
             {node: size * UNIT_SCALE for node, size in ranges.items()},
             {node: size * UNIT_SCALE for node, size in partial_ranges.items()},
             # Rounding is tuned to the data as given. States that have run away would distort it.
-            _moments(outputs.graph, inputs.encoded(held(self._given.sample))),
+            {**_moments(outputs.graph, sample), **patch_moments(outputs.graph, sample)},
             inputs.offset,
             inputs.scale,
             outputs.offset.astype(np.float32),
@@ -244,6 +246,7 @@ def _first(sample: Rows) -> Rows:
 
 def _scaled(graph: StepGraph, offset: np.ndarray, span: np.ndarray) -> _Inputs:
     """Each channel gets a range of at least `span` around its `offset`."""
+    offset, span = tied_inputs(graph, offset, span)
     # An int8 matrix has one scale, so a channel with small weights would lose them. A wider range
     # makes its weights larger, as far as no matrix's largest grows, and there are bits to spare.
     folded = fold(graph, offset, np.ones_like(offset))

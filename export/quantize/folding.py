@@ -15,6 +15,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from export.quantize.affine import Affine
+from export.quantize.convolutions import windowed_form
 from kgate.graph import OPS, Node, StepGraph, UnsupportedOp, evaluate, rewrite
 from kgate.graph.axes.moving import ZERO, by_input, gather, index_of, picked, runs
 from kgate.graph.axes.simplify import simplify_moves
@@ -170,6 +171,8 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
             return b * a.offset if a.is_constant else a * b.offset
         case "slice", [whole]:
             return whole[node.start : node.start + node.size]
+        case _, [whole] if node.window:
+            return windowed_form(node, whole)
         case "gather", [whole]:
             return whole.take(index_of(node))
         case "concatenate" | "gather", _:

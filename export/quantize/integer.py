@@ -15,10 +15,13 @@ UNIT_SCALE = 2.0**-15
 
 @dataclass(frozen=True)
 class Moments:
-    """The mean `[size]` and covariance `[size, size]` of a node over the calibration data."""
+    """The mean `[size]` and covariance `[size, size]` of a node over the calibration data.
+
+    A node too wide for the data to tell its covariance has None.
+    """
 
     mean: np.ndarray
-    covariance: np.ndarray
+    covariance: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class IntegerGraph:
             A state and its next value share one. `x`, sigmoid, tanh and softmax have `UNIT_SCALE`.
             A slice has its source's scale; the inputs of any other op may differ from its result.
         partial_scales: for each linear, a scale that holds any of its products and partial sums.
-        moments: of every node that a linear reads.
+        moments: of every node that a linear reads, and of the patches of each convolution's window.
         input_offset, input_scale: the graph's `x` is `(raw - offset) / scale`, `[features]`.
             A NaN becomes 0. Both are empty if `x` is a token id, which only look-ups read.
         output_offset, output_scale: the raw output is `y * scale + offset`, `[outputs]`.
@@ -42,7 +45,7 @@ class IntegerGraph:
     graph: "StepGraph"
     scales: Mapping["Node", float]
     partial_scales: Mapping["Node", float]
-    moments: Mapping["Node", Moments]
+    moments: Mapping[Any, Moments]
     input_offset: np.ndarray
     input_scale: np.ndarray
     output_offset: np.ndarray
@@ -60,7 +63,7 @@ class IntegerGraph:
         """The graph after `kgate.graph.rewrite`. A node keeps the scales of the one it replaces."""
         from kgate.graph import rewrite
 
-        tables: list[dict[Node, Any]] = [
+        tables: list[dict[Any, Any]] = [
             dict(table) for table in (self.scales, self.partial_scales, self.moments)
         ]
 

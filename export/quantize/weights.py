@@ -1,8 +1,8 @@
 """Rounding an integer graph's weights: the one pass between calibration and every back end."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -57,11 +57,13 @@ class WeightFormat:
         doubled: an x of at most so many channels is read twice, the second time faintly, by weights
             that hold what rounding the first left over. With few inputs their rounding errors do
             not average out, and a long memory adds them up.
+        heaviest: the most that the sizes of the weights of a convolution's channel may add up to.
     """
 
     per_row: bool
     bits: int = 8
     doubled: int = 0
+    heaviest: float = np.inf
 
     @property
     def largest(self) -> int:
@@ -83,7 +85,7 @@ class WeightFormat:
             multiples = np.maximum(least, 1).astype(np.int64)
         return RoundedTable(np.rint(wanted / multiples[:, None]).astype(np.int8), multiples, unit)
 
-    def linear(self, node: "Node", x: "Node", moments: Mapping["Node", Moments]) -> RoundedLinear:
+    def linear(self, node: "Node", x: "Node", moments: Mapping[Any, Moments]) -> RoundedLinear:
         """Where a linear reads a node twice, the second matrix holds the first one's error."""
         bias = np.zeros(node.size) if node.bias is None else node.bias.astype(np.float64)
         weights, scales = [], []
@@ -105,6 +107,21 @@ class WeightFormat:
         bias += sum(moments[source].mean @ error for source, error in errors.items())
         return RoundedLinear(tuple(weights), tuple(scales), bias)
 
+    def convolution(self, node: "Node", moments: Moments) -> RoundedLinear:
+        """The linear of one position. Every back end has a scale for each channel of this."""
+        from export.quantize.convolutions import mean_effect
+
+        (x, *_), kernel = node.inputs, node.weights[0]
+        centred = {x: Moments(np.zeros(len(kernel)), moments.covariance)}
+        for bits in range(self.bits, 1, -1):
+            rounded = WeightFormat(True, bits).linear(
+                replace(node, size=kernel.shape[1]), x, centred
+            )
+            if max(np.abs(w).sum(axis=0).max() for w in rounded.weights) <= self.heaviest:
+                break
+        error = kernel - sum(rounded.real(i, len(kernel)) for i in range(len(node.weights)))
+        return replace(rounded, bias=rounded.bias + mean_effect(node, error, moments))
+
     def _scales(self, matrix: np.ndarray) -> np.ndarray:
         peak = np.abs(matrix).max(axis=0 if self.per_row else None)
         whole = np.abs(matrix).max()
@@ -116,12 +133,14 @@ class WeightFormat:
         errors = [np.square(np.rint(exact / scale) * scale - exact).sum(axis=0) for scale in trials]
         return trials[np.argmin(errors, axis=0), np.arange(len(finest))]
 
-    def _round_together(self, weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    def _round_together(self, weights: np.ndarray, covariance: np.ndarray | None) -> np.ndarray:
         """Rounds `[inputs, outputs]` input by input, letting correlated inputs cancel each error.
 
         This is the update of GPTQ (Frantar et al., 2022). The damping keeps it near plain rounding
         in directions that the calibration data hardly explores.
         """
+        if covariance is None:
+            return np.rint(weights).clip(-self.largest, self.largest).astype(np.int8)
         damping = 0.03 * np.trace(covariance) / len(covariance) + 1e-12
         factor = np.linalg.cholesky(np.linalg.inv(covariance + damping * np.eye(len(covariance))))
         rounded, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape)
@@ -144,6 +163,11 @@ def quantize(integer: IntegerGraph, weights: WeightFormat) -> QuantizedGraph:
     nodes, x = integer.graph.nodes, integer.graph.inputs[0]
     return QuantizedGraph(
         **{field.name: getattr(integer, field.name) for field in fields(IntegerGraph)},
-        linears={n: weights.linear(n, x, integer.moments) for n in nodes if n.op == "linear"},
+        linears={n: weights.linear(n, x, integer.moments) for n in nodes if n.op == "linear"}
+        | {
+            n: weights.convolution(n, integer.moments[n.window])
+            for n in nodes
+            if n.window and n.weights
+        },
         tables={n: weights.table(n.weights[0]) for n in nodes if n.op == "lookup"},
     )

@@ -23,8 +23,8 @@ _SOURCES = ("{}_tflm.h", "{}_tflm.cc", "{}_tflm_data.cc", "{}_tflm_self_test.cc"
 class Micro(IntegerTarget):
     model = "micro.tflite"
     bundles = (Bundle("tflm", "_tflm.h", _SOURCES),)
-    # With int16 inputs CMSIS-NN refuses weight scales by row.
-    weights = WeightFormat(per_row=False, doubled=4)
+    # With int16 inputs CMSIS-NN refuses weight scales by row, and sums a convolution in 32 bits.
+    weights = WeightFormat(per_row=False, doubled=4, heaviest=2**16 - 1)
     ops = micro.OPS
 
     def content(self, integer: IntegerGraph, metadata: "Metadata") -> bytes:

@@ -76,8 +76,11 @@ def _factors(integer: IntegerGraph, apart: Collection[Node]) -> dict[Node, _Gain
 
 def _side_by_side(parts: list[Moments], gains: _Gains) -> Moments:
     (a, b), (gain_a, gain_b) = parts, gains
+    mean = np.concatenate([a.mean * gain_a, b.mean * gain_b])
+    if a.covariance is None or b.covariance is None:
+        return Moments(mean, None)
     corner = np.zeros((len(a.mean), len(b.mean)))
     covariance = np.block(
         [[a.covariance * gain_a**2, corner], [corner.T, b.covariance * gain_b**2]]
     )
-    return Moments(np.concatenate([a.mean * gain_a, b.mean * gain_b]), covariance)
+    return Moments(mean, covariance)

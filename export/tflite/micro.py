@@ -14,6 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from export.metadata import Metadata, shortest
 from export.quantize.integer import IntegerGraph, to_int16
 from export.quantize.weights import FAINT, QuantizedGraph
+from export.tflite import windows
 from export.tflite.flatbuffer import new_operator, new_tensor
 from export.tflite.moves import Mover
 from export.tflite.tidying import drop_unread, guard_reshapes
@@ -24,10 +25,15 @@ if TYPE_CHECKING:
 # The first version of each op that takes the types used here.
 _VERSIONS = {
     "ADD": 3,
+    "AVERAGE_POOL_2D": 3,
+    "BATCH_MATMUL": 3,
     "CONCATENATION": 3,
+    "CONV_2D": 4,
+    "DEPTHWISE_CONV_2D": 5,
     "FULLY_CONNECTED": 7,
     "GATHER": 2,
     "LOGISTIC": 3,
+    "MAX_POOL_2D": 3,
     "MUL": 4,
     "PAD": 3,
     "QUANTIZE": 2,
@@ -203,7 +209,8 @@ class _OpWriter:
             and source.op not in ("gather", "concatenate")
             and source not in self.integer.graph.outputs
         ):
-            for operator in (op for op in self.graph.operators if op.outputs == [x.index]):
+            written = self.mover.origin(x) if source.window and source.weights else x
+            for operator in (op for op in self.graph.operators if op.outputs == [written.index]):
                 if getattr(operator.builtinOptions, "fusedActivationFunction", None) == _FUSED.NONE:
                     operator.builtinOptions = _fused(operator.builtinOptions, activation)
                     return x
@@ -279,6 +286,11 @@ _RULES: dict[str, Callable[..., _Tensor]] = {
     "slice": _OpWriter.slice,
     "concatenate": _OpWriter.concatenate,
     "gather": _OpWriter.gather,
+    "convolution": windows.convolution,
+    "depthwise": windows.convolution,
+    "max_pool": windows.pooling,
+    "average_pool": windows.pooling,
+    "dot": windows.dot,
     "lookup": _OpWriter.lookup,
 }
 OPS = tuple(_RULES)

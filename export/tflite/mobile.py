@@ -15,7 +15,9 @@ from export.tflite.flatbuffer import new_operator, new_tensor, op_name, unpack
 
 # Below this many weights, rounding the input takes longer than int8 saves.
 _SMALLEST = 1024
-_WEIGHTS_INPUT = {"FULLY_CONNECTED": 1, "GATHER": 0}
+# The axis of the outputs in these ops' weights. They multiply in floats, so only the file shrinks.
+_OUTPUT_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "BATCH_MATMUL": -1}
+_WEIGHTS_INPUT = {"FULLY_CONNECTED": 1, "GATHER": 0, **dict.fromkeys(_OUTPUT_AXES, 1)}
 
 
 def choose_matrices(content: bytes, harm: Callable[[list[bytes]], float]) -> list[bytes]:
@@ -35,8 +37,8 @@ def mobile_model(content: bytes, chosen: Collection[bytes]) -> schema.ModelT:
     model = unpack(content)
     for graph, operator, matrix in list(_matrices(model)):
         if matrix.tobytes() in chosen:
-            lookup = op_name(model, operator) == "GATHER"
-            (_round_table if lookup else _round_weights)(model, graph, operator, matrix)
+            rounders = {"FULLY_CONNECTED": _round_weights, "GATHER": _round_table}
+            rounders.get(op_name(model, operator), _round_kernel)(model, graph, operator, matrix)
     for graph in model.subgraphs:
         _empty_unread(graph)
     return model
@@ -72,6 +74,21 @@ def _round_weights(
     inputs = [x, _int8(model, graph, matrix, per_row=True)[0], *bias]
     hybrid = new_operator(model, "FULLY_CONNECTED", 12, inputs, operator.outputs[0], options)
     graph.operators[graph.operators.index(operator)] = hybrid
+
+
+def _round_kernel(
+    model: schema.ModelT, graph: schema.SubGraphT, operator: schema.OperatorT, kernel: np.ndarray
+) -> None:
+    axis = _OUTPUT_AXES[op_name(model, operator)] % kernel.ndim
+    by_output = np.moveaxis(kernel, axis, -1)
+    rounded, scales = WeightFormat(per_row=True).plain(by_output.reshape(-1, kernel.shape[axis]))
+    rounded = np.moveaxis(rounded.reshape(by_output.shape), -1, axis)
+    stored = new_tensor(model, graph, rounded, scales, constant=True)
+    graph.tensors[stored].quantization.quantizedDimension = axis
+    x, _, *others = operator.inputs
+    operator.inputs = [x, new_tensor(model, graph, kernel, constant=False), *others]
+    widening = new_operator(model, "DEQUANTIZE", 5, [stored], operator.inputs[1])
+    graph.operators.insert(graph.operators.index(operator), widening)
 
 
 def _round_table(

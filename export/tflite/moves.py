@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from kgate.graph.axes.blocks import Loop, blocks, divisors, even_runs, period, separate
+from kgate.graph.axes.blocks import Loop, blocks, divisors, even_runs, period, separate, unrepeated
 from kgate.graph.axes.moving import ZERO
 
 if TYPE_CHECKING:
@@ -24,8 +24,6 @@ Shape = tuple[int, ...]
 _MOST_JOINED = 10  # By TFLite Micro's CONCATENATION.
 _MOST_PIECES = 16
 _MOST_TRANSPOSED_AXES = 5
-# A constant is repeated by ops, each of which takes some 150 bytes, if that saves so many values.
-_WORTH_REPEATING = 512
 
 
 class Mover:
@@ -62,12 +60,8 @@ class Mover:
 
     def constant(self, values: np.ndarray, scale: float) -> _Tensor:
         """A row of int16. What a broadcast has repeated in it is stored once."""
-        index, kept = np.arange(len(values)), values
-        if len(values) > _WORTH_REPEATING:
-            kept = values[: period(values)]
-            width = np.gcd.reduce([len(kept), *(np.flatnonzero(np.diff(kept)) + 1)])
-            index, kept = index % len(kept) // width, kept[::width]
-        if len(values) - len(kept) < _WORTH_REPEATING:
+        kept, index = unrepeated(values)
+        if kept is values:
             return self.writer._constant(values[None], scale)
         return self.gather([self.writer._constant(kept[None], scale)], index)
 

@@ -4,12 +4,13 @@ The graph runs in floats once for each suspect, side by side, with that tensor a
 """
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from export.quantize.convolutions import mean_effect
 from export.quantize.weights import QuantizedGraph
-from kgate.graph import Node, StepGraph, evaluate
+from kgate.graph import OPS, Node, StepGraph, evaluate
 
 _NOUNS = {
     "linear": "product",
@@ -19,6 +20,11 @@ _NOUNS = {
     "multiply": "element-wise product",
     "clip": "clipped value",
     "concatenate": "concatenation",
+    "gather": "rearranged value",
+    "depthwise": "depthwise convolution",
+    "max_pool": "pooled value",
+    "average_pool": "pooled value",
+    "dot": "product of two values",
 }
 
 
@@ -66,6 +72,10 @@ def suspects(integer: QuantizedGraph, xs: np.ndarray, output: int, steps: slice)
         for lane, source, error in matrix_lanes.get(node, ()):
             if node.op == "lookup":
                 value[lane] += error[int(values[source][lane, 0])]
+            elif node.window:
+                bias = -mean_effect(node, error, integer.moments[node.window])
+                stray = replace(node, weights=(error,), bias=bias)
+                value[lane] += OPS[node.op].value(stray, values[source][lane, None])[0]
             else:
                 value[lane] += (values[source][lane] - integer.moments[source].mean) @ error
         if node in value_lanes:
@@ -100,9 +110,7 @@ def _weight_errors(integer: QuantizedGraph, node: Node) -> dict[int, np.ndarray]
     errors: dict[int, np.ndarray] = {}
     for index, (source, exact) in enumerate(zip(node.inputs, node.weights, strict=False)):
         first = node.inputs.index(source)
-        errors[first] = (
-            errors.get(first, 0) + integer.linears[node].real(index, source.size) - exact
-        )
+        errors[first] = errors.get(first, 0) + integer.linears[node].real(index, len(exact)) - exact
     return errors
 
 

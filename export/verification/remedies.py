@@ -64,7 +64,7 @@ class Candidate:
     @property
     def notes(self) -> tuple[str, ...]:
         nodes = self.integer.graph.nodes
-        count = sum(len(n.inputs) - len(set(n.inputs)) for n in nodes if n.op == "linear")
+        count = sum(len(n.inputs) - len(set(n.inputs)) for n in nodes if n.weights)
         count += sum(map(_is_fine_lookup, nodes))
         bits = [f"16 bits for {count} of its matrices"] * bool(count)
         needs = " and ".join([*bits, *self.changes])
@@ -160,7 +160,7 @@ def _finer(
         indices = [index for index in range(len(node.weights)) if (original, index) in chosen]
         if not indices:
             return node
-        if node.op == "linear":
+        if node.op != "lookup":
             sources = (*node.inputs, *(node.inputs[index] for index in indices))
             zeros = (np.zeros_like(node.weights[index]) for index in indices)
             return replace(node, inputs=sources, weights=(*node.weights, *zeros))

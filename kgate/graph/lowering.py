@@ -77,8 +77,7 @@ class StepLowering:
                 raise UnsupportedOp(tensor.op.type)
             node = self.rules[tensor.op.type](self, tensor)
             if node not in self.nodes.values():
-                *scopes, _ = tensor.op.name.split("/")
-                node = replace(node, position=self.positions[tensor.op], layer="".join(scopes[:1]))
+                node = replace(node, position=self.positions[tensor.op], layer=layer_of(tensor.op))
             self.nodes[tensor.ref()] = node
         return self.nodes[tensor.ref()]
 
@@ -113,6 +112,11 @@ class StepLowering:
         elif value.shape != [size]:
             value = tf.reshape(tf.broadcast_to(tf.reshape(value, own), shape), [-1])
         return Node("constant", size, value=value)
+
+
+def layer_of(op: tf.Operation) -> str:
+    *scopes, _ = op.name.split("/")
+    return "".join(scopes[:1])
 
 
 def shape_of(tensor: tf.Tensor) -> tuple[int, ...]:

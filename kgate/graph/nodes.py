@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from kgate.graph.axes.windows import Window
 
 # A NumPy array in a frozen graph. While training, a symbolic tensor where it depends on a variable.
 Weight = Any
@@ -27,6 +30,8 @@ class Node:
     start: int = 0
     index: np.ndarray | None = None
     rows: int = 1  # How many rows an op along the last axis takes the value as.
+    window: "Window | None" = None
+    shape: tuple[int, ...] = ()
     bounds: tuple[float, float] = (0.0, 0.0)
     # Whether a clip passes the gradient exactly on a bound: `maximum` does, `relu` does not.
     closed: bool = False

@@ -1,6 +1,7 @@
 """Tracing a one-step function into a step graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import keras
@@ -99,12 +100,25 @@ def freeze(step: StepFunction, specs: Sequence[tf.TensorSpec]) -> StepGraph:
     def build() -> StepGraph:
         # A batch of one makes every shape static, so no shape arithmetic is traced.
         inputs = [_input([1, *spec.shape[1:]], spec.dtype) for spec in specs]
-        return _lower(inputs, _outputs(step, inputs), differentiable=False)
+        with _inlining():
+            outputs = _outputs(step, inputs)
+        return _lower(inputs, outputs, differentiable=False)
 
     traced = _trace(build, [])
     pairs = zip(traced.graph.parameters, traced.parameters(), strict=True)
     arrays = {id(parameter): np.array(value) for parameter, value in pairs}
     return rewrite(traced.graph, lambda node, _: node.map_weights(lambda p: arrays[id(p)]))
+
+
+@contextmanager
+def _inlining() -> Iterator[None]:
+    """A `tf.function` leaves its ops in its caller's graph. A grouped convolution has one."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def _lower(

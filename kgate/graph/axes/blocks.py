@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_WORTH_REPEATING = 512
+
 
 class Loop(NamedTuple):
     """`times` passes, each so many elements further in the result and in the source."""
@@ -18,7 +20,7 @@ class Loop(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
+class LoopNest:
     """Nested `loops`, the outermost first, that copy from `source` on to `target` on."""
 
     target: int
@@ -42,6 +44,20 @@ def period(values: np.ndarray) -> int:
     """The length of the shortest list that gives `values` when it is repeated."""
     lengths = (1, *divisors(len(values)))
     return next(n for n in lengths if np.array_equal(values[n:], values[:-n], equal_nan=True))
+
+
+def unrepeated(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A constant as it was before a broadcast, and the index that makes `values` of that.
+
+    One that would not be much shorter stays whole, since repeating it takes code and time.
+    """
+    index = np.arange(len(values))
+    if len(values) > _WORTH_REPEATING:
+        once = values[: period(values)]
+        width = np.gcd.reduce([len(once), *(np.flatnonzero(np.diff(once)) + 1)])
+        if len(values) - len(once) // width >= _WORTH_REPEATING:
+            return once[::width], index % len(once) // width
+    return values, index
 
 
 def separate(points: np.ndarray) -> list[np.ndarray]:
@@ -73,7 +89,7 @@ def even_runs(offsets: np.ndarray) -> list[slice]:
     return runs
 
 
-def blocks(targets: np.ndarray, sources: np.ndarray) -> list[Block]:
+def blocks(targets: np.ndarray, sources: np.ndarray) -> list[LoopNest]:
     """Few blocks that together copy each of `sources` to its place in `targets`."""
     points = np.stack([targets, sources], axis=1)
     pieces = [[axis[run] for run in even_runs(axis)] for axis in separate(points)]
@@ -81,7 +97,7 @@ def blocks(targets: np.ndarray, sources: np.ndarray) -> list[Block]:
     for chosen in itertools.product(*pieces):
         target, source = sum((piece[0] for piece in chosen), points[0]).tolist()
         loops = [Loop(len(p), *(p[1] - p[0]).tolist()) for p in chosen if len(p) > 1]
-        found.append(Block(target, source, _merged(loops)))
+        found.append(LoopNest(target, source, _merged(loops)))
     return found
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kgate.graph.axes.blocks import Block, blocks, period
+from kgate.graph.axes.blocks import LoopNest, blocks, period
 from kgate.graph.nodes import Node
 
 ZERO = -1  # In an index: the element comes from no input, and is zero.
@@ -30,6 +30,13 @@ def gather(inputs: Sequence[Node], index: np.ndarray) -> Node:
         if len(inputs) == 1:
             return Node("slice", len(index), inputs, start=int(index[0]))
     return Node("gather", len(index), inputs, index=index)
+
+
+def side_by_side(parts: Sequence[Node], rows: int) -> Node:
+    """Joins values of so many rows along their last axis."""
+    ends = np.cumsum([part.size for part in parts])
+    places = np.split(np.arange(ends[-1]), ends[:-1])
+    return gather(parts, np.hstack([place.reshape(rows, -1) for place in places]))
 
 
 def take(source: Node, index: np.ndarray) -> Node:
@@ -76,7 +83,7 @@ def by_input(
         start += source.size
 
 
-def blocks_of(move: Node) -> list[tuple[Node, Block]]:
+def blocks_of(move: Node) -> list[tuple[Node, LoopNest]]:
     """The copies that make up a move, each with the input that it reads."""
     parts = by_input(move.inputs, index_of(move))
     return [(source, block) for source, *places in parts for block in blocks(*places)]

@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from kgate.graph.axes.moving import MOVES, gather, index_of, is_one_to_one, take
+from kgate.graph.axes.narrowing import narrowed
 from kgate.graph.nodes import Node, StepGraph
 from kgate.graph.ops import OPS, ElementwiseOp
 from kgate.graph.passes import rewrite
 
 
 def simplify_moves(graph: StepGraph) -> StepGraph:
-    """The same values with fewer moves. A frozen graph that has no gather stays as it is."""
+    """The same values with fewer moves. A frozen graph of vectors stays as it is."""
 
     def rule(node: Node, _: Node) -> Node:
+        if node.window:
+            return narrowed(node, node.window)
         if node.op in MOVES:
             return _joined(node)
         return _before_its_move(node) if isinstance(OPS[node.op], ElementwiseOp) else node

@@ -3,8 +3,9 @@
 from kgate.graph.ops.activations import ClipOp, SigmoidOp, SoftmaxOp, TanhOp
 from kgate.graph.ops.arithmetic import AddOp, MultiplyOp, SubtractOp
 from kgate.graph.ops.base import ElementwiseOp, Interval, Op
+from kgate.graph.ops.convolutions import AveragePoolOp, ConvolutionOp, DepthwiseOp, MaxPoolOp
 from kgate.graph.ops.leaves import ConstantOp, InputOp
-from kgate.graph.ops.matrices import LinearOp, LookupOp
+from kgate.graph.ops.matrices import DotOp, LinearOp, LookupOp
 from kgate.graph.ops.moves import ConcatenateOp, GatherOp, SliceOp
 
 __all__ = ["OPS", "ElementwiseOp", "Interval", "Op"]
@@ -26,5 +27,10 @@ OPS: dict[str, Op] = {
         SliceOp(),
         ConcatenateOp(),
         GatherOp(),
+        ConvolutionOp(),
+        DepthwiseOp(),
+        MaxPoolOp(),
+        AveragePoolOp(),
+        DotOp(),
     )
 }

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.graph import rows
+from kgate.graph.axes.contracting import contraction
 from kgate.graph.lowering import StepLowering, UnsupportedOp, as_weight, rows_of, size_of
 from kgate.graph.nodes import Node
 from kgate.graph.ops.base import Interval, Op
@@ -17,7 +18,10 @@ class LinearOp(Op):
     """The sum of `inputs[i] @ node.weights[i]`, plus `node.bias` unless that is None."""
 
     name = "linear"
-    traced_from = dict.fromkeys(("MatMul", "BatchMatMulV2"), rows.matmul)
+    traced_from: ClassVar = {
+        **dict.fromkeys(("MatMul", "BatchMatMulV2"), rows.matmul),
+        **dict.fromkeys(("Einsum", "BatchMatMul", "BatchMatMulV3")),
+    }
 
     def value(self, node: Node, *inputs: np.ndarray) -> np.ndarray:
         total = reduce(np.add, map(np.matmul, inputs, node.weights))
@@ -35,6 +39,8 @@ class LinearOp(Op):
 
     def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
         op = tensor.op
+        if op.type == "Einsum":
+            return contraction(lowering, tensor)
         x, matrix = op.inputs
         flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
         if (
@@ -43,9 +49,32 @@ class LinearOp(Op):
             or rows_of(x) > 1
             or op.get_attr(flags[0])
         ):
-            raise UnsupportedOp(op.type, "other than of a vector by a matrix of weights")
+            return contraction(lowering, tensor)
         matrix = tf.transpose(matrix) if op.get_attr(flags[1]) else matrix
         return Node(self.name, size_of(tensor), (lowering.node(x),), (as_weight(matrix),))
+
+
+class DotOp(Op):
+    """`a @ b.T` for each of several pairs of matrices.
+
+    `node.shape` is their count, the rows of `a`, the rows of `b`, and the length of a row.
+    """
+
+    name = "dot"
+
+    def value(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a, b = _matrices(node, a, b)
+        return (a @ b.swapaxes(2, 3)).reshape(-1, node.size)
+
+    def bounds(self, node: Node, a: Interval, b: Interval) -> Interval:
+        corners = [node.shape[-1] * u * v for u in a for v in b]
+        return min(corners), max(corners)
+
+    def gradient(
+        self, node: Node, g: np.ndarray, y: np.ndarray, a: np.ndarray, b: np.ndarray
+    ) -> list[np.ndarray]:
+        (left, right), g = _matrices(node, a, b), g.reshape(len(g), *node.shape[:3])
+        return [(g @ right).reshape(a.shape), (g.swapaxes(2, 3) @ left).reshape(b.shape)]
 
 
 class LookupOp(Op):
@@ -74,6 +103,11 @@ class LookupOp(Op):
             raise UnsupportedOp(tensor.op.type, "other than of one row of a table of weights")
         ids = lowering.node(_plain_index(index))
         return Node(self.name, size_of(tensor), (ids,), (as_weight(table),))
+
+
+def _matrices(dot: Node, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count, height, width, length = dot.shape
+    return a.reshape(-1, count, height, length), b.reshape(-1, count, width, length)
 
 
 def _plain_index(index: tf.Tensor) -> tf.Tensor:

@@ -98,7 +98,7 @@ class GatherOp(Op):
     traced_from: ClassVar = dict.fromkeys(
         (
             *("Pad", "PadV2", "MirrorPad", "GatherNd"),
-            *("SpaceToBatchND", "BatchToSpaceND", "SpaceToDepth", "DepthToSpace"),
+            *("SpaceToBatchND", "SpaceToDepth", "DepthToSpace"),
         )
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 from export.quantize.integer import IntegerGraph, Moments
 from kgate.graph import Node, StepGraph, evaluate, rewrite
 from kgate.graph.axes.moving import gather
+from kgate.graph.axes.windows import Sweep, Window
 
 SIZES = [1, 2, 3, 5, 8, 13, 16, 21, 34]
 
@@ -62,12 +63,27 @@ def every_op(inputs=None):
     return StepGraph((x, h, delayed), (y, following, h))
 
 
+def convolution(rng, x, window, depth, op="convolution"):
+    length = window.taps * (window.channels if op == "convolution" else 1)
+    kernel = rng.normal(0, length**-0.5, (length, depth)).astype(np.float32)
+    bias = rng.normal(0, 0.3, depth).astype(np.float32)
+    return Node(op, window.positions * depth, (x,), (kernel,), bias, window=window)
+
+
 def on_axes():
     """The ops that work along a step's own axes."""
-    x, places = Node("input", 132), np.arange(132).reshape(11, 12)
+    rng, x, places = np.random.default_rng(0), Node("input", 132), np.arange(132).reshape(11, 12)
     turned = gather([apply("tanh", x)], np.pad(places.T, 1, constant_values=-1))
-    mixed = gather([turned, x], np.random.default_rng(0).integers(314, size=120))
-    return StepGraph((x,), (apply("softmax", mixed, rows=12),))
+    mixed = gather([turned, x], rng.integers(314, size=210))
+    y = convolution(rng, mixed, Window(2, Sweep(5, 5, 3, 1, 1, 1), Sweep(7, 4, 3, 2, 2, 3), 3), 5)
+    window = Window(2, Sweep(5, 4, 2), Sweep(4, 4, 2, 1, 2, 2), 5)
+    y = convolution(rng, apply("clip", y, bounds=(0, np.inf)), window, 10, "depthwise")
+    same = Sweep(4, 0, 3).padded(same=True)
+    y = Node("average_pool", 320, (y,), window=Window(2, same, same, 10))
+    y = apply("multiply", y, constant(np.tile(rng.normal(size=10), 32), 320))
+    y = Node("max_pool", 80, (y,), window=Window(2, *[Sweep(4, 2, 3, 2, 1, 1)] * 2, 10))
+    y = Node("dot", 32, (y, apply("tanh", y)), shape=(2, 4, 4, 10))
+    return StepGraph((x,), (apply("softmax", y, rows=8),))
 
 
 def random_graph(seed):
@@ -127,6 +143,9 @@ def with_ranges(graph, ranges, offset=0.0, scale=1.0):
     """The graph as it stands, with no folding, so that every op reaches the generator."""
     scales = {node: 2.0**-15 * ranges.get(node, 1.0) for node in graph.nodes}
     moments = {node: Moments(np.zeros(node.size), np.eye(node.size)) for node in graph.nodes}
+    for node in (node for node in graph.nodes if node.window and node.weights):
+        length, by_channel = len(node.weights[0]), [node.window.channels] * (node.op == "depthwise")
+        moments[node.window] = Moments(np.zeros([length, *by_channel]), np.eye(length))
     inputs, outputs = graph.inputs[0].size, graph.outputs[0].size
     if any(node.op == "lookup" for node in graph.nodes):
         del scales[graph.inputs[0]]

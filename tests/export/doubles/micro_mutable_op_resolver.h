@@ -17,13 +17,19 @@ struct MicroOpResolver {
 #define KERNEL(op)         \
   struct Kernel_##op {};   \
   inline Kernel_##op Register_##op##_INT16() { return {}; }
-KERNEL(ADD) KERNEL(FULLY_CONNECTED) KERNEL(SOFTMAX)
+KERNEL(ADD) KERNEL(FULLY_CONNECTED) KERNEL(SOFTMAX) KERNEL(CONV_2D)
+KERNEL(DEPTHWISE_CONV_2D) KERNEL(MAX_POOL_2D) KERNEL(AVERAGE_POOL_2D)
 #undef KERNEL
 
 template <unsigned room>
 class MicroMutableOpResolver : public MicroOpResolver {
  public:
   TfLiteStatus AddAdd(Kernel_ADD = {}) { return add("ADD"); }
+  TfLiteStatus AddAveragePool2D(Kernel_AVERAGE_POOL_2D = {}) { return add("AVERAGE_POOL_2D"); }
+  TfLiteStatus AddBatchMatMul() { return add("BATCH_MATMUL"); }
+  TfLiteStatus AddConv2D(Kernel_CONV_2D = {}) { return add("CONV_2D"); }
+  TfLiteStatus AddDepthwiseConv2D(Kernel_DEPTHWISE_CONV_2D = {}) { return add("DEPTHWISE_CONV_2D"); }
+  TfLiteStatus AddMaxPool2D(Kernel_MAX_POOL_2D = {}) { return add("MAX_POOL_2D"); }
   TfLiteStatus AddConcatenation() { return add("CONCATENATION"); }
   TfLiteStatus AddFullyConnected(Kernel_FULLY_CONNECTED = {}) { return add("FULLY_CONNECTED"); }
   TfLiteStatus AddGather() { return add("GATHER"); }

@@ -44,8 +44,7 @@ def assert_follows_cmsis_rules(content):
     for tensor in graph.tensors:
         assert tensor.type in (TYPES.INT8, TYPES.INT16, TYPES.INT32, TYPES.INT64)
         if tensor.type != TYPES.INT32:
-            assert list(tensor.quantization.zeroPoint) == [0]
-            assert len(tensor.quantization.scale) == 1
+            assert set(tensor.quantization.zeroPoint) == {0}
     for operator in graph.operators:
         name, output = op_name(model, operator), graph.tensors[operator.outputs[0]]
         inputs = [graph.tensors[i] for i in operator.inputs if i >= 0]
@@ -54,11 +53,19 @@ def assert_follows_cmsis_rules(content):
         assert output.type == (TYPES.INT8 if name == "GATHER" else TYPES.INT16) or (
             output.type == TYPES.INT8 and name in ("RESHAPE", "QUANTIZE")
         )
-        if name == "FULLY_CONNECTED":
+        # Only a convolution's weights and bias may have a scale for each channel.
+        for tensor in (output, *inputs[: 1 if name.endswith("CONV_2D") else None]):
+            assert tensor.type == TYPES.INT32 or len(tensor.quantization.scale) == 1
+        if name == "CONV_2D":  # CMSIS-NN adds up the products of the last position in 32 bits.
+            weights = model.buffers[inputs[1].buffer].data.view(np.int8).astype(int)
+            assert np.abs(weights).reshape(output.shape[-1], -1).sum(axis=1).max() < 2**16
+        if name.endswith("POOL_2D"):
+            assert output.shape[0] == 1
+        if name == "FULLY_CONNECTED" or name.endswith("CONV_2D"):
             assert [t.type for t in inputs] == [TYPES.INT16, TYPES.INT8, TYPES.INT64][: len(inputs)]
         if name in ("LOGISTIC", "TANH", "SOFTMAX"):
             assert output.quantization.scale[0] == 2**-15
-        if name in ("PAD", "RESHAPE", "SLICE", "TRANSPOSE"):
+        if name in ("PAD", "RESHAPE", "SLICE", "TRANSPOSE") or name.endswith("POOL_2D"):
             assert inputs[0].quantization.scale[0] == output.quantization.scale[0]
             assert inputs[0].type == output.type and len(output.shape) <= 5
         if name == "CONCATENATION":

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from kgate.graph import OPS, Node
+from kgate.graph.axes.windows import Sweep, Window
 from tests.kgate.support import normal
 
 A, B, WIDE, ID = (Node("input", size) for size in (2, 2, 3, 1))
-SQUARE = Node("input", 4)
+SQUARE, PADDED = Node("input", 4), Window(1, Sweep(1, 1), Sweep(2, 2, 2), 2)
 W, U = normal(2, 4), normal(3, 4, seed=1)
 NODES = [
     Node("constant", 3, value=np.float32([-2, 0, 1])),
@@ -23,6 +24,10 @@ NODES = [
     Node("slice", 1, (WIDE,), start=2),
     Node("concatenate", 7, (A, WIDE, B)),
     Node("gather", 6, (A, WIDE), index=np.array([4, 0, -1, 0, 2, 3])),
+    Node("convolution", 8, (SQUARE,), (W,), normal(4), window=Window.of_rows(2, 2)),
+    Node("depthwise", 4, (SQUARE,), (W,), window=Window(1, Sweep(1, 1), Sweep(2, 1, 2), 2)),
+    *(Node(op, 4, (SQUARE,), window=PADDED) for op in ("max_pool", "average_pool")),
+    Node("dot", 2, (SQUARE, B), shape=(1, 2, 1, 2)),
     Node("softmax", 4, (SQUARE,), rows=2),
 ]
 INTERVALS = {A: (-0.5, 2.0), B: (-3.0, 1.0), WIDE: (-4.0, 2.5), ID: (0, 2.9)}

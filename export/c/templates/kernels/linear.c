@@ -1,4 +1,3 @@
-{% set layers = program.instructions | selectattr("kind", "eq", "linear") | list %}
 {% set terms = layers | map(attribute="inputs") | map("length") | max %}
 {% set leftovers = [] %}
 {% for columns in layers | sum(attribute="columns", start=()) %}{{ leftovers.append(columns % 8) or "" }}{% endfor %}
