@@ -24,6 +24,7 @@ from export.c.memory import allocate
 from export.c.moves import Move
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
+from export.c.sharing import common_scales
 from export.quantize.integer import UNIT_SCALE
 from export.quantize.weights import QuantizedGraph, RoundedLinear, WeightFormat
 
@@ -70,6 +71,7 @@ class _Instructions:
         self.groups = groups
         # A token id counts in whole numbers.
         self.scales = {node: float(integer.scales.get(node, 1.0)) for node in graph.nodes}
+        self.shared = common_scales(self.linears, self.scales)
         self.instructions: list[Instruction] = []
         self.vectors = {node: Vector(node.size, self.scales[node]) for node in graph.inputs}
         self.uses = Counter(source for node in graph.nodes for source in node.inputs)
@@ -134,7 +136,7 @@ class _Instructions:
             tuple(map(np.hstack, zip(*(layer.scales for layer in layers), strict=True))),
             np.hstack([layer.bias for layer in layers]),
         )
-        inputs = [self.vector(source) for source in gates[0].inputs[0].inputs]
+        inputs = self.layer_inputs(gates[0].inputs[0])
         scale = _ARGUMENT_SCALES["sigmoid"]
         argument = self.rescaled(self.emit(rounding.linear(inputs, joined, scale)), scale)
         whole = self.emit(Activation(Vector(argument.size, UNIT_SCALE), (argument,), sigmoid=True))
@@ -142,6 +144,14 @@ class _Instructions:
         for gate in gates:
             self.vectors[gate] = Vector(gate.size, UNIT_SCALE, whole, start)
             start += gate.size
+
+    def layer_inputs(self, layer: Node) -> list[Vector]:
+        inputs = [self.vector(source) for source in layer.inputs]
+        if layer not in self.shared:
+            return inputs
+        pairs = dict(zip(inputs, self.shared[layer][1:], strict=True))
+        made = {v: self.rescaled(v, max(v.scale, scale)) for v, scale in pairs.items()}
+        return [made[vector] for vector in inputs]
 
     def at_scale(self, node: Node, scale: float) -> Vector:
         shared = self.uses[node] > 1
@@ -153,10 +163,10 @@ class _Instructions:
 
     def instruction(self, node: Node, scale: float) -> Instruction:
         """What computes `node`: at `scale`, if the op has a choice."""
+        scale = self.shared[node][0] if node in self.shared else scale
         match node.op:
             case "linear":
-                inputs = [self.vector(source) for source in node.inputs]
-                return rounding.linear(inputs, self.linears[node], scale)
+                return rounding.linear(self.layer_inputs(node), self.linears[node], scale)
             case "sigmoid" | "tanh":
                 argument = self.at_scale(node.inputs[0], _ARGUMENT_SCALES[node.op])
                 return Activation(Vector(node.size, UNIT_SCALE), (argument,), node.op == "sigmoid")
@@ -172,7 +182,7 @@ class _Instructions:
             case "gather":
                 return Move.of(node, {part: self.at_scale(part, scale) for part in node.inputs})
             case _ if node.window and node.weights:
-                x, rounded = self.vector(node.inputs[0]), self.linears[node]
+                x, rounded = self.layer_inputs(node)[0], self.linears[node]
                 return windows.convolution(node.op, x, node.window, rounded, scale, self.emit)
             case _ if node.window:
                 return windows.pooling(node.op, self.vector(node.inputs[0]), node.window)

@@ -8,9 +8,8 @@ import numpy as np
 from export.c.front_end import FrontEnd, front_end
 from export.c.lowering import WEIGHTS, lower
 from export.c.memory import Memory, allocate
-from export.c.program import Linear, Program
+from export.c.program import Program
 from export.c.text import TEMPLATES, check_name, render
-from export.c.windows import Convolution
 from export.metadata import Metadata, Part
 from export.origins import Origins
 from export.plumbing.errors import ExportError
@@ -70,17 +69,11 @@ class Model:
         kinds = {instruction.kind for instruction in self.program.instructions}
         return [kernel for kernel, users in _KERNELS.items() if users & kinds]
 
-    @property
-    def layers(self) -> list[Linear]:
-        """All that the linear kernel runs."""
-        found = (
-            op.layer if isinstance(op, Convolution) else op for op in self.program.instructions
-        )
-        return [op for op in found if isinstance(op, Linear)]
-
     def render(self, template: str, folder: Path = TEMPLATES, **values: object) -> str:
         shorthands = {"NAME": self.name.upper(), "at": self.memory.places, "kernels": self.kernels}
-        return render(template, folder, **vars(self), layers=self.layers, **shorthands, **values)
+        return render(
+            template, folder, **vars(self), layers=self.program.layers, **shorthands, **values
+        )
 
 
 def check_tokens(count: int) -> None:

@@ -57,6 +57,11 @@ class Instruction:
     def weight_bytes(self) -> int:
         return 0
 
+    @property
+    def kernel_layer(self) -> "Linear | None":
+        """What it has the linear kernel run."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
@@ -105,6 +110,10 @@ class Linear(Instruction):
     def weight_bytes(self) -> int:
         return 2 * len(self.table)
 
+    @property
+    def kernel_layer(self) -> "Linear":
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Product:
@@ -151,9 +160,11 @@ class Sum(Instruction):
         size = self.output.size
         total = np.full(size, self.offset)
         for product in self.products:
-            tables = [] if product.table is None else [np.resize(product.table, size)]
+            tables: list[np.ndarray] = []
+            if product.table is not None:
+                tables.append(np.resize(product.table, size))
             vectors = [values[v.whole or v][v.start :][:size] for v in product.vectors]
-            a, b, *_ = *vectors, *tables, np.array(32768)
+            a, b, *_ = *vectors, *tables, 32768
             total += product.sign * (a * b * product.q32 >> 32)
         if self.remainder:
             total += values[self.remainder]
@@ -241,7 +252,16 @@ class Program:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(instruction.weight_bytes for instruction in self.instructions)
+        owners = {*self.layers.values()}
+        pairs = enumerate(self.instructions)
+        return sum(op.weight_bytes for n, op in pairs if n in owners or not op.kernel_layer)
+
+    @property
+    def layers(self) -> dict[Linear, int]:
+        """All that the linear kernel runs, each with the first instruction that has its table."""
+        first: dict[bytes, int] = {}
+        found = [(op.kernel_layer, n) for n, op in enumerate(self.instructions)]
+        return {layer: first.setdefault(layer.table.tobytes(), n) for layer, n in found if layer}
 
     def run(self, xs: np.ndarray) -> np.ndarray:
         """What `model_step_q` gives from the start state: `[time, inputs]` to `[time, outputs]`."""

@@ -62,7 +62,7 @@ def footprint(integer: IntegerGraph, metadata: Metadata | None = None) -> Footpr
 
 def footprint_of(model: Model) -> Footprint:
     program, places = model.program, model.memory.places
-    terms = max((len(layer.inputs) for layer in model.layers), default=0)
+    terms = max((len(layer.inputs) for layer in program.layers), default=0)
     weights = program.weight_bytes
     code = _STEP_BYTES + sum(_KERNEL_BYTES[kernel] for kernel in model.kernels)
     # Places past 16 bits double the size of a layer's description and of an address.

@@ -51,6 +51,10 @@ class Convolution(Sliding):
     def weight_bytes(self) -> int:
         return self.layer.weight_bytes
 
+    @property
+    def kernel_layer(self) -> Linear:
+        return self.layer
+
 
 @dataclass(frozen=True, eq=False)
 class Depthwise(Sliding):

@@ -16,6 +16,7 @@ import numpy as np
 
 from export.quantize.affine import Affine
 from export.quantize.convolutions import windowed_form
+from export.quantize.sharing import reuses
 from kgate.graph import OPS, Node, StepGraph, UnsupportedOp, evaluate, rewrite
 from kgate.graph.axes.moving import ZERO, by_input, gather, index_of, picked, runs
 from kgate.graph.axes.simplify import simplify_moves
@@ -66,11 +67,13 @@ def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) ->
     for node in graph.nodes:
         if (node.op == "lookup") != (tokens and x in node.inputs):
             raise UnsupportedOp("Gather", "of ids that are computed or mixed with other features")
-    forms = {node: Affine.of(node) for node in graph.inputs}
+    forms, reused = {node: Affine.of(node) for node in graph.inputs}, reuses(graph)
     if not tokens:
         forms[x] = Affine(input_offset.astype(float), gains={x: input_scale.astype(float)})
     for node in graph.nodes[len(graph.inputs) :]:
-        form = _form(node, [forms[source] for source in node.inputs], x)
+        read = [forms[source] for source in node.inputs]
+        read = [_computed(f, x) if (node, i) in reused else f for i, f in enumerate(read)]
+        form = _form(node, read, x)
         form = replace(form, layer=form.layer or node.layer)
         uses = [reader.op for reader in graph.readers[node]] + [""] * graph.outputs.count(node)
         shared = len(uses) > 1 and set(uses) != {"slice"} and not form.is_constant
@@ -117,6 +120,17 @@ def _own(node: Node, taken: Sequence[Node]) -> Node:
     borrowed = node in taken or node.op in ("input", "constant", "lookup")
     borrowed = borrowed or OPS[node.op].keeps_scale(node)
     return Node("clip", node.size, (node,), bounds=(-math.inf, math.inf)) if borrowed else node
+
+
+def _computed(form: Affine, x: Node) -> Affine:
+    """`form` with nothing left to fold into a matrix, if 16 bits hold all of it well."""
+    sizes = form.sizes
+    if form.is_constant or not are_alike(sizes) or np.abs(form.offset).max() > _ALIKE * sizes.min():
+        return form
+    node = form.node
+    if node.op in ("concatenate", "gather") or (node.op == "slice" and x in node.inputs):
+        node = _own(node, [node])
+    return Affine.of(node)
 
 
 def _parts(node: Node, forms: Mapping[Node, Affine]) -> list[Affine]:

@@ -160,14 +160,19 @@ class QuantizedGraph(IntegerGraph):
 
 
 def quantize(integer: IntegerGraph, weights: WeightFormat) -> QuantizedGraph:
+    from export.quantize.sharing import pooled_moments
+
     nodes, x = integer.graph.nodes, integer.graph.inputs[0]
+    pooled = pooled_moments(integer.graph, integer.moments)
+
+    def rounded(node: "Node") -> RoundedLinear:
+        moments = pooled.get(node, integer.moments)
+        if node.window:
+            return weights.convolution(node, moments[node.window])
+        return weights.linear(node, x, moments)
+
     return QuantizedGraph(
         **{field.name: getattr(integer, field.name) for field in fields(IntegerGraph)},
-        linears={n: weights.linear(n, x, integer.moments) for n in nodes if n.op == "linear"}
-        | {
-            n: weights.convolution(n, integer.moments[n.window])
-            for n in nodes
-            if n.window and n.weights
-        },
+        linears={n: rounded(n) for n in nodes if n.op == "linear" or (n.window and n.weights)},
         tables={n: weights.table(n.weights[0]) for n in nodes if n.op == "lookup"},
     )

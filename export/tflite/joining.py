@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from export.quantize.integer import IntegerGraph, Moments
+from export.quantize.sharing import reuses
 from kgate.graph import Node
 
 # How much coarser either half of a joined matrix may be rounded than it would be alone.
@@ -21,8 +22,9 @@ _Gains = tuple[float, float]
 
 
 def join_inputs(integer: IntegerGraph, apart: Collection[Node]) -> IntegerGraph:
-    """Linears that read a node of `apart` are left as they are."""
-    factors = _factors(integer, apart)
+    """Linears that read a node of `apart` are left as they are, and so are shared matrices."""
+    shared = [node.inputs[number] for node, number in reuses(integer.graph)]
+    factors = _factors(integer, [*apart, *shared])
     scales: dict[Node, float] = {}
     moments: dict[Node, Moments] = {}
     joints = {}
