@@ -15,6 +15,7 @@ from export.metadata import Metadata, shortest
 from export.plumbing.errors import ExportError
 from export.quantize.calibration import Calibration
 from export.quantize.channels import Channels
+from export.quantize.functions.rewriting import for_integers
 from export.quantize.integer import IntegerGraph
 from export.sequences import in_windows
 from export.step import ModelStep, one_step
@@ -118,7 +119,7 @@ class Stages:
         if isinstance(self.step, NotStreamable):
             raise ExportError(str(self.step)) from self.step
         try:
-            graph = expand(freeze(self.step.function, self.step.specs))
+            graph = for_integers(expand(freeze(self.step.function, self.step.specs)))
             endless, from_samples = not self.window, self.given.audio is not None
             return Calibration.of(graph, self.calibration, self.channels, endless, from_samples)
         except UnsupportedOp as error:

@@ -13,7 +13,7 @@ from kgate.scan.conditions import has_gpu
 Result = tuple[Tensor, Tensor, list[Tensor]]
 
 _BUILT_IN = {LSTMCell: keras.layers.LSTM, GRUCell: keras.layers.GRU}
-_EQUATIONS = ("call", "affine", "input_product", "recurrent_product", "biased")
+_EQUATIONS = ("call", "affine", "input_product", "recurrent_product", "biased", "normalized")
 
 
 def _methods(owner: Any) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def can_serve(layer: Any) -> bool:
         and cell.recurrent_activation in (activations.sigmoid, ops.sigmoid)
         and cell.use_bias
         and getattr(cell, "reset_after", True)
-        and not (cell.recurrent_dropout or cell.rank or layer.unroll)
+        and not (cell.recurrent_dropout or cell.rank or cell.layer_norm or layer.unroll)
         and (layer.return_sequences or not layer.zero_output_for_mask)
     )
 

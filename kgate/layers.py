@@ -100,6 +100,7 @@ class _NamedRNN(RNN):
     bias_constraint = _of_cell("bias_constraint")
     dropout = _of_cell("dropout")
     recurrent_dropout = _of_cell("recurrent_dropout")
+    layer_norm = _of_cell("layer_norm")
 
     def __init__(self, units: int, *args: Any, use_cudnn: Any = "auto", **kwargs: Any) -> None:
         own = {name: kwargs.pop(name) for name in self._OWN if name in kwargs}

@@ -31,6 +31,11 @@ def _side_by_side(_: Any, *parts: np.ndarray) -> np.ndarray:
     return np.concatenate([np.broadcast_to(p, (rows, *p.shape[1:])) for p in parts], axis=-1)
 
 
+def _fully_connected(_: Any, x: np.ndarray, weights: np.ndarray, *bias: np.ndarray) -> np.ndarray:
+    products = x.reshape(-1, weights.shape[-1]) @ weights[0].T + sum(bias)
+    return products.reshape(len(x), -1)
+
+
 def _gather(_: Any, table: np.ndarray, index: np.ndarray) -> np.ndarray:
     return table[np.arange(len(table))[:, None], index.reshape(len(index), -1).astype(int)]
 
@@ -83,6 +88,8 @@ SHAPED: dict[str, Callable[..., np.ndarray]] = {
     "DEPTHWISE_CONV_2D": _depthwise,
     "GATHER": _gather,
     "MAX_POOL_2D": partial(_pooling, "max_pool"),
+    "FULLY_CONNECTED": _fully_connected,
+    "MUL": lambda _, a, b: a * b,
     "PAD": lambda _, x, margins: np.pad(x, [(0, 0), *_whole(margins)]),
     "RESHAPE": lambda _, x, shape: x,
     "SLICE": _slice,

@@ -6,6 +6,7 @@ end to end, and its *outputs* are `y` and the next states.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -17,7 +18,7 @@ from export.tflite.micro import FUSED_BOUNDS
 _TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 # By how many counts the kernels that interpolate in a table may miss the exact value, before
 # rounding. The others may round either way, and a product may cut its multiplier to 15 bits.
-_TABLE_ERRORS = {"LOGISTIC": 2.0, "TANH": 3.5, "SOFTMAX": 2.5}
+_TABLE_ERRORS = {"CAST": 0.0, "LOGISTIC": 2.0, "TANH": 3.5, "SOFTMAX": 2.5}
 _PRODUCTS = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_MATMUL")
 _PRODUCT_ERROR = 2.0**-15
 # Unrounded values pass their limits by a trace, so that a search can tell how far off they are.
@@ -53,14 +54,21 @@ class Simulation:
             for index, tensor in enumerate(graph.tensors)
             if (data := model.buffers[tensor.buffer].data) is not None
         }
+        self._indices: set[int] = set()  # What a CAST reads, through nothing but differences.
+        for op in reversed(graph.operators):
+            name = op_name(model, op)
+            if name == "CAST" or (name == "SUB" and op.outputs[0] in self._indices):
+                self._indices.update(op.inputs)
         self._ops = []
         for op in graph.operators:
             bounds = FUSED_BOUNDS[getattr(op.builtinOptions, "fusedActivationFunction", 0)]
             output, inputs = op.outputs[0], [index for index in op.inputs if index >= 0]
             low, high = np.clip(np.divide(bounds, self._scales[output]), -32768, 32767)
-            error = self._error(name := op_name(model, op), inputs[0], output)
+            error = self._error(name := op_name(model, op), inputs, output)
             shapes = [graph.tensors[index].shape for index in inputs]
             value = on_rows(name, op.builtinOptions, shapes) if name in SHAPED else _VALUES[name]
+            if name == "CAST":  # It keeps the counts.
+                value = partial(np.multiply, self._scales[output] / self._scales[inputs[0]])
             self._ops.append(_Op(name, inputs, output, sizes[output], (low, high), error, value))
         self.names = [op.name for op in self._ops]
         self._most_rows = max(1, _MOST_VALUES // sum(op.size for op in self._ops))
@@ -68,7 +76,7 @@ class Simulation:
     def smooth(self, inputs: np.ndarray, zeroed: np.ndarray) -> np.ndarray:
         """`[rows, inputs]` to `[rows, outputs]`. The ops `zeroed[rows, ops]` return zeros.
 
-        Nothing is rounded, so that the least change of an input shows.
+        Nothing is rounded but the index of a table, so that the least change of an input shows.
         """
         return self._run(inputs, zeroed, _softly_limited)
 
@@ -83,7 +91,12 @@ class Simulation:
 
         return self._run(inputs, zeroed, finish)
 
-    def _error(self, name: str, source: int, output: int) -> float:
+    def _error(self, name: str, inputs: list[int], output: int) -> float:
+        source, last = inputs[0], inputs[-1]
+        # The sum that finds the piece of a table is half a count off any tie.
+        is_index = output in self._indices and self._scales[source] == 2 * self._scales[last]
+        if name == "ADD" and is_index:
+            return 0.0
         # Dropping many bits, kernels differ only at a tie. A slow state keeps the bits dropped.
         if name == "QUANTIZE" and 16 * self._scales[source] <= self._scales[output]:
             return 1 / 8
@@ -120,6 +133,7 @@ def _units(tensor: schema.TensorT) -> np.ndarray | float:
 
 
 def _softly_limited(op: _Op, counts: np.ndarray) -> np.ndarray:
+    counts = counts if op.error else np.rint(counts)
     held = counts.clip(*op.bounds)
     if op.bounds[0] == 0:  # What counts of a relu is how near it is to firing.
         return held + _TRACE / (1 + np.abs(counts))
@@ -128,9 +142,8 @@ def _softly_limited(op: _Op, counts: np.ndarray) -> np.ndarray:
 
 _VALUES: dict[str, Callable[..., np.ndarray]] = {
     "ADD": np.add,
-    "FULLY_CONNECTED": lambda x, weights, bias=0: x @ weights.T + bias,
+    "CAST": lambda x: x,
     "LOGISTIC": lambda x: 1 / (1 + np.exp(np.minimum(-x, 700))),
-    "MUL": np.multiply,
     "QUANTIZE": lambda x: x,
     "SUB": np.subtract,
     "TANH": np.tanh,

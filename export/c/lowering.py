@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export.c import rounding, windows
+from export.c import functions, rounding, windows
 from export.c.memory import allocate
 from export.c.moves import Move
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
@@ -37,6 +37,7 @@ _WITH_KERNELS = ("linear", "sigmoid", "tanh", "clip", "slice", "concatenate", "l
 OPS: tuple[str, ...] = ("input", "constant", *_ARITHMETIC, *_WITH_KERNELS)
 OPS += ("convolution", "depthwise", "max_pool", "average_pool", "dot")
 OPS += ("gather",)
+OPS += tuple(functions.BUILDERS)
 # The tanh table spans arguments up to 8, which is 16 for a sigmoid.
 _ARGUMENT_SCALES = {"tanh": 2.0**-12, "sigmoid": 2.0**-11}
 # Multiplying out more terms than this costs more than storing a factor.
@@ -193,6 +194,8 @@ class _Instructions:
                 return rounding.lookup(self.vector(node.inputs[0]), self.tables[node])
             case "softmax":
                 return rounding.softmax(self.vector(node.inputs[0]), node.rows)
+            case op if op in functions.BUILDERS:
+                return functions.BUILDERS[op](self, node, scale)
             case _:
                 return self.sum(node, self.expand(node), scale, (-math.inf, math.inf))
 

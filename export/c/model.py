@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from export.c import functions
 from export.c.front_end import FrontEnd, front_end
 from export.c.lowering import WEIGHTS, lower
 from export.c.memory import Memory, allocate
@@ -25,6 +26,7 @@ _KERNELS = {
     "activation": {"activation"},
     "lookup": {"lookup"},
     "softmax": {"softmax"},
+    **functions.KERNELS,
     "move": {"move"},
     "window": {"convolution", "depthwise", "largest", "average"},
     **{kind: {kind} for kind in ("convolution", "depthwise", "largest", "average", "dot")},

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from export.c import functions
 from export.c.model import Model, plan
 from export.c.moves import Move
 from export.c.program import Gather, Instruction, Linear, Softmax, Sum
@@ -19,6 +20,7 @@ _STEP_BYTES = 180
 _KERNEL_BYTES = {"sum": 90, "linear": 580, "activation": 680, "lookup": 100, "softmax": 400}
 _KERNEL_BYTES |= {"move": 260, "window": 330, "convolution": 330, "depthwise": 400, "dot": 330}
 _KERNEL_BYTES |= {"largest": 220, "average": 520}
+_KERNEL_BYTES |= functions.KERNEL_BYTES
 _CALL_BYTES = 22
 _SLIDING_BYTES = 76
 _LOOP_BYTES = 40
@@ -76,6 +78,7 @@ def footprint_of(model: Model) -> Footprint:
     ram = 2 * (model.memory.size + program.x.size + program.y.size)
     ram += _STACK_BYTES + _TERM_STACK_BYTES * terms + 4 * depth
     ram += _SLIDING_STACK_BYTES * ("window" in model.kernels)
+    ram += functions.ROOT_STACK_BYTES * ("functions/root" in model.kernels)
     if model.window:
         code, ram = code + _WINDOW_BYTES, ram + 4
     if model.level:
@@ -109,6 +112,8 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
             return _CALL_BYTES + _LOOP_BYTES * instruction.has_zeros
         case Softmax():
             return _CALL_BYTES + _LOOP_BYTES * (instruction.rows > 1)
+        case functions.Quotient() | functions.Norm():
+            return 2 * _CALL_BYTES
         case Gather():
             return _CALL_BYTES * len(instruction.ranges)
     return _CALL_BYTES

@@ -195,6 +195,8 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
             index, offset = index_of(node), np.concatenate([part.offset for part in parts])
             gain = np.concatenate(gains)[index]
             return Affine(picked(offset, index, 0), gains={replace(node, inputs=nodes): gain})
+        case "sum", [rows]:
+            return _summed(node, rows)
         case "linear", _:
             total = Affine(np.zeros(node.size) + (0 if node.bias is None else node.bias))
             for form, matrix in zip(inputs, node.weights, strict=True):
@@ -205,6 +207,16 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
                         total += Affine(np.zeros(node.size), {part: rows}, layer=node.layer)
             return total
     return Affine.of(replace(node, inputs=tuple(form.node for form in inputs)))
+
+
+def _summed(node: Node, rows: Affine) -> Affine:
+    """Offsets, and a gain that all elements share, stay outside a sum."""
+    total = Affine(rows.offset.reshape(node.size, -1).sum(axis=1))
+    for source, gain in () if rows.is_constant else rows.single.gains.items():
+        common = 1.0 if np.ptp(gain) else gain[0] or 1.0
+        terms = Affine.of(source) * (gain / common)
+        total += Affine.of(replace(node, inputs=(terms.node,))) * common
+    return total
 
 
 def products_of(source: Node, matrix: np.ndarray, x: Node) -> Iterator[tuple[Node, np.ndarray]]:

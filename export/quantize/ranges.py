@@ -61,7 +61,7 @@ def node_ranges(
             continue
         wanted = min(needs.values[node], bound, _useful(graph, node))
         # The runtimes' rescaling overflows or aborts if a result is far finer than its operands.
-        finest = bound * 2**-12 if bound < math.inf else 0.0
+        finest = bound * 2**-12 if bound < math.inf and not OPS[node.op].any_scale else 0.0
         ranges[node] = power_of_two(max(wanted, finest))
     for node, size in needs.terms.items():
         partial_ranges[node] = max(ranges[node], power_of_two(size) if size else 0)

@@ -16,6 +16,7 @@ from export.quantize.integer import IntegerGraph, to_int16
 from export.quantize.weights import FAINT, QuantizedGraph
 from export.tflite import windows
 from export.tflite.flatbuffer import new_operator, new_tensor
+from export.tflite.functions import arithmetic, norms, tables
 from export.tflite.moves import Mover
 from export.tflite.tidying import drop_unread, guard_reshapes
 
@@ -27,6 +28,7 @@ _VERSIONS = {
     "ADD": 3,
     "AVERAGE_POOL_2D": 3,
     "BATCH_MATMUL": 3,
+    "CAST": 1,
     "CONCATENATION": 3,
     "CONV_2D": 4,
     "DEPTHWISE_CONV_2D": 5,
@@ -282,6 +284,13 @@ _RULES: dict[str, Callable[..., _Tensor]] = {
     "sigmoid": _elementwise("LOGISTIC"),
     "tanh": _elementwise("TANH"),
     "softmax": _OpWriter.softmax,
+    "function": tables.function,
+    "maximum": arithmetic.extreme,
+    "minimum": arithmetic.extreme,
+    "sum": arithmetic.total,
+    "quotient": norms.quotient,
+    "norm": norms.norm,
+    "normalize": norms.normalize,
     "clip": _OpWriter.clip,
     "slice": _OpWriter.slice,
     "concatenate": _OpWriter.concatenate,

@@ -13,6 +13,8 @@ from keras.src.layers.rnn.dropout_rnn_cell import DropoutRNNCell
 Tensor = Any  # Of whichever back end Keras runs on.
 Step = tuple[Tensor, list[Tensor]]  # What `call` returns: the output and the next states.
 
+_NORM_EPSILON = 1e-3  # As in `keras.layers.LayerNormalization`.
+
 register = keras.saving.register_keras_serializable(package="kgate")
 
 
@@ -46,6 +48,8 @@ class Cell(keras.layers.Layer, DropoutRNNCell):
     Args:
         rank: stores W and U as products of two matrices, `[rows, rank]` and `[rank, columns]`,
             each wherever that takes fewer weights.
+        layer_norm: puts `norm(x W + h U)` in place of `x W + h U`, before b is added. That has a
+            mean of 0 and a variance of 1 over all blocks, times `norm_gain` `[blocks * units]`.
     """
 
     blocks = 1  # How many gates and candidates stand side by side in W, U and b.
@@ -70,6 +74,7 @@ class Cell(keras.layers.Layer, DropoutRNNCell):
         recurrent_dropout: float = 0.0,
         seed: int | None = None,
         rank: int | None = None,
+        layer_norm: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -90,6 +95,11 @@ class Cell(keras.layers.Layer, DropoutRNNCell):
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
         self.rank = None if rank is None else count("rank", rank)
+        if layer_norm not in (True, False):
+            raise ValueError(f"`layer_norm` must be True or False. Received: {layer_norm!r}")
+        if layer_norm and self.units == 1:
+            raise ValueError("`layer_norm` compares units, so it needs at least 2. Received: 1")
+        self.layer_norm = bool(layer_norm)
         self.output_size = self.units
         states = len(self.state_names)
         self.state_size: int | list[int] = self.units if states == 1 else [self.units] * states
@@ -106,6 +116,8 @@ class Cell(keras.layers.Layer, DropoutRNNCell):
         self.recurrent_basis = self._add_basis(
             "recurrent_basis", self.output_size, self.recurrent_kernel
         )
+        if self.layer_norm:
+            self.norm_gain = self.add_weight((self.blocks * self.units,), "ones", name="norm_gain")
 
     def bias_shape(self) -> tuple[int, ...]:
         return (self.blocks * self.units,)
@@ -135,10 +147,18 @@ class Cell(keras.layers.Layer, DropoutRNNCell):
             return z
         return z + (self.bias if row is None else self.bias[row])
 
+    def normalized(self, z: Tensor, columns: slice | None = None) -> Tensor:
+        """`norm(z)` with `layer_norm`, and otherwise `z`. It may be only some of the columns."""
+        if not self.layer_norm:
+            return z
+        z = z - ops.mean(z, axis=-1, keepdims=True)
+        z = z * ops.rsqrt(ops.mean(z * z, axis=-1, keepdims=True) + _NORM_EPSILON)
+        return z * (self.norm_gain if columns is None else self.norm_gain[columns])
+
     def affine(self, x: Tensor, h: Tensor, training: bool) -> list[Tensor]:
         """`x W + h U + b`, cut into its blocks."""
-        z = self.biased(self.input_product(x, training) + self.recurrent_product(h, training))
-        return ops.split(z, self.blocks, axis=-1)
+        z = self.input_product(x, training) + self.recurrent_product(h, training)
+        return ops.split(self.biased(self.normalized(z)), self.blocks, axis=-1)
 
     def get_config(self) -> dict[str, Any]:
         config = {
@@ -149,6 +169,7 @@ class Cell(keras.layers.Layer, DropoutRNNCell):
             "recurrent_dropout": self.recurrent_dropout,
             "seed": self.seed,
             "rank": self.rank,
+            "layer_norm": self.layer_norm,
         }
         for weight in ("kernel", "recurrent", "bias"):
             for kind in ("initializer", "regularizer", "constraint"):

@@ -25,7 +25,7 @@ class FastGRNNCell(GatedCell):
 
     def call(self, x: Tensor, states: list[Tensor], training: bool = False) -> Step:
         (h,) = tree.flatten(states)
-        a = self.input_product(x, training) + self.recurrent_product(h, training)
+        a = self.normalized(self.input_product(x, training) + self.recurrent_product(h, training))
         z = self.recurrent_activation(self.biased(a, row=0))
         n = self.activation(self.biased(a, row=1))
         h = z * h + (ops.sigmoid(self.zeta) * (1 - z) + ops.sigmoid(self.nu)) * n

@@ -23,14 +23,21 @@ class GRUCell(GatedCell):
 
     As in Keras, z *keeps* the old state. Some textbooks write `h = (1 - z) * h + z * n`, where z
     writes. Since `1 - sigmoid(a) = sigmoid(-a)`, negating W_z, U_z and b_z converts the two.
+
+    With `layer_norm`, the products of z and r share one norm, and what n adds to b_n has its own.
     """
 
     blocks = 3
     gate_names = ("update", "reset")
 
     def call(self, x: Tensor, states: list[Tensor], training: bool = False) -> Step:
-        sigmoid, tanh = self.recurrent_activation, self.activation
         (h,) = tree.flatten(states)
+        z, n = (self._normalized_gates if self.layer_norm else self._gates)(x, h, training)
+        h = z * h + (1 - z) * n
+        return h, [h]
+
+    def _gates(self, x: Tensor, h: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        sigmoid, tanh = self.recurrent_activation, self.activation
         xw = self.biased(self.input_product(x, training), row=0 if self.reset_after else None)
         x_z, x_r, x_n = ops.split(xw, 3, axis=-1)
         if self.reset_after:
@@ -43,8 +50,20 @@ class GRUCell(GatedCell):
             h_z, h_r = ops.split(self.recurrent_product(h, training, gates), 2, axis=-1)
             z, r = sigmoid(x_z + h_z), sigmoid(x_r + h_r)
             n = tanh(x_n + self.recurrent_product(r * h, training, candidate))
-        h = z * h + (1 - z) * n
-        return h, [h]
+        return z, n
+
+    def _normalized_gates(self, x: Tensor, h: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        gates, candidate = slice(2 * self.units), slice(2 * self.units, None)
+        bias = ops.zeros(self.bias_shape(), self.compute_dtype) if self.bias is None else self.bias
+        b, b_h = ops.unstack(bias) if self.reset_after else (bias, ops.zeros_like(bias))
+        xw = self.input_product(x, training)
+        a = self.normalized(xw[:, gates] + self.recurrent_product(h, training, gates), gates)
+        z, r = map(self.recurrent_activation, ops.split(a + (b + b_h)[gates], 2, axis=-1))
+        if self.reset_after:
+            h_n = r * (self.recurrent_product(h, training, candidate) + b_h[candidate])
+        else:
+            h_n = self.recurrent_product(r * h, training, candidate)
+        return z, self.activation(self.normalized(xw[:, candidate] + h_n, candidate) + b[candidate])
 
     def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

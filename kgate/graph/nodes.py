@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kgate.graph.curves import ScalarCurve
+
 if TYPE_CHECKING:
     from kgate.graph.axes.windows import Window
 
@@ -35,6 +37,8 @@ class Node:
     bounds: tuple[float, float] = (0.0, 0.0)
     # Whether a clip passes the gradient exactly on a bound: `maximum` does, `relu` does not.
     closed: bool = False
+    curve: ScalarCurve | None = None
+    epsilon: float = 0.0
     position: int = 0  # Orders nodes as the traced code computed them.
     layer: str = ""  # The outermost name scope that it was computed in, for messages.
 
@@ -58,6 +62,10 @@ def constant(value: float | np.ndarray, size: int) -> Node:
 def apply(op: str, *inputs: Node) -> Node:
     """A node of the size of its inputs."""
     return Node(op, inputs[0].size, inputs)
+
+
+def mapped(curve: ScalarCurve, node: Node) -> Node:
+    return Node("function", node.size, (node,), curve=curve)
 
 
 def scaled(node: Node, factor: float) -> Node:

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
 
 from kgate.graph.lowering import UnsupportedOp, dependents
+from kgate.graph.signature import is_silu
 
 # Stands for an unknown batch size. Sizes are only moved and multiplied, so one that depends on the
 # batch is a multiple of this prime.
@@ -67,7 +68,7 @@ class RowBuilder:
             else:
                 _require(op, tensor.ref() in self.dynamic)
                 raise UnsupportedOp(op.type)
-            if tensor.dtype != tf.float32:
+            if tensor.dtype not in (tf.float32, tf.bool):
                 raise UnsupportedOp(op.type, f"with a result of type {tensor.dtype.name}")
         return self.rows[tensor.ref()]
 
@@ -141,6 +142,12 @@ def elementwise(*types: str) -> dict[str, RowRule]:
 
 def unchanged(rows: RowBuilder, op: tf.Operation) -> tf.Tensor:
     return rows.row(op.inputs[0])
+
+
+def custom_gradient(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:
+    if not is_silu(op):
+        raise UnsupportedOp(op.type, "(a custom gradient)")
+    return [rows.row(op.inputs[0])] * len(op.outputs)
 
 
 def _elementwise(rows: RowBuilder, op: tf.Operation) -> list[tf.Tensor]:

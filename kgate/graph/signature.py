@@ -1,10 +1,12 @@
 """Telling whether two traces of a step compute the same."""
 
 import hashlib
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tensorflow as tf
+from tensorflow.python.framework.ops import get_gradient_function
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,16 @@ def sign(
             complete = complete and not is_code
             if is_code or name.startswith("_"):
                 del node.attr[name]
-        digest.update(node.SerializeToString(deterministic=True))
+        digest.update(node.SerializeToString(deterministic=True) + bytes(is_silu(op)))
     given = set(map(id, inputs))
     captures = [id(outer) for outer, inner in inputs[0].graph.captures if id(inner) not in given]
     return Signature(digest.digest(), tuple(captures), complete)
+
+
+def is_silu(op: tf.Operation) -> bool:
+    """Whether `op` holds the custom gradient of TensorFlow's silu, which is the true one."""
+    function = get_gradient_function(op) if op.type == "IdentityN" else None
+    for name in ("tape_grad_fn", "grad_fn"):
+        if inspect.isfunction(function):
+            function = inspect.getclosurevars(function).nonlocals.get(name)
+    return getattr(function, "__qualname__", "").startswith("swish.<locals>.swish_impl.")

@@ -131,7 +131,9 @@ _FORMULAS: dict[str, Callable[..., _Lanes]] = {
     "expm1": _expm1,
     "tanh": _tanh,
     "power": lambda a, b: _from_c("pow", a, b),
-    **{f: _unary_from_c(f) for f in ("sqrt", "exp", "log", "log1p", "sin", "cos", "erf", "erfc")},
+    **{f: _unary_from_c(f) for f in ("sqrt", "exp", "log", "log1p", "erf", "erfc")},
+    **{f: _unary_from_c(f) for f in ("sin", "cos", "tan", "sinh", "cosh", "floor", "ceil", "rint")},
+    **{f"arc{f}": _unary_from_c(f"a{f}") for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
 # What an element-wise op may be written in, by the names of NumPy and `scipy.special`.
 VECTOR_FUNCTIONS = {name: _lanewise(formula) for name, formula in _FORMULAS.items()}

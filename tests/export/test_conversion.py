@@ -178,8 +178,8 @@ def test_scant_data_and_a_model_without_state(data, recurrent, tmp_path):
 
 
 def test_unsupported_op_is_named_with_its_layer_and_the_targets_that_work(tmp_path):
-    model = sequential(kgate.GRU(4), layers.Dense(3, activation="softplus", name="head"))
-    with pytest.raises(export.ExportError, match=r"Softplus.*'head'.*work: float, mobile\."):
+    model = sequential(kgate.GRU(4), layers.Dense(3, activation=lambda z: z % 3, name="head"))
+    with pytest.raises(export.ExportError, match=r"FloorMod.*'head'.*work: float, mobile\."):
         export.convert(model, noise(4, 9, 6), tmp_path)
     assert not list(tmp_path.iterdir())
     (tmp_path / "micro.tflite").touch()

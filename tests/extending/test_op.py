@@ -31,6 +31,7 @@ class SineOp(ElementwiseOp):
 
 @pytest.fixture
 def add(monkeypatch):
+    monkeypatch.delitem(OPS["function"].traced_from, "Sin")  # As if kgate did not have it.
     return lambda op: monkeypatch.setitem(OPS, op.name, op)
 
 

@@ -174,3 +174,37 @@ def test_recurrent_dropout_leaves_the_carried_state_of_a_gru_alone(reset_after):
 def test_a_bad_argument_is_named_and_never_clamped(arguments):
     with pytest.raises(ValueError, match=f"`{next(iter(arguments))}` must be .* Received"):
         kgate.GRUCell(**{"units": 4, **arguments})
+
+
+def norm(z, gain):
+    return gain * (z - z.mean(-1, keepdims=True)) / np.sqrt(z.var(-1, keepdims=True) + 1e-3)
+
+
+@pytest.mark.parametrize(("name", "options", "equations"), EQUATIONS)
+def test_layer_norm_acts_on_the_products_before_the_bias(name, options, equations):
+    cell = randomise(keras.layers.RNN(kgate.CELLS[name](UNITS, layer_norm=True, **options)), 7).cell
+    w = {weight.name: weight.numpy().astype(float) for weight in cell.weights}
+    x, states = normal(3, 7), [normal(3, n, seed=n) for n in np.ravel(cell.state_size)]
+    xw, h, u, gain = x @ w["kernel"], states[0], w["recurrent_kernel"], w["norm_gain"]
+    if name == "gru":
+        (b, b_h), n = w["bias"] if cell.reset_after else (w["bias"], 0 * gain), 2 * UNITS
+        z, r = np.split(sigmoid(norm((xw + h @ u)[:, :n], gain[:n]) + (b + b_h)[:n]), 2, axis=1)
+        h_n = r * (h @ u + b_h)[:, n:] if cell.reset_after else (r * h) @ u[:, n:]
+        expected = [z * h + (1 - z) * np.tanh(norm(xw[:, n:] + h_n, gain[n:]) + b[n:])]
+    else:  # The usual equations, with the norm passed off as their input.
+        plain = {**w, "W": np.eye(len(gain)), "U": 0 * u}
+        expected = equations(plain, norm(xw + h @ u, gain), *states)
+    assert_close(cell(x, list(map(tf.constant, states)))[1], expected)
+
+
+def test_layer_norm_is_saved_and_is_off_in_an_older_config(tmp_path):
+    model = keras.Sequential([keras.Input((4, 3)), kgate.GRU(UNITS, layer_norm=True)])
+    randomise(model.layers[0], 3)
+    model.save(tmp_path / "model.keras")
+    loaded, x = keras.saving.load_model(tmp_path / "model.keras"), normal(2, 4, 3)
+    assert loaded.layers[0].layer_norm and np.array_equal(loaded(x), model(x))
+    config = model.layers[0].get_config()
+    del config["layer_norm"]
+    assert len(randomise(kgate.GRU.from_config(config), 3).weights) == 3
+    with pytest.raises(ValueError, match="at least 2"):
+        kgate.GRU(1, layer_norm=True)

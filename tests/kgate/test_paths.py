@@ -6,7 +6,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras import ops
 
 import kgate
 from tests.kgate.support import assert_close, normal, randomise, results
@@ -44,9 +43,9 @@ class NoisyCell(keras.layers.SimpleRNNCell):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: kgate.SimpleRNNCell(3, activation=ops.sin), "Sin"),
+        (lambda: kgate.SimpleRNNCell(3, activation=tf.math.bessel_i0e), "BesselI0e"),
         (lambda: kgate.SimpleRNNCell(3, activation="softmax"), "softmax"),
-        (lambda: kgate.SimpleRNNCell(3, lambda z: z * ops.stop_gradient(z)), "StopGradient"),
+        (lambda: kgate.SimpleRNNCell(3, lambda z: tf.grad_pass_through(tf.abs)(z)), "IdentityN"),
         (lambda: kgate.SimpleRNNCell(3, lambda z: z * (z.numpy() > 0)), "raised AttributeError"),
         (lambda: NoisyCell(3, seed=1), "seed changes each step"),
         (lambda: kgate.GRUCell(3, dtype="float64"), "float64"),
@@ -118,7 +117,9 @@ def test_standard_layers_reach_cudnn_on_a_gpu(gpu, name, options):
     assert gpu == [getattr(keras.layers, name)] * 2
 
 
-@pytest.mark.parametrize("options", [{"rank": 1}, {"reset_after": False}, {"use_cudnn": False}])
+@pytest.mark.parametrize(
+    "options", [{"rank": 1}, {"reset_after": False}, {"use_cudnn": False}, {"layer_norm": True}]
+)
 def test_other_layers_take_the_keras_loop_on_a_gpu(gpu, options):
     layer = kgate.GRU(3, **options)
     layer(X)

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.graph import rows
-from kgate.graph.lowering import StepLowering, UnsupportedOp, rows_of
+from kgate.graph.lowering import StepLowering, rows_of
 from kgate.graph.nodes import Node, apply, scaled
 from kgate.graph.ops.base import ElementwiseOp, Interval, Op
 
@@ -113,7 +113,7 @@ def _extreme(lowering: StepLowering, op: tf.Operation) -> Node:
     x, limit = sorted(op.inputs, key=lowering.is_dynamic, reverse=True)
     bound = tf.get_static_value(limit)
     if bound is None or np.size(bound) != 1:
-        raise UnsupportedOp(op.type, "with a bound other than one fixed number")
+        return apply(op.type.lower(), *lowering.operands(op.outputs[0]))
     bound = float(np.ravel(bound)[0])
     low, high = (bound, math.inf) if op.type == "Maximum" else (-math.inf, bound)
     # On a tie TensorFlow gives the gradient to the first operand.

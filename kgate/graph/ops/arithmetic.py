@@ -52,7 +52,7 @@ class SubtractOp(ElementwiseOp):
 
 class MultiplyOp(ElementwiseOp):
     name = "multiply"
-    traced_from = rows.elementwise("Mul", "Neg", "Square", "RealDiv")
+    traced_from = rows.elementwise("Mul", "Neg", "Square", "SquaredDifference")
 
     def value(self, node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a * b
@@ -71,8 +71,7 @@ class MultiplyOp(ElementwiseOp):
         match tensor.op.type:
             case "Neg":
                 return scaled(lowering.node(first), -1.0)
-            case "RealDiv":
-                if lowering.is_dynamic(last):
-                    raise UnsupportedOp("RealDiv", "by a value that depends on the input")
-                last = 1 / last
+            case "SquaredDifference":
+                difference = apply("subtract", *lowering.operands(tensor))
+                return apply(self.name, difference, difference)
         return apply(self.name, *(lowering.operand(t, shape_of(tensor)) for t in (first, last)))

@@ -29,12 +29,14 @@ class Op(ABC):
             uses it trains on Keras's loop. Of two ops that name a type, the later in `OPS` gets it.
         unit_range: whether in integers its range is 1, whatever values the data gives it.
         saturation: the size of input past which its value in 16 bits no longer changes.
+        any_scale: whether its kernels can give a result far finer than its bounds.
     """
 
     name: ClassVar[str]
     traced_from: ClassVar[TracedFrom] = {}
     unit_range: ClassVar[bool] = False
     saturation: ClassVar[float] = math.inf
+    any_scale: ClassVar[bool] = False
 
     # `**_` is for type checkers, which then let a member name its own number of inputs.
     @abstractmethod

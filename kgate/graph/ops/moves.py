@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from kgate.graph import rows
 from kgate.graph.axes.moving import ZERO, gather, index_of, picked, runs
+from kgate.graph.curves import DETACHED
 from kgate.graph.lowering import StepLowering, UnsupportedOp, as_weight, shape_of, size_of
-from kgate.graph.nodes import Node
+from kgate.graph.nodes import Node, mapped
 from kgate.graph.ops.base import Interval, Op
 
 # A move of up to so many stretches of a vector is traced to their slices, side by side.
@@ -21,8 +22,8 @@ class SliceOp(Op):
 
     name = "slice"
     traced_from: ClassVar = {
-        **rows.elementwise("Identity", "Cast"),
-        **dict.fromkeys(("StopGradient", "IdentityN")),
+        **rows.elementwise("Identity", "Cast", "StopGradient"),
+        "IdentityN": rows.custom_gradient,
         **dict.fromkeys(("ReverseV2", "ExpandDims"), rows.along(1)),
         **dict.fromkeys(("SplitV", "Roll"), rows.along(2)),
         "Split": rows.along(0, slice(1, 2)),
@@ -53,8 +54,8 @@ class SliceOp(Op):
         match tensor.op.type:
             case "Cast" if not tensor.dtype.is_floating:
                 raise UnsupportedOp("Cast", f"to {tensor.dtype.name}")
-            case "StopGradient" | "IdentityN" if lowering.differentiable:
-                raise UnsupportedOp(tensor.op.type, "(a stopped or custom gradient)")
+            case "StopGradient" if lowering.differentiable:
+                return mapped(DETACHED, lowering.node(tensor.op.inputs[0]))
             case "Identity" | "EnsureShape" | "Cast" | "StopGradient" | "IdentityN":
                 return lowering.node(tensor.op.inputs[tensor.value_index])
         return rearranged(lowering, tensor)

@@ -11,6 +11,7 @@ from export.c import lowering
 from export.metadata import Metadata
 from export.quantize.calibration import Calibration
 from export.quantize.channels import Channels
+from export.quantize.functions.rewriting import for_integers
 from export.quantize.integer import IntegerGraph, to_int16
 from export.quantize.weights import quantize
 from export.targets.micro import Micro
@@ -36,7 +37,7 @@ class Lowered:
         def step(x):
             return tf.reshape(function(tf.reshape(x, [1, *shape])), [1, -1])
 
-        graph = expand(freeze(step, [tf.TensorSpec([None, size])]))
+        graph = for_integers(expand(freeze(step, [tf.TensorSpec([None, size])])))
         expected = np.vstack([step(x[None]) for x in xs[:4]])
         traced = evaluate(graph, [xs[:4]])[graph.outputs[0]]
         np.testing.assert_allclose(traced, expected, atol=1e-4 * np.abs(expected).max() + 1e-6)
@@ -60,7 +61,7 @@ class Lowered:
         model = unpack(self.content)
         return [op_name(model, op) for op in model.subgraphs[0].operators]
 
-    def check(self, runtimes, tolerance):
+    def check(self, runtimes, tolerance, *, simulated=True):
         """Holds the C's twin, micro.tflite and its simulation to the function."""
         integer, program, content = self.integer, self.program, self.content
         assert_follows_cmsis_rules(content)
@@ -71,8 +72,10 @@ class Lowered:
         spread = np.abs(self.expected - np.median(self.expected)).max()
         for got in (ys, *(export.Stream(content, runtime).run(self.xs) for runtime in runtimes)):
             np.testing.assert_allclose(got, self.expected, atol=tolerance * spread + 1e-5)
+        if not simulated:
+            return
         simulation, litert = Simulation(unpack(content)), LiteRT(content)
         litert.allocate()
-        simulated = simulation.smooth(counts, np.zeros((len(counts), len(simulation.names)), bool))
+        smooth = simulation.smooth(counts, np.zeros((len(counts), len(simulation.names)), bool))
         ran = np.vstack([litert(x[None])[0] for x in counts])
-        np.testing.assert_allclose(simulated, ran, atol=8 + np.abs(simulated).max() / 100)
+        np.testing.assert_allclose(smooth, ran, atol=8 + np.abs(smooth).max() / 100)

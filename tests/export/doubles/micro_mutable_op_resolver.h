@@ -30,6 +30,7 @@ class MicroMutableOpResolver : public MicroOpResolver {
   TfLiteStatus AddConv2D(Kernel_CONV_2D = {}) { return add("CONV_2D"); }
   TfLiteStatus AddDepthwiseConv2D(Kernel_DEPTHWISE_CONV_2D = {}) { return add("DEPTHWISE_CONV_2D"); }
   TfLiteStatus AddMaxPool2D(Kernel_MAX_POOL_2D = {}) { return add("MAX_POOL_2D"); }
+  TfLiteStatus AddCast() { return add("CAST"); }
   TfLiteStatus AddConcatenation() { return add("CONCATENATION"); }
   TfLiteStatus AddFullyConnected(Kernel_FULLY_CONNECTED = {}) { return add("FULLY_CONNECTED"); }
   TfLiteStatus AddGather() { return add("GATHER"); }

@@ -50,6 +50,10 @@ def assert_follows_cmsis_rules(content):
         inputs = [graph.tensors[i] for i in operator.inputs if i >= 0]
         assert name not in ("STRIDED_SLICE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
         # Bytes are only gathered, on their way from a table or an int16 to an int16.
+        if name == "CAST":
+            casts = [(TYPES.INT8, TYPES.INT16), (TYPES.INT16, TYPES.INT32)]
+            assert (inputs[0].type, output.type) in casts
+            continue
         assert output.type == (TYPES.INT8 if name == "GATHER" else TYPES.INT16) or (
             output.type == TYPES.INT8 and name in ("RESHAPE", "QUANTIZE")
         )

@@ -51,8 +51,8 @@ def test_an_embedding_becomes_a_lookup():
 @pytest.mark.parametrize(
     ("step", "op"),
     [
-        (ops.sin, "Sin"),
-        (lambda x: x / (x + 1), "RealDiv"),
+        (tf.math.lgamma, "Lgamma"),
+        (lambda x: x % (x + 1), "FloorMod"),
         (lambda x: tf.roll(x, tf.cast(x[0, 0], tf.int32), 1), "Roll"),
         (lambda x: tf.cast(tf.cast(x, tf.int32), tf.float32), "Cast"),
     ],

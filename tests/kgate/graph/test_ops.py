@@ -7,9 +7,10 @@ import pytest
 
 from kgate.graph import OPS, Node
 from kgate.graph.axes.windows import Sweep, Window
+from kgate.graph.curves import CURVES
 from tests.kgate.support import normal
 
-A, B, WIDE, ID = (Node("input", size) for size in (2, 2, 3, 1))
+A, B, LARGE, WIDE, ID = (Node("input", size) for size in (2, 2, 2, 3, 1))
 SQUARE, PADDED = Node("input", 4), Window(1, Sweep(1, 1), Sweep(2, 2, 2), 2)
 W, U = normal(2, 4), normal(3, 4, seed=1)
 NODES = [
@@ -21,6 +22,13 @@ NODES = [
     *(Node(op, 3, (WIDE,)) for op in ("sigmoid", "tanh", "softmax")),
     Node("clip", 2, (A,), bounds=(0.5, 1.5)),
     Node("clip", 2, (A,), bounds=(1, np.inf), closed=True),
+    *(Node("function", 2, (A,), curve=CURVES[name]) for name in ("Elu", "Exp", "Softplus")),
+    *(Node(op, 2, (A, B)) for op in ("maximum", "minimum", "greater")),
+    *(Node(op, 2, (A, LARGE)) for op in ("divide", "quotient")),
+    Node("where", 2, (LARGE, A, B)),
+    Node("sum", 1, (WIDE,)),
+    Node("norm", 1, (LARGE,), epsilon=0.1),
+    Node("normalize", 2, (A,), rows=2, epsilon=0.1),
     Node("slice", 1, (WIDE,), start=2),
     Node("concatenate", 7, (A, WIDE, B)),
     Node("gather", 6, (A, WIDE), index=np.array([4, 0, -1, 0, 2, 3])),
@@ -30,7 +38,7 @@ NODES = [
     Node("dot", 2, (SQUARE, B), shape=(1, 2, 1, 2)),
     Node("softmax", 4, (SQUARE,), rows=2),
 ]
-INTERVALS = {A: (-0.5, 2.0), B: (-3.0, 1.0), WIDE: (-4.0, 2.5), ID: (0, 2.9)}
+INTERVALS = {LARGE: (0.25, 3.0), A: (-0.5, 2.0), B: (-3.0, 1.0), WIDE: (-4.0, 2.5), ID: (0, 2.9)}
 INTERVALS[SQUARE] = (-1.0, 3.0)
 
 

@@ -1,0 +1,1 @@
+"""Functions, extremes, sums, norms and quotients, from ops that old runtimes have."""
