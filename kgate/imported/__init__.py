@@ -11,6 +11,7 @@ from kgate.imported.layers import (
     RealSteps,
     Reduction,
     Rowwise,
+    WithoutMask,
 )
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "RealSteps",
     "Reduction",
     "Rowwise",
+    "WithoutMask",
 ]

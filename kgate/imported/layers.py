@@ -188,3 +188,14 @@ class RealSteps(keras.layers.Layer):
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         lengths, sequences = inputs
         return ops.arange(ops.shape(sequences)[1], dtype="int32") < ops.cast(lengths, "int32")
+
+
+@register
+class WithoutMask(keras.layers.Layer):
+    """Hands on its input, and keeps its mask from the layers that follow."""
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
+        return None
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.copy(x)

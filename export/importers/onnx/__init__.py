@@ -19,6 +19,8 @@ from export.plumbing.errors import UserError
 if TYPE_CHECKING:
     import keras
 
+_GIVE_LENGTH = "give that, as in --length=100 or length=100."
+
 
 def load_onnx(
     path: str | Path,
@@ -46,6 +48,9 @@ def load_onnx(
         for name, number in (("length", length), *(("example", size) for size in example)):
             if number is not None and not (isinstance(number, int) and number > 0):
                 raise UserError(f"{name} must be a whole number above 0, not {number!r}.")
+        for name, pairs in (("states", states), ("values", values)):
+            if pairs is not None and not isinstance(pairs, Mapping):
+                raise UserError(f"{name} must be a dict by the names of inputs, not {pairs!r}.")
         file = OnnxFile(Path(path))
         roles = sort_ports(file, states, values or {}, outputs)
         plan, any_length = _plan(file, roles, time_axis, length, example)
@@ -67,9 +72,18 @@ def _plan(
     """The layers, and whether they take any length."""
     reader, is_step = SequenceReader(file, roles), any(roles.states.values())
     steps, width = example
+    if reader.main.is_integer and (width or 1) > 1:
+        steps = steps or width  # A table of ids has a sequence in each row.
     reading = reader.best(time_axis, length) if roles.only_starts or not is_step else None
     if not reading and not is_step and reader.errors:
-        raise max(reader.errors, key=lambda error: error.progress)
+        error = max(reader.errors, key=lambda error: error.progress)
+        if length or not reader.has_open_length:
+            raise error
+        if steps:
+            return _plan(file, roles, time_axis, steps, example)
+        raise UserError(f"{error} If the model takes one length only, {_GIVE_LENGTH}")
+    if time_axis is not None and (not reading or (reader.has_loop and not reading.merit[0])):
+        raise UserError(f"it does not run along axis {time_axis} of its input.")
     if reading and not reading.over_time("recurrent"):
         is_row = len(reader.shape) == 2 and not reader.main.is_integer and time_axis is None
         reading = None if is_step or (is_row and not any(reading.merit)) else reading
@@ -80,8 +94,5 @@ def _plan(
     if is_open and steps and (reading.needs_window or not any_length):
         return reader.read(reading.axes, reading.batch, steps).plan, False
     if is_open and not any_length:
-        raise UserError(
-            "its layers depend on the length of the sequence, which the file leaves open. "
-            "Give it, as in --length=100 or length=100."
-        )
+        raise UserError(f"its layers depend on the length, which it leaves open. So {_GIVE_LENGTH}")
     return reading.plan, any_length

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 import kgate
@@ -16,7 +17,14 @@ _BY_NAME = ("relu", "sigmoid", "softplus", "softsign", "tanh")  # Keras's own ac
 
 
 def build(plan: Subplan, name: str, any_length: bool) -> keras.Model:
-    return _Builder(any_length).model(plan, name)
+    used = {*plan.outputs, *(one for signal in plan.signals() for one in signal.inputs)}
+    inputs = tuple(signal for signal in plan.inputs if signal in used)
+    return _Builder(any_length).model(Subplan(inputs, plan.outputs), name)
+
+
+def evaluate(plan: Subplan, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    outputs = _Builder(False).model(plan, "trial")(_bare(list(inputs)))
+    return list(map(ops.convert_to_numpy, keras.tree.flatten(outputs)))
 
 
 class _Builder:
@@ -25,21 +33,22 @@ class _Builder:
     def __init__(self, any_length: bool) -> None:
         self.any_length = any_length
         self.names: Counter[str] = Counter()
-        self.tied: dict[Any, keras.Layer] = {}
+        self.tied: dict[Any, tuple[keras.Layer, Signal]] = {}
         self.with_states: set[Signal] = set()
 
     def model(self, plan: Subplan, name: str) -> keras.Model:
-        signals = plan.signals()
-        self.with_states |= {s.inputs[0] for s in signals if s.kind == "item" and s.config["index"]}
-        fixed = [s.weights[0] for s in signals if s.kind == "fixed"]
+        fixed = [s.weights[0] for s in plan.signals() if s.kind == "fixed"]
         batch = next((len(rows) for rows in fixed if rows.ndim == 2), None)
         inputs = [self.input(signal, batch) for signal in plan.inputs]
-        tensors = dict(zip(plan.inputs, inputs, strict=True))
+        return keras.Model(_bare(inputs), _bare(self.outputs(plan, inputs)), name=self.unique(name))
+
+    def outputs(self, plan: Subplan, inputs: Sequence[Any]) -> list[Any]:
+        signals, tensors = plan.signals(), dict(zip(plan.inputs, inputs, strict=True))
+        self.with_states |= {s.inputs[0] for s in signals if s.kind == "item" and s.config["index"]}
         for signal in signals:
             given = [tensors[one] for one in signal.inputs]
             tensors[signal] = getattr(self, signal.kind)(signal, *given)
-        outputs = [tensors[signal] for signal in plan.outputs]
-        return keras.Model(_bare(inputs), _bare(outputs), name=self.unique(name))
+        return [tensors[signal] for signal in plan.outputs]
 
     def unique(self, name: Any) -> str:
         """Keras takes neither slashes nor two layers of one name."""
@@ -55,8 +64,9 @@ class _Builder:
     ) -> Any:
         """Makes a layer, or finds the one with these weights, and calls it on `x`."""
         key = (signal.tie, signal.kind, signal.inputs[0].shape, signal.lead, repr(signal.config))
-        if signal.tie is not None and key in self.tied:
-            return self.tied[key](x)
+        layer, first = self.tied.get(key, (None, signal))
+        if signal.tie is not None and layer is not None and first.is_like(signal):
+            return layer(x)
         is_move = not signal.weights and signal.kind not in ("pointwise", "reduced", "pooled")
         name = self.unique(f"{signal.name}_{signal.kind}" if is_move else signal.name)
         if (rank := signal.config.get("rank")) and len(x.shape) > rank + 1:
@@ -66,7 +76,7 @@ class _Builder:
         y = layer(x)
         if signal.weights:
             layer.set_weights(signal.weights)
-        self.tied[key] = layer
+        self.tied[key] = layer, signal
         return y
 
     def input(self, signal: Signal, batch: int | None) -> Any:
@@ -144,10 +154,6 @@ class _Builder:
         return self.run(signal, imported.MatrixProduct, list(inputs))
 
     def embedded(self, signal: Signal, ids: Any) -> Any:
-        if ids.shape[signal.lead :] == (1,):
-            (source,) = signal.inputs
-            is_bare = source.kind == "picked" and source.inputs[0].shape == ()
-            ids = ids._keras_history.operation.input if is_bare else ops.squeeze(ids, -1)
         return self.run(signal, kgate.Embedding, ids, *signal.weights[0].shape)
 
     def layer_norm(self, signal: Signal, x: Any) -> Any:
@@ -196,7 +202,10 @@ class _Builder:
         outputs = layer(_floats(x), **given)
         if signal.weights:
             layer.set_weights(signal.weights)
-        return outputs
+        if not lengths:
+            return outputs
+        ys, *states = keras.tree.flatten(outputs)
+        return [imported.WithoutMask()(ys), *states]  # In ONNX, lengths bind only this op.
 
     def each_step(self, signal: Signal, x: Any) -> Any:
         return self.run(signal, imported.Rowwise, x, self.model(signal.config["step"], "step"), 1)
@@ -204,10 +213,11 @@ class _Builder:
     def cell(self, signal: Signal, x: Any, *states: Any) -> Any:
         if signal.tie not in self.tied:
             _, kind, config = _cell(signal.config)
-            self.tied[signal.tie] = cell = kind(name=self.unique(signal.name), **config)
+            cell = kind(name=self.unique(signal.name), **config)
+            self.tied[signal.tie] = cell, signal
             cell.build(x.shape)
             cell.set_weights(signal.weights)
-        return self.tied[signal.tie](x, list(states))[1]
+        return self.tied[signal.tie][0](x, list(states))[1]
 
 
 def _bare(tensors: list[Any]) -> Any:

@@ -23,6 +23,10 @@ class CannotImport(ValueError):
     """Why a node cannot become layers, in words that follow its name."""
 
 
+class TooShort(CannotImport):
+    """An axis has fewer values than a kernel spans."""
+
+
 class TooLarge(CannotImport):
     """A limit on memory or work is passed, so no other reading of the file is tried."""
 

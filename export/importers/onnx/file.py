@@ -13,6 +13,7 @@ from export.plumbing.errors import UserError, first_line
 
 MOST_BYTES = 2**30  # Of the file, and of its weights.
 MOST_NODES = 20_000
+_INTEGERS = {number for name, number in TensorProto.DataType.items() if "INT" in name}
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class OnnxFile:
         if not (model.graph.node and model.graph.output and versions):
             raise UserError("it is not an ONNX model, or is cut short. Export it again.")
         self.graph, self.opset = model.graph, versions[0]
-        if not 7 <= self.opset <= (newest := onnx.defs.onnx_opset_version()):
+        if (newest := onnx.defs.onnx_opset_version()) < self.opset or self.opset < 7:
             raise UserError(f"it has opset {self.opset}. Export it with one from 7 to {newest}.")
         if len(self.graph.node) > MOST_NODES:
             raise UserError(f"it has more than the {MOST_NODES:,} nodes that a model may have.")
@@ -99,6 +100,6 @@ class OnnxFile:
 
 def _port(value: onnx.ValueInfoProto) -> Port:
     kind = value.type.tensor_type
-    shape = tuple(d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in kind.shape.dim)
-    is_integer = "INT" in TensorProto.DataType.Name(kind.elem_type)
+    shape = tuple(d.dim_value if d.dim_value > 0 else str(d.dim_param) for d in kind.shape.dim)
+    is_integer = kind.elem_type in _INTEGERS
     return Port(value.name, shape if kind.HasField("shape") else None, is_integer)

@@ -33,13 +33,24 @@ class Signal:
         return math.prod(self.shape)
 
     @property
+    def steps(self) -> int:
+        return self.length or 1
+
+    @property
     def lead(self) -> int:
         return 1 if self.length is None else 2
 
+    def is_like(self, other: "Signal") -> bool:
+        """Whether the two are the same layer, whatever their inputs and lengths."""
+        ours, theirs = (
+            (s.kind, s.shape, len(s.inputs), len(s.weights), s.config) for s in (self, other)
+        )
+        return ours == theirs and all(map(np.array_equal, self.weights, other.weights))
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Subplan:
-    """Signals that lead from `inputs` to `outputs`."""
+    """Signals that lead from `inputs` to `outputs`. Two are equal if just their lengths differ."""
 
     inputs: tuple[Signal, ...]
     outputs: tuple[Signal, ...]
@@ -48,13 +59,25 @@ class Subplan:
         """Those that the outputs need, each after its inputs."""
         return ancestors(self.outputs, self.inputs)
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Subplan):
+            return NotImplemented
+        ours, theirs = ([*plan.inputs, *plan.signals()] for plan in (self, other))
+        twins = dict(zip(ours, theirs, strict=False))
+        return len(ours) == len(theirs) and all(
+            a.is_like(b) and tuple(map(twins.get, a.inputs)) == b.inputs for a, b in twins.items()
+        )
+
 
 def ancestors(outputs: Iterable[Signal], stop: Iterable[Signal] = ()) -> list[Signal]:
-    """`outputs` and what they are computed from, short of `stop`, in the order of their making."""
-    seen, waiting, found = set(stop), list(outputs), []
+    """`outputs` and what they are computed from, short of `stop`; each after its inputs."""
+    seen, found = set(stop), []
+    waiting = [(signal, False) for signal in reversed(list(outputs))]
     while waiting:
-        if (signal := waiting.pop()) not in seen:
-            seen.add(signal)
+        signal, is_ready = waiting.pop()
+        if is_ready:
             found.append(signal)
-            waiting += signal.inputs
-    return sorted(found, key=lambda signal: signal.number)
+        elif signal not in seen:
+            seen.add(signal)
+            waiting += [(signal, True), *((one, False) for one in reversed(signal.inputs))]
+    return found

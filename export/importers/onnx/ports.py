@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import NodeProto, helper
 
 from export.importers.onnx.file import OnnxFile, Port
 from export.importers.onnx.nodes import Unset
 from export.importers.onnx.ops import moves, recurrent
-from export.importers.onnx.reading import names_read, subgraphs
+from export.importers.onnx.reading import names_read
 from export.plumbing.errors import UserError
+
+_MOST_PORTS = 256
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ def sort_ports(
     _check_names([*filter(None, (states or {}).values()), *(outputs or ())], file.outputs, "output")
     _check_weights(file, values)
     settings: dict[str, Any] = {name: _setting(file, name, value) for name, value in values.items()}
+    if max(len(file.inputs), len(file.outputs)) > _MOST_PORTS:
+        raise UserError(f"it has more than {_MOST_PORTS} inputs or outputs.")
     read = set().union(*map(names_read, file.graph.node))
     ports = []
     for port in file.inputs:
@@ -55,7 +59,7 @@ def sort_ports(
             settings[port.name] = Unset(port.name)
         else:
             ports.append(port)
-    starts = [port for port in ports if _only_starts(file, port.name)]
+    starts = [port for port in ports if _only_starts(file, port)]
     if states is None:
         pairs = _paired(file, ports, starts)
     else:
@@ -97,61 +101,78 @@ def _setting(file: OnnxFile, name: str, value: Any) -> np.ndarray:
         raise UserError(f"its input {name!r} cannot take the value {value!r}.") from None
 
 
+def _moved(file: OnnxFile, name: str) -> set[str]:
+    """`name`, and the tensors that its elements reach with no computing."""
+    names = {name}
+    for node in file.graph.node:
+        data = node.input if node.op_type == "Concat" else node.input[:1]
+        if _only_moves(node) and node.op_type != "Shape" and names.intersection(data):
+            names.update(node.output)
+    return names
+
+
+def _only_moves(node: NodeProto) -> bool:
+    return node.op_type in moves.RULES
+
+
+def _recurrent_ops(file: OnnxFile) -> list[NodeProto]:
+    return [node for node in file.graph.node if node.op_type in recurrent.RULES]
+
+
 def _is_data(file: OnnxFile, port: Port) -> bool:
     """Whether one integer is a sequence's length or an id to look up, and so no setting."""
-    names = {port.name}
-    for node in file.graph.node:
-        if node.op_type in ("Cast", "Identity", "Reshape", "Unsqueeze") and names & {
-            *node.input[:1]
-        }:
-            names.update(node.output)
-        place = 4 if node.op_type in recurrent.RULES else 1 if node.op_type == "Gather" else None
-        if place and names.intersection(node.input[place : place + 1]):
-            return True
-    return False
+    names, places = _moved(file, port.name), {"Gather": 1, **dict.fromkeys(recurrent.RULES, 4)}
+    nodes = (node for node in file.graph.node if node.op_type in places)
+    return any(names.intersection(node.input[places[node.op_type] :][:1]) for node in nodes)
 
 
-def _only_starts(file: OnnxFile, name: str) -> bool:
+def _started(file: OnnxFile, port: Port) -> list[str]:
+    """The last states of recurrent ops whose initial states an input holds; "" for one unused."""
+    names = _moved(file, port.name)
+    return [
+        (*node.output, "", "", "")[place]
+        for node in _recurrent_ops(file)
+        for place, start in enumerate(node.input[5:7], 1)
+        if start in names
+    ]
+
+
+def _only_starts(file: OnnxFile, port: Port) -> bool:
     """Whether an input reaches the initial states of recurrent ops, and nothing else."""
-    names, found = {name}, False
-    for node in file.graph.node:
-        if not names & names_read(node) or node.op_type == "Shape":
-            continue
-        if node.op_type in recurrent.RULES and not names.intersection(node.input[:5]):
-            found = True
-        elif node.op_type in moves.RULES:
-            names.update(node.output)
-        else:
-            return False
-    return found
+    names = _moved(file, port.name)
+    return bool(_started(file, port)) and not any(
+        names.intersection(node.input[:5] if node.op_type in recurrent.RULES else names_read(node))
+        for node in file.graph.node
+        if not _only_moves(node)
+    )
 
 
 def _paired(file: OnnxFile, ports: list[Port], starts: list[Port]) -> dict[Port, str | None]:
-    """The last input with the last output of its shape, and so on. One input stays the data."""
-    loops = [node for node in file.graph.node if node.op_type in recurrent.RULES]
-    candidates = [port for port in ports if not port.is_integer]
-    if loops and not any(_feeds_start(file, port) for port in candidates):
+    """The last input with the last output of its shape, and so on. One input stays the data.
+
+    Among outputs of one shape, that which holds the same states of recurrent ops comes first.
+    """
+    sized = [p for p in ports if sum(isinstance(n, str) for n in p.shape or ()) < 2 or p in starts]
+    candidates = [port for port in sized if not port.is_integer]
+    if _recurrent_ops(file) and not any(_started(file, port) for port in candidates):
         return {}
     pairs: dict[Port, str | None] = dict.fromkeys(starts)
     left = list(file.outputs)
     for port in reversed(candidates):
-        match = next((out for out in reversed(left) if _alike(port, out)), None)
-        if match and (port in starts or len(pairs) < len(ports) - 1):
-            pairs[port] = match.name
-            left.remove(match)
+        ends = [_moved(file, name) for name in _started(file, port)]
+        alike = [output for output in reversed(left) if _alike(port, output)]
+        own = [output for output in alike if all(output.name in names for names in ends)]
+        if alike and (port in starts or len(pairs) < len(ports) - 1):
+            left.remove(output := (own or alike)[0])
+            pairs[port] = output.name
+    is_window = any(sum(n != 1 for n in (p.shape or ())[1:]) > 1 for p in ports if p not in pairs)
+    if is_window and not left and not starts:
+        port, name = next(iter(pairs.items()))
+        raise UserError(
+            f"its input {port.name!r} may be a state, or data. Give --states={port.name}={name} "
+            "or an empty --states=; in Python, states= takes a dict."
+        )
     return {port: pairs[port] for port in ports if port in pairs}
-
-
-def _feeds_start(file: OnnxFile, port: Port) -> bool:
-    names = {port.name}
-    for node in file.graph.node:
-        if node.op_type in recurrent.RULES and names.intersection(node.input[5:7]):
-            return True
-        if subgraphs(node) and names & names_read(node):
-            return True
-        if node.op_type in moves.RULES and node.op_type != "Shape" and names & {*node.input}:
-            names.update(node.output)
-    return False
 
 
 def _alike(port: Port, output: Port) -> bool:

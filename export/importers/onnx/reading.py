@@ -18,7 +18,7 @@ from export.importers.onnx.elements import (
 from export.importers.onnx.file import MOST_NODES, OnnxFile
 from export.importers.onnx.nodes import OnnxNode, Unset
 from export.importers.onnx.ops import ALWAYS, RULES, moves
-from export.importers.onnx.signals import NotStepwise, Signals
+from export.importers.onnx.signals import Signals
 from export.plumbing.errors import UserError, first_line
 
 
@@ -68,7 +68,12 @@ class GraphReader:
         """The values of a graph's outputs, or of the `wanted` ones."""
         wanted = wanted or [output.name for output in graph.output]
         outer, self.scope = self.scope, self.scope.new_child(self.file.weights(graph) | {**inputs})
+        self.progress += 1  # An empty loop must end too.
         try:
+            if self.progress > MOST_NODES:
+                raise NodeFailed(
+                    f"its loops run more than {MOST_NODES:,} nodes.", self.progress, True
+                )
             for proto in needed(graph, wanted):
                 self.scope.update(zip(proto.output, self._guarded(proto), strict=False))
             if missing := [name for name in wanted if name not in self.scope]:
@@ -81,19 +86,16 @@ class GraphReader:
         self.signals.name = name = proto.name or next(filter(None, proto.output))
         self.progress += 1
         try:
-            if self.progress > 5 * MOST_NODES:
-                raise TooLarge("takes the model past the number of nodes that it may run")
             with np.errstate(all="ignore"):
                 return self._outputs(proto)
         except UserError:
             raise
-        except CannotImport as error:
-            why, is_final = str(error), isinstance(error, TooLarge)
-        except NotStepwise:
-            why, is_final = "reads its input out of step", False
         except Exception as error:  # NumPy and onnx raise many kinds at shapes that do not fit.
-            why, is_final = f"does not fit its inputs ({first_line(error)})", False
-        raise NodeFailed(f"{described(name, proto)} {why}.", self.progress, is_final)
+            why = f"does not fit its inputs ({first_line(error)})"
+            message = (
+                f"{described(name, proto)} {error if isinstance(error, CannotImport) else why}."
+            )
+            raise NodeFailed(message, self.progress, isinstance(error, TooLarge)) from error
 
     def _outputs(self, proto: onnx.NodeProto) -> Sequence[Any]:
         if missing := [name for name in proto.input if name and name not in self.scope]:

@@ -5,16 +5,19 @@ depend on the length.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from export.importers.onnx.elements import BatchAxis, own_ids
+from export.importers.onnx.elements import BatchAxis, TooShort, own_ids
 from export.importers.onnx.file import OnnxFile, Port
+from export.importers.onnx.ops import recurrent
 from export.importers.onnx.plan import Signal, Subplan
 from export.importers.onnx.ports import Roles
 from export.importers.onnx.reading import GraphReader, NodeFailed, first_sequence
+from export.importers.onnx.rolling import roll_last_steps
 from export.plumbing.errors import UserError
 
 # Pairs of lengths to read an open time axis at. The later ones serve models of long strides.
@@ -38,6 +41,7 @@ class SequencePlan:
     batch: int
     length: int
     is_sized: bool
+    has_rolled: bool
 
     def over_time(self, *kinds: str) -> list[Signal]:
         """The signals of these kinds that read the input's steps, or what follows from them."""
@@ -76,18 +80,21 @@ class SequenceReader:
         self.file, self.roles = file, roles
         self.main = max(roles.data, key=lambda port: len(port.shape or ()))
         self.shape = self.main.shape or ()
+        loops = (*recurrent.RULES, "Loop", "Scan")
+        self.has_loop = any(node.op_type in loops for node in file.graph.node)
         self.errors: list[NodeFailed] = []
+
+    @property
+    def has_open_length(self) -> bool:
+        return any(isinstance(size, str) for size in self.shape[1:])
 
     def best(self, time_axis: int | None, length: int | None) -> SequencePlan | None:
         """None if no axis can be time."""
         found = []
-        has_loop = any(
-            n.op_type in ("LSTM", "GRU", "RNN", "Loop", "Scan") for n in self.file.graph.node
-        )
         for axes in self._candidates(time_axis):
             if reading := self._first_reading(axes, length):
                 if reading.merit[0] or (
-                    not has_loop and all(reading.merit[1:]) and axes.batch == 0
+                    not self.has_loop and all(reading.merit[1:]) and axes.batch == 0
                 ):
                     return reading
                 if axes.batch is not None or time_axis is not None:
@@ -125,7 +132,7 @@ class SequenceReader:
                 if error.is_final and one == lengths[0]:
                     raise
                 self.errors.append(error)
-                if size == 1 or "needs" in str(error):
+                if size == 1 or isinstance(error.__cause__, TooShort):
                     continue
                 break
             steps = [s.length for s in reading.plan.signals() if s.length is not None]
@@ -140,13 +147,13 @@ class SequenceReader:
             return False
         if is_fixed and any(s.config["index"] not in (0, -1) for s in reading.over_time("step")):
             return False
-        other = dict(_TRIALS).get(reading.length, 2 * reading.length + 1)
-        try:
-            return _alike(reading.plan, self.read(reading.axes, reading.batch, other).plan)
-        except NodeFailed:
-            # Exporters write the example's length into reshapes, which leave no layer behind.
-            kinds = {signal.kind for signal in reading.plan.signals()}
-            return is_fixed and kinds.isdisjoint({"steps", "as_steps"})
+        if not (is_fixed and reading.has_rolled):
+            other = dict(_TRIALS).get(reading.length, 2 * reading.length + 1)
+            with suppress(NodeFailed):
+                return reading.plan == self.read(reading.axes, reading.batch, other).plan
+        # The exporter wrote the example's length into reshapes or a loop, which left no layer.
+        kinds = {signal.kind for signal in reading.plan.signals()}
+        return is_fixed and kinds.isdisjoint({"steps", "as_steps"})
 
     def read(self, axes: Axes, batch: int, length: int) -> SequencePlan:
         reader = GraphReader(self.file, batch)
@@ -175,7 +182,10 @@ class SequenceReader:
         outputs = reader.read(self.file.graph, values, self.roles.outputs)
         pairs = zip(self.roles.outputs, outputs, strict=True)
         plan = Subplan(tuple(inputs), tuple(_output(reader, *pair) for pair in pairs))
-        return SequencePlan(_counted(plan), axes, batch, length, reader.is_sized)
+        roll_last_steps(signals, plan.outputs)
+        return SequencePlan(
+            _counted(plan), axes, batch, length, reader.is_sized, signals.has_rolled
+        )
 
     def _axes_of(self, port: Port, axes: Axes) -> tuple[int | None, int | None]:
         """The batch and time axes of any input, from their sizes and places in the main one."""
@@ -213,22 +223,3 @@ def _counted(plan: Subplan) -> Subplan:
         if length and signal.config["index"] >= (length - 1) / 2:
             signal.config["index"] -= length
     return plan
-
-
-def _alike(one: Subplan, other: Subplan) -> bool:
-    """Whether two plans differ only in their lengths."""
-    ours, theirs = one.signals(), other.signals()
-    if len(ours) != len(theirs):
-        return False
-    twins = dict(zip([*one.inputs, *ours], [*other.inputs, *theirs], strict=True))
-    for a, b in zip(ours, theirs, strict=True):
-        configs = [{k: v for k, v in s.config.items() if k != "step"} for s in (a, b)]
-        if (
-            (a.kind, a.shape, configs[0]) != (b.kind, b.shape, configs[1])
-            or tuple(map(twins.get, a.inputs)) != b.inputs
-            or not all(map(np.array_equal, a.weights, b.weights))
-            or ("step" in a.config and not _alike(a.config["step"], b.config["step"]))
-            or (a.kind == "repeated" and len(a.inputs) == 1 and a.length != b.length)
-        ):
-            return False
-    return True

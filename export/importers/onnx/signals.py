@@ -33,13 +33,14 @@ class Signals:
 
     Attributes:
         name: of the node that new signals belong to.
+        has_rolled: whether an unrolled loop has become a layer.
         anchor: any signal that is at hand, from which a constant takes the batch size.
     """
 
     anchor: Signal
 
     def __init__(self) -> None:
-        self.name = ""
+        self.name, self.has_rolled = "", False
         self._all: list[Signal] = []
         self._made: dict[Any, Signal] = {}
         self._elements = 0
@@ -81,10 +82,17 @@ class Signals:
             self._made[key] = signal
         return signal
 
+    def redefine(self, signal: Signal, kind: str, source: Signal, **config: Any) -> None:
+        """Has all that read `signal` get the same values from another layer."""
+        signal.kind, signal.inputs, signal.config = kind, (source,), config
+        signal.weights, signal.tie = (), None
+
     def time_axis(self, tensors: Sequence[np.ndarray], but: Collection[int] = ()) -> int | None:
         """The axis along which all these ids, of one rank, are sequences; if there is one."""
         steps = [self._steps(ids) for ids in tensors]
-        for axis in range(tensors[0].ndim):
+        sizes = np.max([ids.shape for ids in tensors], 0)
+        # A few delayed copies side by side are a sequence too, so the longest axis goes first.
+        for axis in np.argsort(-sizes, kind="stable").tolist():
             if axis in but or not any(varies(one, axis) for one in steps):
                 continue
             try:
@@ -182,8 +190,9 @@ class Signals:
             return self.add("padded", [inner], inner.shape, len(steps), padding=(before, after))
         if signal.length is None or (len(steps) > 1 and not varies(steps, 0)):
             one = self.vector(own_ids(signal).reshape(-1, signal.size)[steps[0]], [signal.size])
-            beside = [s for s in self._all if s.length == len(steps)][:1]
-            return self.add("repeated", [one, *beside], one.shape, len(steps))
+            if beside := next((s for s in self._all if s.length == len(steps)), None):
+                return self.add("repeated", [one, beside], one.shape, len(steps))
+            return self.add("repeated", [one], one.shape, len(steps), times=len(steps))
         if (times := int(np.sum(steps == steps[0]))) > 1:
             if not np.array_equal(np.repeat(steps[::times], times), steps):
                 raise NotStepwise

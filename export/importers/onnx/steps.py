@@ -7,7 +7,7 @@ import numpy as np
 
 from export.importers.onnx.elements import BatchAxis, own_ids, signal_numbers
 from export.importers.onnx.file import OnnxFile, Port
-from export.importers.onnx.plan import Signal, Subplan
+from export.importers.onnx.plan import Signal, Subplan, ancestors
 from export.importers.onnx.ports import Roles, size_of
 from export.importers.onnx.reading import GraphReader, NodeFailed, first_sequence
 from export.plumbing.errors import UserError
@@ -130,7 +130,15 @@ class _Step:
         signals.name = "output"
         rows = [np.concatenate(self.ys)]
         rows += [ids[at] for ids, own in zip(self.after, self.parts, strict=True) for at in own]
-        return Subplan((self.x, *self.before), tuple(signals.vector(r, r.shape) for r in rows))
+        y, *after = (signals.vector(row, row.shape) for row in rows)
+        # Keras refuses an input that leads nowhere, so a state that y never needs is left out.
+        pairs = dict(zip(self.before, after, strict=True))
+        kept: dict[Signal, Signal] = {}
+        while (read := ancestors([y, *kept.values()])) and len(kept) < len(pairs.keys() & read):
+            kept = {state: new for state, new in pairs.items() if state in read}
+        if self.x not in read:
+            raise NodeFailed("its outputs do not depend on its input.", self.reader.progress)
+        return Subplan((self.x, *kept), (y, *kept.values()))
 
     def is_wasteful(self) -> bool:
         plan = self.plan()
@@ -151,7 +159,7 @@ class _Step:
             inputs.append(signals.add("input", [], shape, 2, holds=holds))
         signals.name = self.file.path.stem
         x = signals.sequence(np.hstack([own_ids(one).reshape(2, -1) for one in inputs]), [-1])
-        kind = "recurrent" if self.before else "each_step"
+        kind = "recurrent" if step.inputs[1:] else "each_step"
         y = signals.add(kind, [x], step.outputs[0].shape, 2, step=step, starts=0)
         parts = np.split(own_ids(y), np.cumsum(list(map(len, self.ys)))[:-1], axis=1)
         return Subplan(tuple(inputs), tuple(signals.sequence(part, [-1]) for part in parts))

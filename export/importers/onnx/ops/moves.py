@@ -12,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 from export.importers.onnx.elements import CannotImport, TooLarge, Traced, ids_of
 from export.importers.onnx.nodes import OnnxNode
 from export.importers.onnx.ops.pointwise import apply
+from export.importers.onnx.rolling import rolled_stack
 
 _MOST_PRODUCTS = 2**30
 _MOVES = (
@@ -77,10 +78,16 @@ def _run(node: OnnxNode, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray
 
 
 def _moved(node: OnnxNode) -> list[Traced]:
-    count = len(node.inputs) if node.op == "Concat" else 1
-    node.require_constant(range(count, len(node.inputs)))
-    inputs = [*map(ids_of, node.inputs[:count]), *node.inputs[count:]]
-    return list(map(Traced, _run(node, inputs)))
+    node.require_constant(range(1, len(node.inputs)))
+    return list(map(Traced, _run(node, [node.inputs[0].ids, *node.inputs[1:]])))
+
+
+def concatenated(node: OnnxNode, parts: Sequence[Any], axis: int) -> Any:
+    node.signals.reserve([sum(math.prod(part.shape) for part in parts)])
+    if not any(isinstance(part, Traced) for part in parts):
+        return np.concatenate(parts, axis)
+    parts = [Traced(ids_of(part)) for part in parts]
+    return Traced(np.concatenate([part.ids for part in rolled_stack(node.signals, parts)], axis))
 
 
 def _gather(node: OnnxNode) -> Any:
@@ -91,9 +98,9 @@ def _gather(node: OnnxNode) -> Any:
     if node.get("axis", 0) % table.ndim:
         raise CannotImport("looks up along an axis other than the first")
     frame = node.frame([Traced(index.ids[..., None])], [last := index.ndim])
-    ids = frame.signal(frame.operands[0], frame.others)
+    ids = frame.signal(frame.operands[0], *frame.rows)
     rows = table.reshape(len(table), -1)
-    shape = (*ids.shape, rows.shape[1]) if frame.others else rows.shape[1:]
+    shape = (*ids.shape, rows.shape[1])
     y = node.signals.add("embedded", [ids], shape, ids.length, [rows], id(table))
     node.signals.reserve([*index.shape, rows.shape[1]])
     found = frame.result(y, [*frame.others, last], {last: rows.shape[1]})
@@ -164,6 +171,7 @@ RULES = {
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("Identity", "Dropout"), lambda node: node.inputs[0]),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "Concat": lambda node: concatenated(node, node.inputs, node.get("axis")),
     "Constant": _constant,
     "Gather": _gather,
     "Pad": _pad,

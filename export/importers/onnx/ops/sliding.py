@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from export.importers.onnx.elements import CannotImport, Traced
+from export.importers.onnx.elements import CannotImport, TooShort, Traced
 from export.importers.onnx.nodes import OnnxNode
 from export.importers.onnx.ops.pointwise import add, apply
 from export.importers.onnx.ops.products import dense
@@ -52,7 +52,7 @@ def _slides(node: OnnxNode, kernel: tuple[int, ...]) -> list[Slide]:
             slide = replace(slide, before=before, after=total - before)
             slide = replace(slide, is_same=rule == "SAME_UPPER")
         if slide.count(length) < 1:
-            raise CannotImport(f"needs {slide.span} values along an axis, and gets {length}")
+            raise TooShort(f"needs {slide.span} values along an axis, and gets {length}")
         slides.append(slide)
     padded = [n + slide.before + slide.after for n, slide in zip(lengths, slides, strict=True)]
     node.signals.reserve([*node.inputs[0].shape[:2], *padded])

@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from benchmarks.published import in_onnxruntime
+
 END = 2**63 - 1
 
 
@@ -71,32 +73,16 @@ def _port(name, shape, dtype=np.float32):
     return helper.make_tensor_value_info(name, kind, shape)
 
 
-def session(path):
+def run(path, **inputs):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(path, options)
-
-
-def run(path, **inputs):
-    return session(path).run(None, inputs)
+    # The op that it fuses from Transpose and MatMul gives wrong products with a vector.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options).run(None, inputs)
 
 
 def run_steps(path, xs, **settings):
-    """`[batch, time, outputs]` of a file of one step, whose states follow its input and output."""
-    runtime, ys = session(path), []
-    data, *states = (port for port in runtime.get_inputs() if port.name not in settings)
-
-    def shape(port):
-        return [n if isinstance(n, int) else 1 for n in port.shape]
-
-    for sequence in xs:
-        held = {port.name: np.zeros(shape(port), np.float32) for port in states}
-        for x in sequence:
-            given = {data.name: x.reshape(*shape(data)[:-1], -1), **held, **settings}
-            y, *after = runtime.run(None, given)
-            held = dict(zip(held, after, strict=True))
-            ys.append(y.ravel())
-    return np.reshape(ys, (*xs.shape[:2], -1))
+    return np.stack(list(map(in_onnxruntime(path, **settings), xs)))
 
 
 def noise(*shape):

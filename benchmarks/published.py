@@ -1,0 +1,145 @@
+"""Exports published models from their own files, and holds the generated C to onnxruntime.
+
+python -m benchmarks.published DATA [MODEL ...]
+
+DATA has the folders models/, librispeech/ and noise/.
+"""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import soundfile
+
+from export.c import HostStream
+
+Stage = Callable[[np.ndarray], np.ndarray]  # From a whole sequence's rows to its outputs.
+
+FRAME, HOP = 512, 128  # DTLN's, in samples at 16 kHz.
+
+
+def noisy_speech(data: Path, part: str, clips: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Clips of "train" or "test" speech, and each with noise of that part at 5 dB."""
+    speech = sorted((data / "librispeech" / part).iterdir())[:clips]
+    noises = sorted((data / "noise" / part).iterdir())
+    pairs = []
+    for index, path in enumerate(speech):
+        clean = soundfile.read(path, dtype="float32")[0]
+        noise = soundfile.read(noises[index * len(noises) // len(speech)], dtype="float32")[0]
+        noise = np.resize(noise, len(clean))
+        gain = np.sqrt(np.mean(clean**2) / np.mean(noise**2)) * 10 ** (-5 / 20)
+        pairs.append((clean, clean + gain * noise))
+    return pairs
+
+
+def in_onnxruntime(path: Path, **settings: np.ndarray) -> Stage:
+    """A file of one step, whose states follow its input and its output."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    data, *states = (port for port in session.get_inputs() if port.name not in settings)
+    shapes = {p.name: [n if isinstance(n, int) else 1 for n in p.shape] for p in (data, *states)}
+
+    def run(xs: np.ndarray) -> np.ndarray:
+        held = {port.name: np.zeros(shapes[port.name], np.float32) for port in states}
+        ys = []
+        for x in xs:
+            row = x.reshape(*shapes[data.name][:-1], -1)
+            y, *after = session.run(None, {data.name: row, **held, **settings})
+            held = dict(zip(held, after, strict=True))
+            ys.append(y.ravel())
+        return np.array(ys)
+
+    return run
+
+
+def in_c(folder: Path) -> Stage:
+    """The C of the export in `folder`."""
+    stream = HostStream(folder / "c")
+
+    def run(xs: np.ndarray) -> np.ndarray:
+        stream.reset()
+        return stream.run(xs)
+
+    return run
+
+
+def by_command(path: Path, calibration: Sequence[np.ndarray], folder: Path) -> Stage:
+    """Exports a file to every target with one command, and opens its C."""
+    steps = min(map(len, calibration))
+    np.save(rows := folder.with_suffix(".npy"), np.stack([xs[:steps] for xs in calibration]))
+    flags = [f"--model={path}", f"--calibration={rows}", f"--out_dir={folder}"]
+    subprocess.run([sys.executable, "-m", "export", *flags], check=True)
+    return in_c(folder)
+
+
+def si_sdr(clean: np.ndarray, estimate: np.ndarray) -> float:
+    """The scale-invariant signal-to-distortion ratio, in dB."""
+    target = clean * (estimate @ clean) / (clean @ clean)
+    return float(10 * np.log10(np.sum(target**2) / np.sum((estimate - target) ** 2)))
+
+
+def spectra(samples: np.ndarray) -> np.ndarray:
+    padded = np.pad(samples, (FRAME - HOP, FRAME))
+    return np.fft.rfft(np.lib.stride_tricks.sliding_window_view(padded, FRAME)[::HOP])
+
+
+def magnitudes(samples: np.ndarray) -> np.ndarray:
+    return np.abs(spectra(samples)).astype(np.float32)
+
+
+def masked_frames(first: Stage, samples: np.ndarray) -> np.ndarray:
+    return np.fft.irfft(spectra(samples) * first(magnitudes(samples))).astype(np.float32)
+
+
+def denoised(first: Stage, second: Stage, samples: np.ndarray) -> np.ndarray:
+    total = np.zeros(len(samples) + 2 * FRAME)
+    for index, frame in enumerate(second(masked_frames(first, samples))):
+        total[index * HOP : index * HOP + FRAME] += frame
+    return total[FRAME - HOP :][: len(samples)]
+
+
+def dtln(
+    data: Path,
+    folder: Path,
+    clips: int = 30,
+    exporter: Callable[[Path, Sequence[np.ndarray], Path], Stage] = by_command,
+) -> dict[str, float]:
+    """The mean SI-SDR of test speech in noise, before and after both stages."""
+    paths = [data / f"models/dtln/model_{stage}.onnx" for stage in (1, 2)]
+    sources = list(map(in_onnxruntime, paths))
+    train = [noisy for _, noisy in noisy_speech(data, "train", clips)]
+    rows = [list(map(magnitudes, train)), [masked_frames(sources[0], one) for one in train]]
+    ours = [exporter(path, xs, folder / path.stem) for path, xs in zip(paths, rows, strict=True)]
+    chains: dict[str, Stage] = {
+        "noisy, dB": np.asarray,
+        "onnxruntime, dB": partial(denoised, sources[0], sources[1]),
+        "C, dB": partial(denoised, ours[0], ours[1]),
+    }
+    test = noisy_speech(data, "test", clips)
+    return {
+        name: float(np.mean([si_sdr(clean, chain(noisy)) for clean, noisy in test]))
+        for name, chain in chains.items()
+    }
+
+
+# Each takes the data's folder and one to write in, and gives its figures by name.
+MODELS: dict[str, Callable[[Path, Path], dict[str, float]]] = {"dtln": dtln}
+
+
+def main(arguments: Sequence[str]) -> None:
+    if not arguments or not MODELS.keys() >= set(arguments[1:]):
+        sys.exit(f"{__doc__}MODEL is one of {', '.join(MODELS)}.")
+    for name in arguments[1:] or MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            figures = MODELS[name](Path(arguments[0]), Path(folder))
+        print(f"{name}: " + "; ".join(f"{key} {value:.3f}" for key, value in figures.items()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
