@@ -208,6 +208,11 @@ class _HoldOut:
             if self._is_balanced(cut) or not (spans := self._by_time_in_class(recordings)):
                 return cut, "by time"
             return spans, "by time within each class"
+        if (distinct := len(set(map(self._kin, recordings)))) < len(recordings):
+            raise DataError(
+                f"Of {len(recordings)} sequences only {distinct} are neither copies nor overlap, "
+                f"too few to hold out a {part} part. Add more, or name one with --{part}_data."
+            )
         raise DataError(
             f"{len(recordings)} sequences are too few to hold out a {part} part. Add more, name "
             f"one with --{part}_data, or cut long recordings with --window or --task=tag."
@@ -238,7 +243,7 @@ class _HoldOut:
     def _by_place(self, recordings: list[Recording]) -> tuple[Pair, str] | None:
         """Puts overlapping windows back in order and cuts there, unless whole logs will do."""
         places = self.places
-        logs = Counter(places[r].log for r in recordings if r in places)
+        logs = Counter(place.log for place in {places[r] for r in recordings if r in places})
         if max(logs.values(), default=0) < max(_FEWEST_WINDOWS, self._share(recordings) / 4):
             return None
         pair = self._by_unit(recordings, grouped=False, coverage=1)

@@ -16,6 +16,7 @@ _MISMATCH, _SOUND_MISMATCH = 0.02, 0.15
 _LOUD = 0.03  # Of a clip's highest peak. Codecs fill silence with the same patterns.
 _ANGLES = 16
 _SAMPLED_WINDOWS = 20
+_LONGEST_WINDOW = 100_000
 _PEAK_SECONDS = 0.04
 _BENDS = 48
 _MARK = np.dtype([("row", float), ("key", np.int64), ("sound", np.float32, _BENDS + 2)])
@@ -45,24 +46,28 @@ def are_scaled_copies(first: np.ndarray, second: np.ndarray, slack: float = _MIS
 
 def are_normalised(windows: list[np.ndarray]) -> bool:
     """Whether each `[rows, columns]` has the same mean, spread, extreme or first row."""
-    some = [np.nan_to_num(w[:100_000]) for w in windows[:: len(windows) // _SAMPLED_WINDOWS + 1]]
-
-    def measures(window: np.ndarray, axis: int | None) -> list[np.ndarray]:
-        usual = (np.mean, np.std, np.min, np.max, np.median)
-        sizes = np.abs(window).max(axis), np.square(window, dtype=float).sum(axis) ** 0.5
-        return [*(measure(window, axis) for measure in usual), *sizes]
-
-    if max(map(len, some)) >= 100_000:
+    some = windows[:: len(windows) // _SAMPLED_WINDOWS + 1]
+    if max(map(len, some)) > _LONGEST_WINDOW:
         return False
+    some = [np.nan_to_num(window).astype(float) for window in some]
+
+    def centres(window: np.ndarray, axis: int | None) -> list[np.ndarray]:
+        return [np.mean(window, axis), np.median(window, axis)]
+
+    def sizes(window: np.ndarray, axis: int | None) -> list:
+        return [window.std(axis), np.abs(window).max(axis), np.linalg.norm(window, axis=axis)]
+
     near = np.mean([window.std(axis=0) for window in some], axis=0) / 300
-    by_column = np.ptp([[*measures(window, 0), window[0]] for window in some], axis=0) <= near
-    whole = np.ptp([measures(window, None) for window in some], axis=0) <= near.min()
-    return bool(by_column.all(axis=1).any() or whole.any())
+    by_column = [[*centres(w, 0), *sizes(w, 0), w.min(axis=0), w[0]] for w in some]
+    centred = np.abs([centres(window, None) for window in some]) <= near.min()
+    scaled = np.isclose([sizes(window, None) for window in some], 1, 0.02)
+    whole = centred.all(axis=0).any() or scaled.all(axis=0).any()
+    return bool(whole or (np.ptp(by_column, axis=0) <= near).all(axis=1).any())
 
 
 def shape_of(values: np.ndarray) -> np.ndarray:
     """Coarse codes `[rows - 3, columns]` that no gain, offset or slope changes."""
-    bends = _bends(values)
+    bends = _bends(values[:_LONGEST_WINDOW])
     # The odd shift keeps ratios of small whole numbers off the edges between codes.
     codes = np.floor(np.arctan2(bends[1:], bends[:-1]) / (2 * np.pi) * _ANGLES + 0.37) % _ANGLES
     return store.keep(codes, np.float32)

@@ -268,28 +268,25 @@ def _find_restarts(roles: Roles, block: Block) -> None:
     free, keys = _free(roles, block), roles.group + roles.sequence
     rows = min(len(block), _SAMPLED_ROWS)
     known = {row for key in keys for row in stretch_starts(block.columns[key][:rows])}
+    codes = {}
     for name in (name for name in free if name not in roles.categorical):
         cells = block.columns[name]
-        starts = {*stretch_starts(cells[:rows]), *known}
+        starts = frozenset(stretch_starts(cells[:rows])) | known
         if cells.null_count or starts == known or 4 * len(starts) > rows:
             continue
-        if (first_numbers(cells) % 1).any() or _combinations(block, [*keys, name], rows) <= len(
-            starts
-        ):
-            continue
-        if not _codes_label(block, name, roles) and any(
-            _restarts_at(block.columns[clock], starts)
-            for clock in [*roles.time[-1:], *free, *roles.features]
-        ):
-            roles.sequence.append(name)
-            return
+        unique = _combinations(block, [*keys, name], rows) > len(starts)
+        if unique and not ((first_numbers(cells) % 1).any() or _codes_label(block, name, roles)):
+            codes[name] = starts
+    clocks = [*roles.time[-1:], *free, *roles.features] if codes else []
+    restarts = {_restarts(block.columns[clock]) for clock in clocks}
+    roles.sequence += [name for name, starts in codes.items() if starts in restarts][:1]
 
 
-def _restarts_at(cells: pa.Array, starts: set[int]) -> bool:
+def _restarts(cells: pa.Array) -> frozenset[int]:
+    """The rows at which a clock or a count starts over; none if the column is neither."""
     steps = np.diff(first_numbers(cells))
-    if set(np.flatnonzero(steps < 0) + 1) != starts:
-        return False
-    return bool(np.mean(steps == 1) > 0.7) or ticks(cells)
+    counts = (steps < 0).any() and (np.mean(steps == 1) > 0.7 or ticks(cells))
+    return frozenset((np.flatnonzero(steps < 0) + 1).tolist() if counts else ())
 
 
 def _is_id(words: str, cells: pa.Array) -> bool:

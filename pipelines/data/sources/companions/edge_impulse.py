@@ -95,8 +95,8 @@ def _read_info(document: Any, folder: Path, entries: dict[str, _Entry]) -> None:
     for item in document["files"]:
         label = item.get("label") or {}
         entries[_key(folder / item["path"])] = _Entry(
-            str(label.get("label", "")),
-            paths.part_named(item.get("category", "")),
+            _text(label.get("label")),
+            paths.part_named(item.get("category") or ""),
             _spans(label.get("labels", ())),
             bool(item.get("enabled", True)),
         )
@@ -108,8 +108,12 @@ def _read_spans(document: Any, folder: Path, entries: dict[str, _Entry]) -> None
         entries[key] = replace(entries.get(key, _Entry()), spans=_spans(spans))
 
 
+def _text(label: object) -> str:
+    return "" if label is None else str(label)
+
+
 def _spans(items: Any) -> Spans:
-    return tuple((int(i["startIndex"]), int(i["endIndex"]), str(i["label"])) for i in items)
+    return tuple((int(i["startIndex"]), int(i["endIndex"]), _text(i["label"])) for i in items)
 
 
 def _labelled_blocks(

@@ -39,6 +39,10 @@ class Peek:
     def clock(self) -> np.ndarray:
         return Times(self.options).read(self.block, self.roles.time, self._numbers)
 
+    def is_idle(self, name: str) -> bool:
+        """Whether a column is empty or holds remarks, so that other recordings may lack it."""
+        return self.roles.ignored.get(name) in ("empty", "free text")
+
     def tells_time(self, name: str) -> bool:
         """Whether a column is the time, or the time again in another unit."""
         if name in self.roles.time or name not in self.measured or not self.roles.time:

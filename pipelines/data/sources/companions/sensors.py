@@ -240,6 +240,7 @@ def _join(sets: Sets, tables: dict[str, Peek], request: ReadRequest) -> list[Fil
                 tuple(tables[sensor].roles.time),
                 columns[sensor],
                 frozenset(tables[sensor].measured),
+                tuple(tables[sensor].block.columns),
             )
             for sensor in sorted(tables, key=lambda sensor: sensor != lead)
         ]
@@ -267,6 +268,7 @@ def _column_names(
     counts = Counter(key for table in tables.values() for key in table.measured_keys)
     common = [*options.sequence_column, *options.ignore_columns, options.group_column]
     common += split_names(options.label_column, [])
+    named = [*common, *options.feature_columns, *options.categorical_columns]
     names: dict[str, dict[str, str]] = {}
     for sensor in sorted(tables, key=lambda sensor: sensor != lead):
         table, names[sensor] = tables[sensor], {}
@@ -277,7 +279,7 @@ def _column_names(
                 names[sensor] |= {column: column} if sensor == lead else {}
             elif shared:
                 names[sensor][column] = f"{sensor}.{column}"
-            elif key not in taken:
+            elif key not in taken and (find_name(column, named) or not table.is_idle(column)):
                 names[sensor][column] = column
                 taken.add(key)
     return names

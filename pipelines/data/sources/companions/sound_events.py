@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,9 @@ from pipelines.data.tables.roles import require, words_of
 from pipelines.data.tables.rows import Rows
 from pipelines.data.tables.times import Times
 
-_SECONDS = r"(\d+(?:[.,]\d+)?)"
-_TRACK_LINE = re.compile(rf"{_SECONDS}\t{_SECONDS}(?:\t(.*))?")
+_SECONDS = r'"?(\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)"?'
+_TRACK_LINE = re.compile(rf'{_SECONDS}\t{_SECONDS}(?:\t"?(.*?)"?)?')
+_FIRST_LINES = 5
 
 
 def event_files(files: list[File], request: ReadRequest) -> dict[Path, Path]:
@@ -31,10 +33,11 @@ def event_files(files: list[File], request: ReadRequest) -> dict[Path, Path]:
         return {}
     tables = find_sidecars(files)[1]
     for file in files:
-        track = tables.get(file.path, file.path.with_suffix(".txt"))
+        beside = (file.path.with_suffix(suffix) for suffix in (".txt", ".TXT"))
+        track = tables.get(file.path) or next(filter(Path.is_file, beside), None)
         if file.path in request.assembled:
             tables[file.path] = file.path
-        elif track.suffix == ".txt" and track.is_file() and _is_track(track, request):
+        elif track and track.suffix.lower() == ".txt" and _is_track(track, request):
             tables[file.path], request.assembled[track] = track, _track_blocks
     return tables
 
@@ -49,7 +52,8 @@ def _is_track(path: Path, request: ReadRequest) -> bool:
     """A transcript is not. A track without labels is an empty file."""
     with suppress(DataError):
         lines = (line for _, line in read_lines(path, request.options.text_encoding))
-        return bool(_TRACK_LINE.fullmatch(next(filter(str.strip, lines), "0\t0")))
+        first = [*islice(filter(str.strip, lines), _FIRST_LINES)]
+        return not first or any(map(_TRACK_LINE.fullmatch, first))
     return False
 
 

@@ -1,7 +1,7 @@
 """Edge Impulse's data acquisition format, in JSON or CBOR, as the table of its CSV format."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ def read_document(path: Path) -> Any:
 def blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
     with refusing_damage(path, "Edge Impulse sample"):
         document = read_document(path)
-        if not isinstance(document, dict) or "payload" not in document:
+        if not isinstance(document, Mapping) or "payload" not in document:
             raise DataError(
                 f"{path} is not an Edge Impulse sample: it has no payload. Save its numbers as "
                 "CSV, or pass --data_format=text if it is prose."
@@ -40,8 +40,8 @@ def blocks(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[
             raise ValueError("interval_ms must be above 0, and each sensor needs its own name")
         for rows in store.spans(len(values), len(names)) if values else ():
             # With one sensor, a row may be a bare number.
-            some = [row if isinstance(row, list) else [row] for row in values[rows]]
-            if any(len(row) != len(names) or list in map(type, row) for row in some):
+            some = [row if isinstance(row, list | tuple) else [row] for row in values[rows]]
+            if any(len(row) != len(names) or {list, tuple} & {*map(type, row)} for row in some):
                 raise ValueError(f"each row of values must hold {len(names)} numbers")
             times = {_TIME: (rows.start + np.arange(len(some))) * interval}
             columns = dict(zip(names, np.array(some, float).T, strict=True))

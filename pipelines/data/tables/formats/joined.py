@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipelines.data.options import DataError
-from pipelines.data.plumbing.names import listing
+from pipelines.data.plumbing.names import find_name, listing
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import Numbers
@@ -23,12 +23,13 @@ Timed = Iterator[tuple[Block, np.ndarray]]
 
 @dataclass(frozen=True)
 class SensorFile:
-    """`names` has the columns to take, each with its name in the joined table."""
+    """`names` has those of the `known` columns to take, each with its name in the joined table."""
 
     path: Path
     time: tuple[str, ...]
     names: Mapping[str, str]
     measured: frozenset[str]
+    known: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ def _timed_blocks(sensor: SensorFile, request: ReadRequest) -> Timed:
     clock, numbers, last = Times(request.options), Numbers(request.options), np.empty(0)
     for block in file_blocks(sensor.path, sensor.time, request):
         own = {name: require(block, name, "as in other recordings") for name in sensor.names}
+        extra = [name for name in block.columns if not find_name(name, sensor.known)]
+        if extra and not len(last):
+            request.notes[f"files whose extra columns were not read ({listing(extra)})"] += 1
         time = [require(block, name, "the time to join on") for name in sensor.time]
         plain = [name for name in time if not is_date_column(block.columns[name])]
         numbers.settle(block, [*plain, *(own[name] for name in own if name in sensor.measured)])

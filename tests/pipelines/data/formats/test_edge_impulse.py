@@ -90,3 +90,15 @@ def test_a_malformed_sample_is_named(tmp_path, values):
 @pytest.mark.parametrize("name", ["a.json", "a.cbor"])
 def test_other_documents_are_not_prose(tmp_path, name, content):
     assert name in refusal(write(tmp_path / name, content))
+
+
+def test_a_null_label_is_no_class(tmp_path):
+    export(tmp_path, "json", lambda n: {"type": "label", "label": LABELS[n] if n else None})
+    splits = read(tmp_path)
+    assert (splits.encoding.labels, len(everything(splits))) == (("idle", "wave"), 11)
+
+
+def test_cbor_may_announce_itself_with_a_tag(tmp_path):
+    path = sample(tmp_path / "a.cbor", X[0].tolist())
+    write(path, b"\xd9\xd9\xf7" + path.read_bytes())
+    np.testing.assert_array_equal(read(path, "anomaly").train[0].x[:9], X[0, :9])

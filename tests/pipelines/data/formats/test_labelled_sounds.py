@@ -22,6 +22,7 @@ def sound(path, seed, seconds=0.1, **how):
     [
         (".txt", "0.100000\t0.300000\tdog\n\\\t100\t900\n0.500000\t1.000000\tcat\n"),
         (".txt", "0,1\t0,3\tdog\r\n0,5\t1,0\tcat\r\n"),
+        (".TXT", '"1e-1"\t"3.0E-01"\t"dog"\n"0.5"\t"1"\t"cat"\n'),
         ("_labels.txt", "0.1\t0.3\tdog\n0.5\t1.0\tcat\n"),
         ("_events.csv", "onset,offset,label\n0.1,0.3,dog\n0.5,1,cat\n"),
         ("_events.csv", "start_ms,end_ms,label\n100,300,dog\n500,1000,cat\n"),
@@ -100,3 +101,9 @@ def test_ogg_and_opus(tmp_path, suffix, codec):
     assert [len(example.x) for example in everything(read(tmp_path))] == [50] * 8
     write(path, path.read_bytes()[:-200])
     assert "cut short" in refusal(tmp_path)
+
+
+def test_a_track_with_a_bad_first_line_is_refused_by_that_line(tmp_path):
+    sound(tmp_path / "take.wav", 0, 1)
+    write(tmp_path / "take.txt", "n/a\t0.3\tdog\n0.5\t1.0\tcat\n")
+    assert "take.txt, line 1" in refusal(tmp_path)

@@ -136,3 +136,12 @@ def test_labelled_files_on_one_clock_are_asked_about(tmp_path):
             write(tmp_path / f"{take}_{name}.csv", [["time", "x", "label"], *rows])
     assert "--sensor_files=join" in refusal(tmp_path)
     assert read(tmp_path, sensor_files="join").encoding.features == ("links.x", "rechts.x")
+
+
+def test_the_first_recording_may_have_idle_columns_and_a_later_one_extra_ones(tmp_path):
+    takes(tmp_path, "{label}/{take}/{s}.csv", ("acc", "gyro"))
+    for name, title, cell in (("sit/0/gyro.csv", "", ""), ("walk/3/acc.csv", "z", "1")):
+        head, *lines = (tmp_path / name).read_text().splitlines()
+        write(tmp_path / name, [[head, title], *([line, cell] for line in lines)])
+    splits = read(tmp_path)
+    assert len(splits.encoding.features) == 4 and "not read (z): 1" in splits.summary

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.pipelines.data.samples import everything, parts, read, refusal, write
 
@@ -140,3 +142,28 @@ def test_a_forecast_is_tested_later_than_it_was_trained_in_named_parts_too(tmp_p
         save("test", start, 90)
         splits = read(tmp_path, "forecast")
         assert len(splits.train[0].x) + len(splits.validation[0].x) == rows
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.integers(3, 24), st.integers(1, 9), st.integers(1, 4), st.booleans())
+def test_windows_of_several_logs_are_apart_and_keep_every_class(
+    tmp_path_factory, stride, logs, channels, scaled
+):
+    random, count = np.random.default_rng(stride), 300
+    starts = stride * np.arange(count) + 100 * (np.arange(count) * logs // count)
+    log, order = random.normal(size=(starts[-1] + 40, channels)), random.permutation(count)
+    x = np.stack([log[start : start + 40] for start in starts[order]])
+    path = tmp_path_factory.mktemp("windows") / "w.npz"
+    np.savez(path, x=x / x.std(1, keepdims=True) if scaled else x, y=order // 50 % 3)
+    splits = read(path)
+    assert_apart([starts[order[part]] for part in starts_of(splits)], 40)
+    assert all({int(one.y) for one in part} == {0, 1, 2} for part in parts(splits))
+    assert len(splits.train) > 0.55 * len(everything(splits))
+
+
+def test_many_copies_of_one_sequence_stay_together(tmp_path):
+    x = np.random.default_rng(0).normal(size=(60, 20, 2))[np.arange(90).clip(30) - 30]
+    np.savez(tmp_path / "w.npz", x=x, y=(np.arange(90).clip(30)) % 2)
+    splits = read(tmp_path / "w.npz")
+    assert_disjoint(splits)
+    assert len(everything(splits)) == 90
