@@ -39,7 +39,7 @@ def save_with_metadata(model: "keras.Model", metadata: Metadata, path: Path) -> 
 
 def find_metadata(path: Path, model: "keras.Model") -> tuple[Metadata, str]:
     """What a run knew of `model`, which was loaded from `path`, and a remark for the user."""
-    if path.suffix != ".keras":
+    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         return Metadata(), ""
     if own := _own_metadata(path):
         return own, ""

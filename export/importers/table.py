@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # A suffix, and the `module:function` that makes a Keras model of `(path, **options)`.
 IMPORTERS = {
     ".keras": "export.importers.keras_file:load_keras",
+    ".h5": "export.importers.h5:load_h5",
+    ".hdf5": "export.importers.h5:load_h5",
     ".onnx": "export.importers.onnx:load_onnx",
 }
 

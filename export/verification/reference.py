@@ -140,7 +140,7 @@ class Reference:
     @contextmanager
     def _with_every_step(self) -> Iterator[None]:
         """Traced with no fixed length, TimeDistributed takes the batch size for the length."""
-        wrappers = [layer for layer in self._layers if type(layer) is layers.TimeDistributed]
+        wrappers = [one for one in self._layers if type(one).call is layers.TimeDistributed.call]
         try:
             for wrapper in wrappers:
                 vars(wrapper)["call"] = partial(_steps_as_batch, wrapper.layer)

@@ -42,15 +42,15 @@ def own_failure(error: Exception) -> ExportError:
 
 def functional(inputs: Any, outputs: Any) -> keras.Model:
     """A model of those tensors, even where layers from several models share a name."""
-    names = {op: op.name for op in _operations(outputs)}
+    names = {op: op.name for op in operations(outputs)}
     counts = Counter(names.values())
     try:
-        for op, name in names.items():
-            op.name = name if counts[name] == 1 else f"{name}_{id(op)}"
+        for op, own in names.items():
+            op.name = own if counts[own] == 1 else f"{own}_{id(op)}"
         return keras.Model(inputs, outputs)
     finally:
-        for op, name in names.items():
-            op.name = name
+        for op, own in names.items():
+            op.name = own
 
 
 def nodes(model: keras.Model) -> list[Any]:
@@ -113,7 +113,8 @@ def _traced(layer: keras.Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return functional(sources, layer.call(*args, **kwargs))
 
 
-def _operations(outputs: Any) -> Iterator[keras.Operation]:
+def operations(outputs: Any) -> Iterator[keras.Operation]:
+    """The layer or op of each call that leads to some symbolic tensors."""
     seen, pending = set(), tree.flatten(outputs)
     while pending:
         op, index, _ = pending.pop()._keras_history

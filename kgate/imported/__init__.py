@@ -2,6 +2,12 @@
 
 from kgate.imported.cells import GeneralLSTMCell, ModelCell
 from kgate.imported.functions import FUNCTIONS, Curve
+from kgate.imported.keras2 import (
+    Keras2Concatenate,
+    Keras2Merge,
+    Keras2TimeDistributed,
+    keras2_hard_sigmoid,
+)
 from kgate.imported.layers import (
     Beside,
     FixedRows,
@@ -20,6 +26,9 @@ __all__ = [
     "Curve",
     "FixedRows",
     "GeneralLSTMCell",
+    "Keras2Concatenate",
+    "Keras2Merge",
+    "Keras2TimeDistributed",
     "MatrixProduct",
     "ModelCell",
     "Pick",
@@ -28,4 +37,5 @@ __all__ = [
     "Reduction",
     "Rowwise",
     "WithoutMask",
+    "keras2_hard_sigmoid",
 ]
