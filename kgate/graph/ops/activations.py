@@ -106,6 +106,11 @@ class SoftmaxOp(Op):
 
 
 def _clip(node: Node, low: float, high: float, closed: bool = False) -> Node:
+    # A minimum and then a maximum are one clip, whose range is then known on both sides.
+    if node.op == "clip" and node.closed == closed:
+        both = max(low, node.bounds[0]), min(high, node.bounds[1])
+        if both[0] < both[1]:
+            node, (low, high) = node.inputs[0], both
     return Node("clip", node.size, (node,), bounds=(low, high), closed=closed)
 
 
