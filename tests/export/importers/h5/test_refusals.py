@@ -6,7 +6,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from keras import layers
 
@@ -92,7 +92,6 @@ def test_weights_that_lie_elsewhere_or_swell(tmp_path):
         assert_refused(path, words)
 
 
-@settings(max_examples=12)
 @given(st.data())
 def test_a_config_with_any_value_anywhere_loads_or_is_refused(tmp_path_factory, data):
     config = value = on_x(layer("Dense", "a", [link("x")], units=2))
@@ -109,8 +108,10 @@ def test_a_config_with_any_value_anywhere_loads_or_is_refused(tmp_path_factory, 
         assert "\n" not in str(error)
 
 
-def test_damage_on_which_hdf5_loops(tmp_path):
+def test_damage_on_which_hdf5_loops(tmp_path, monkeypatch):
     path = write(tmp_path / "m.h5", head(), WEIGHTS)
+    assert export.load_model(path).count_params() == 8
+    monkeypatch.setattr("export.importers.h5.trial._SECONDS", 0.5)
     content = bytearray(path.read_bytes())
     heap = content.index(b"GCOL") + 16
     content[heap : heap + 16] = bytes(16)  # Free space of no length, in the heap of texts.
