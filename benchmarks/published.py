@@ -1,4 +1,4 @@
-"""Exports published models from their own files, and holds the generated C to onnxruntime.
+"""Exports published models from their own files, and holds the results to their sources.
 
 python -m benchmarks.published DATA [MODEL ...]
 
@@ -17,6 +17,8 @@ import onnxruntime
 import soundfile
 
 from export.c import HostStream
+from export.targets import TARGETS, target
+from export.verification.checks import outputs_of
 
 Stage = Callable[[np.ndarray], np.ndarray]  # From a whole sequence's rows to its outputs.
 
@@ -128,8 +130,33 @@ def dtln(
     }
 
 
+KERAS2_FILES = {"rnnoise": "weights.hdf5", "turbofan": "regression_model.h5", "traffic": "lstm.h5"}
+
+
+def keras2(
+    name: str,
+    data: Path,
+    folder: Path,
+    exporter: Callable[[Path, Sequence[np.ndarray], Path], object] = by_command,
+) -> dict[str, float]:
+    """Each target's error against Keras 2 in its worst output, as a share of its deviation.
+
+    Half of the sequences calibrate, and all are run.
+    """
+    with np.load(data / "models" / name / "expected.npz") as expected:
+        xs, ys = expected["x"], expected["y"]
+    exporter(data / "models" / name / KERAS2_FILES[name], xs[::2], folder / name)
+    rows, figures = ys.reshape(-1, ys.shape[-1]), {}
+    for key in TARGETS:
+        runner = target(key).open(folder / name / target(key).model, "model")
+        errors = np.reshape(outputs_of(runner, xs, last_only=ys.ndim == 2), rows.shape) - rows
+        figures[f"{key}, %"] = 100 * float(np.sqrt((errors**2).mean(0) / rows.var(0)).max())
+    return figures
+
+
 # Each takes the data's folder and one to write in, and gives its figures by name.
 MODELS: dict[str, Callable[[Path, Path], dict[str, float]]] = {"dtln": dtln}
+MODELS |= {name: partial(keras2, name) for name in KERAS2_FILES}
 
 
 def main(arguments: Sequence[str]) -> None:
