@@ -9,12 +9,13 @@ import numpy as np
 
 from export.audio import LogMel
 from export.plumbing.errors import UserError
+from export.schedule import Schedule
 
 FORMAT = 2
 METADATA_NAME = "kgate"
 # A file that uses none of these keeps format 1, so that older readers still take it.
 _PARTS = ("input_parts", "output_parts")
-_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain", *_PARTS)
+_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain", "schedule", *_PARTS)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Metadata:
             also gets `raw[output_base[i]] * output_base_gain[i]`, from the same step's input.
             Empty, or a value for each output; the gain of an output without a level is 0.
         input_parts, output_parts: of a model with several inputs or outputs; otherwise empty.
+        schedule: if a sample does not always take one run of the whole file, the runs that it
+            takes. The file's last inputs are then the flags of each.
     """
 
     features: tuple[str, ...] = ()
@@ -84,6 +87,7 @@ class Metadata:
     output_base_gain: tuple[float, ...] = ()
     input_parts: tuple[Part, ...] = ()
     output_parts: tuple[Part, ...] = ()
+    schedule: Schedule | None = None
 
     @property
     def parts(self) -> dict[str, tuple[Part, ...]]:
@@ -109,6 +113,8 @@ class Metadata:
         audio = fields.pop("audio")
         for key in _PARTS:
             fields[key] = [Part(**p | {"shape": tuple(p["shape"])}) for p in fields.get(key, ())]
+        if "schedule" in fields:
+            fields["schedule"] = Schedule.from_json(fields["schedule"])
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(audio=audio and LogMel(**audio), **fields)
 

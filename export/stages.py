@@ -17,15 +17,17 @@ from export.quantize.calibration import Calibration
 from export.quantize.channels import Channels
 from export.quantize.functions.rewriting import for_integers
 from export.quantize.integer import IntegerGraph
+from export.runner import Runner
+from export.schedule import Schedule
 from export.sequences import in_windows
 from export.step import ModelStep, one_step
 from export.tflite.chunking import in_chunks
 from export.tflite.converter import float_content
 from export.tflite.samples import sequence_from_samples, step_from_samples
-from export.verification.checks import OutputScales, answer_rows
+from export.verification.checks import OutputScales, answer_rows, outputs_of
 from export.verification.prefixes import Prefixes
 from export.verification.reference import Reference
-from kgate.graph import UnsupportedOp, expand, freeze
+from kgate.graph import UnsupportedOp
 from kgate.streaming import NotStreamable
 
 _FEWEST_ANSWERS = 32
@@ -55,9 +57,18 @@ class Stages:
     def step(self) -> ModelStep | NotStreamable:
         """The model's step, or why it has none."""
         try:
-            return one_step(self.reference.model, self.sequences[0])
+            return one_step(self.reference.model, self.sequences[0], self._whole_window)
         except NotStreamable as obstacle:
             return obstacle
+
+    @property
+    def _whole_window(self) -> int:
+        """The steps of every sequence. A model that masks some of its window has no such number."""
+        return self.reference.window if self.reference.layout.padding is None else 0
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self.step.schedule if isinstance(self.step, ModelStep) else None
 
     @property
     def window(self) -> int:
@@ -65,13 +76,32 @@ class Stages:
 
     @cached_property
     def calibration(self) -> Sequence[np.ndarray]:
-        return in_windows(self.sequences, self.window)
+        return self._answered(self.sequences, "calibration")
 
     @cached_property
     def check(self) -> Sequence[np.ndarray]:
         if self.to_check is not None:
-            return in_windows(self.to_check, self.window)
+            return self._answered(self.to_check, "check")
         return self.channels.sample(self.calibration, affordable_steps(self.reference.model), 8)
+
+    @cached_property
+    def shortest(self) -> int:
+        """The fewest steps that the model has an answer for."""
+        return (self._whole_window or self.schedule.delay + 1) if self.schedule else 1
+
+    def _answered(self, sequences: Sequence[np.ndarray], role: str) -> list[np.ndarray]:
+        """The sequences, or their windows, that are long enough to have an answer."""
+        usable = [xs for xs in in_windows(sequences, self.window) if len(xs) >= self.shortest]
+        if not usable:
+            raise ExportError(
+                f"The model needs {self.shortest:,} steps for an answer, and the longest {role} "
+                f"sequence has {max(map(len, sequences)):,}. Pass sequences that it takes."
+            )
+        return usable
+
+    def outputs_of(self, runner: Runner, sequences: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """A target's answers, in the form of `expected`."""
+        return outputs_of(runner, sequences, last_only=self.last_only, schedule=self.schedule)
 
     @cached_property
     def channels(self) -> Channels:
@@ -111,6 +141,7 @@ class Stages:
             window=self.window,
             output_base=(),
             output_base_gain=(),
+            schedule=self.schedule,
         )
 
     @cached_property
@@ -119,9 +150,10 @@ class Stages:
         if isinstance(self.step, NotStreamable):
             raise ExportError(str(self.step)) from self.step
         try:
-            graph = for_integers(expand(freeze(self.step.function, self.step.specs)))
+            graph = for_integers(self.step.graph())
             endless, from_samples = not self.window, self.given.audio is not None
-            return Calibration.of(graph, self.calibration, self.channels, endless, from_samples)
+            data = self.calibration, self.channels
+            return Calibration.of(graph, *data, endless, from_samples, self.schedule)
         except UnsupportedOp as error:
             raise ExportError(f"in integers {error}{self.step.origin(error.op)}") from error
 
@@ -139,7 +171,7 @@ class Stages:
         """The converter's file: of the step if there is one, or else of the whole sequence."""
         if isinstance(self.step, ModelStep):
             step = step_from_samples(self.step, front_end) if front_end else self.step
-            return float_content(step.function, step.specs)
+            return float_content(step.function, (*step.specs, *step.flag_specs))
         example, declared = self.calibration[0], self.reference.layout.length
         function = sequence_from_samples(self.reference, front_end) if front_end else self.reference
         shape = (front_end.hop,) if front_end else example.shape[1:]
@@ -171,6 +203,7 @@ class Stages:
             # So few answers do not show how much they vary, so pieces of the data add more.
             length = len(max(self.calibration, key=len))
             length = min(length // 2 + 1, 500) if self.metadata.streaming else length
+            length = max(length, self.shortest)
             random = np.random.default_rng(0)
             usable = [xs for xs in self.calibration if len(xs) >= length]
             drawn = [usable[i] for i in random.integers(len(usable), size=_FEWEST_ANSWERS)]
@@ -194,7 +227,11 @@ class Stages:
             return tuple(self.reference.answers(sequences))
         if self.last_only:
             return tuple(ys.ravel() for ys in self.reference.answers(sequences))
-        return tuple(ys.reshape(len(ys), -1) for ys in self.reference.answers_so_far(sequences))
+        answers = self.reference.answers_so_far(sequences)
+        if self.schedule:  # A step that looks ahead has no answer until it has seen that far.
+            pairs = zip(sequences, answers, strict=True)
+            answers = [ys[: len(self.schedule.answered(len(xs)))] for xs, ys in pairs]
+        return tuple(ys.reshape(len(ys), -1) for ys in answers)
 
 
 def affordable_steps(model: keras.Model) -> int:

@@ -13,6 +13,7 @@ from export.origins import Origins
 from export.plumbing.errors import UserError, first_line
 from export.quantize.integer import to_int16
 from export.runner import Runner, with_origins
+from export.schedule import ANSWERS, FLAGS, MORE, Place, Schedule
 from export.sequences import token_ids
 from export.tflite.flatbuffer import IDENTIFIER, stored_metadata
 from export.tflite.runtimes import LiteRT, TfliteMicro
@@ -30,6 +31,8 @@ class Stream(Runner):
     bad reading never spoils the state. A model of a fixed number of steps starts a new window by
     itself after each full one; its audio front end goes on hearing the samples before.
 
+    Each sample gets the latest answer, which is all zeros until the model has given one.
+
     Args:
         path: the .tflite file, or its bytes.
         runtime: "litert", or "tflm" for TFLite Micro.
@@ -38,6 +41,7 @@ class Stream(Runner):
         metadata: what the file says of itself.
         input_unit, output_unit: what one count of an int16 `x` or `y` is worth, by channel.
         has_history: whether the last state is the audio front end's latest samples.
+        answered: whether the latest sample got a new answer.
     """
 
     def __init__(self, path: str | Path | bytes, runtime: str = "litert") -> None:
@@ -53,6 +57,7 @@ class Stream(Runner):
             self.metadata = Metadata.from_json(stored, self._name)
             self.origins = Origins.of(self.metadata)
             self._x, self._y = self._litert.inputs[0], self._litert.outputs[0]
+            self._states_like = self._litert.inputs[1 : len(self._litert.outputs)]
             self._read_units(self.metadata)
             if self.metadata.streaming:
                 self._litert.allocate()
@@ -60,6 +65,7 @@ class Stream(Runner):
         self.hop = len(self._fill) if self.metadata.takes_samples else 0
         mel = self.metadata.audio
         self.has_history = bool(self.streams and self.hop and mel and mel.window > mel.hop)
+        self._flags = self._read_flags(self.metadata.schedule)
         self._invoke: Callable[..., list[np.ndarray]] = self._litert
         if runtime == "tflm":
             if not self.metadata.streaming:
@@ -78,15 +84,22 @@ class Stream(Runner):
         if (len(self._fill) or 1) != self._x["shape"][1 if known.streaming else 2 :].prod():
             raise ValueError("its metadata does not fit its input")
 
+    def _read_flags(self, schedule: Schedule | None) -> list[list[np.ndarray]]:
+        """The file's last inputs, for each kind of pass."""
+        return [list(row[FLAGS:, None]) for row in schedule.table] if schedule else []
+
     @property
     def state(self) -> tuple[np.ndarray, ...]:
         """A copy of all that the stream remembers. Assign it back to go on from there."""
         place = [np.array(self._place)] if self.metadata.window else []
-        return (*(state.copy() for state in self._states), *place)
+        passes = [np.array(self._pass), self._latest] if self.metadata.schedule else []
+        return (*(state.copy() for state in self._states), *place, *map(np.copy, passes))
 
     @state.setter
     def state(self, saved: Sequence[np.ndarray]) -> None:
         self._states = [state.copy() for state in saved]
+        if self.metadata.schedule:
+            self._latest, self._pass = self._states.pop(), Place(*self._states.pop().tolist())
         self._place = int(self._states.pop()) if self.metadata.window else 0
 
     @property
@@ -97,13 +110,17 @@ class Stream(Runner):
     @property
     def real_state(self) -> list[np.ndarray]:
         """The values that the state tensors stand for, each `[1, size]`."""
-        pairs = zip(self._states, self._litert.inputs[1:], strict=True)
+        pairs = zip(self._states, self._states_like, strict=True)
         return [state * (tensor["quantization"][0] or 1.0) for state, tensor in pairs]
 
     def reset(self) -> None:
         """Starts a new sequence."""
-        self._states = [np.zeros(s["shape"], s["dtype"]) for s in self._litert.inputs[1:]]
-        self._place = 0  # In the window.
+        self._forget()
+        self._latest, self.answered = np.zeros(self._y["shape"][-1:], np.float32), False
+
+    def _forget(self) -> None:
+        self._states = [np.zeros(like["shape"], like["dtype"]) for like in self._states_like]
+        self._place, self._pass = 0, Place()  # In the window, and in the schedule.
 
     def step(self, x: ArrayLike) -> np.ndarray:
         """Raw features `[features]`, a token id or a hop of samples, to `[outputs]`."""
@@ -128,6 +145,9 @@ class Stream(Runner):
                 shape = (1, len(inputs), *self._x["shape"][2:])
                 self._litert.allocate(shape)
                 return self._litert(inputs.reshape(shape))[0][0]
+        if self.metadata.schedule:
+            return self._run_passes(inputs, self.metadata.schedule)
+        self.answered = self.answered or bool(len(inputs))
         ys = np.empty((len(inputs), self._y["shape"][1]), self._y["dtype"])
         invoke, window = self._invoke, self.metadata.window
         for t, x in enumerate(inputs[:, None]):
@@ -135,16 +155,33 @@ class Stream(Runner):
                 self._start_window()
             ys[t], *self._states = invoke(x, *self._states)
             self._place += 1
-        if ys.dtype != np.int16:
-            return ys
-        outputs = ys * self.output_unit + self._y_offset
+        outputs = self._real(ys)
         if self.metadata.output_base:
             outputs += raw[:, self.metadata.output_base] * self._base_gain
         return outputs
 
+    def _run_passes(self, inputs: np.ndarray, schedule: Schedule) -> np.ndarray:
+        ys = np.empty((len(inputs), len(self._latest)), np.float32)
+        for t, x in enumerate(inputs[:, None]):
+            if self.metadata.window and self._place == self.metadata.window:
+                self._start_window()
+            more, self.answered = 1, False
+            while more:
+                kind = schedule.order[self._pass.at]
+                y, *self._states = self._invoke(x, *self._states, *self._flags[kind])
+                if schedule.kinds[kind][ANSWERS]:
+                    self._latest, self.answered = self._real(y[0]), True
+                more, self._pass = schedule.kinds[kind][MORE], schedule.after(self._pass)
+            ys[t] = self._latest
+            self._place += 1
+        return ys
+
+    def _real(self, ys: np.ndarray) -> np.ndarray:
+        return ys * self.output_unit + self._y_offset if ys.dtype == np.int16 else ys
+
     def _start_window(self) -> None:
         before = self._states
-        self.reset()
+        self._forget()
         if self.has_history:
             self._states[-1] = before[-1]
 

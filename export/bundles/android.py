@@ -21,8 +21,13 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
     stream, runtime = Stream(content).without_origins(), LiteRT(content)
     metadata = stream.metadata
     steps = _KNOWN_STEPS if metadata.streaming else runtime.inputs[0]["shape"][1]
+    skipped = 0
+    if schedule := metadata.schedule:  # The steps that are checked must be past the first answer.
+        skipped = max(schedule.delay + 3 * schedule.stride - steps, 0)
+    steps += skipped
     xs = made_up_inputs(steps, metadata.input_fill, spread, metadata.token_count)
-    whole = KnownAnswers.of(xs, lambda xs: _rows(runtime, stream.run(xs)), _tolerance)
+    ys = _rows(runtime, stream.run(xs))
+    tolerance = _tolerance(ys[schedule.delay if schedule else 0 :])
     first = slice(_KNOWN_OUTPUTS)
     class_name = "".join(word[:1].upper() + word[1:] for word in name.split("_")) + "Stream"
     sources = rendered(
@@ -31,10 +36,12 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
         metadata,
         name=name,
         class_name=class_name,
-        outputs=whole.ys.shape[1],
+        outputs=ys.shape[1],
         tensors=len(runtime.inputs),
+        results=len(runtime.outputs),
+        skipped=skipped,
         has_history=stream.has_history,
-        known=KnownAnswers(xs, whole.ys[:_KNOWN_STEPS, first], whole.tolerance[first]),
+        known=KnownAnswers(xs, ys[skipped:][:_KNOWN_STEPS, first], tolerance[first]),
         spread=spread,
         origin_limits=Origins.of(metadata).limits(metadata.input_fill, 4 * spread),
         largest_input=LARGEST_INPUT,

@@ -18,6 +18,7 @@ def rendered(
         "origins": Origins.of(metadata),
         "inputs": len(metadata.input_fill or metadata.input_offset),
         "window": metadata.window if metadata.streaming else 0,
+        "schedule": metadata.schedule,
         "texts": {
             "Features": metadata.features,
             "Labels": metadata.labels,

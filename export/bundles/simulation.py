@@ -1,7 +1,7 @@
 """micro.tflite's ops in NumPy, many steps side by side, with faults or with random rounding.
 
-Values are in counts of their tensor's scale, as float64. A step's *inputs* are `x` and the states
-end to end, and its *outputs* are `y` and the next states.
+Values are in counts of their tensor's scale, as float64. A step's *inputs* are `x`, the states and
+any flags end to end, and its *outputs* are `y` and the next states.
 """
 
 from collections.abc import Callable
@@ -145,6 +145,7 @@ _VALUES: dict[str, Callable[..., np.ndarray]] = {
     "CAST": lambda x: x,
     "LOGISTIC": lambda x: 1 / (1 + np.exp(np.minimum(-x, 700))),
     "QUANTIZE": lambda x: x,
+    "SELECT_V2": np.where,
     "SUB": np.subtract,
     "TANH": np.tanh,
 }

@@ -12,7 +12,8 @@ from export.bundles.trials import choose_trials
 from export.quantize.integer import to_int16
 from export.quantize.level import Level
 from export.stream import Stream
-from export.tflite.flatbuffer import op_name, unpack
+from export.tflite.branching import without_branches
+from export.tflite.flatbuffer import all_operators, op_name, unpack
 
 _CONVERTED_OUTPUTS = 16
 # With CMSIS-NN these kernels have an int16-only form, which leaves their other code out of flash.
@@ -57,7 +58,7 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
         outputs=outputs,
         states=list(zip(accumulate(states, initial=0), states, strict=False)),
         state_size=sum(states),
-        ops=sorted({_registration(op_name(model, op)) for op in graph.operators}),
+        ops=sorted({_registration(op_name(model, op)) for op in all_operators(model)}),
         arena=_arena(model),
         level=level,
         origin_limits=stream.origins.limits(metadata.input_offset, 2**15 * stream.input_unit),
@@ -95,6 +96,8 @@ def _registration(op: str) -> str:
 
 def _arena(model: schema.ModelT) -> Arena:
     """From the file alone, since TFLite Micro's Python package exists for few machines."""
+    main, *branches = model.subgraphs
+    model = without_branches(model)
     graph = model.subgraphs[0]
     operators, tensors = graph.operators, graph.tensors
     born = dict.fromkeys(graph.inputs, 0) | {op.outputs[0]: t for t, op in enumerate(operators)}
@@ -112,10 +115,14 @@ def _arena(model: schema.ModelT) -> Arena:
             live[step] += 4 * depth + 16
         # Each channel keeps a multiplier and a shift. Loading takes its zero points too.
         channels += int(depth + 8) * name.endswith("CONV_2D")
+    # A branch works on copies of what it takes and gives.
+    ends = ([one.tensors[i].shape for i in (*one.inputs, *one.outputs)] for one in branches)
+    copies = max((sum(2 * np.prod(shape) + 16 for shape in one) for one in ends), default=0)
+    count = sum(len(one.tensors) for one in (main, *branches))
     # The memory planner's scratch space shares the place of the activations.
-    head = max(int(live.max()) * 5 // 4, 56 * len(tensors))
+    head = max(int(live.max() + copies) * 5 // 4, 56 * count)
     tables = 2100 * sum(op_name(model, op) == "SOFTMAX" for op in operators)
     return Arena(
         bytes=head + tables + 16 * channels + 72 * len(operators) + 512,
-        pointers=10 * len(operators) + 4 * len(tensors) + 32 * len(graph.inputs) + 64,
+        pointers=10 * len(operators) + 4 * count + 32 * len(main.inputs) + 64,
     )

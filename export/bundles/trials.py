@@ -16,6 +16,7 @@ import numpy as np
 
 from export.bundles.simulation import Simulation
 from export.quantize.integer import to_int16
+from export.tflite.branching import without_branches
 from export.tflite.flatbuffer import unpack
 from export.tflite.runtimes import LiteRT
 
@@ -39,7 +40,7 @@ _SEARCH_WIDTH = 48
 class Trial:
     """From `inputs`, each output at one of `places` must lie from its `low` to its `high`.
 
-    Inputs are `x` and the states end to end, and outputs `y` and the next states, all in counts.
+    Inputs are `x`, the states and any flags end to end, and outputs `y` and the next states.
     """
 
     inputs: np.ndarray
@@ -96,7 +97,7 @@ class _Search:
     """Keeps the best witness so far of each of the `faults`, `[faults, ops]`."""
 
     def __init__(self, content: bytes, token_count: int) -> None:
-        self.simulation = Simulation(unpack(content))
+        self.simulation = Simulation(without_branches(unpack(content)))
         names = np.array(self.simulation.names)
         self.faults = np.vstack(
             [np.eye(len(names), dtype=bool), np.unique(names)[:, None] == names]
@@ -173,10 +174,12 @@ class _Search:
         return np.abs(wrong - right).max(axis=1)
 
     def _valid(self, inputs: np.ndarray) -> np.ndarray:
-        """Whole numbers within 16 bits. Token ids have no order to follow, so they are drawn."""
+        """Whole numbers within 16 bits. Token ids and flags have no order, so they are drawn."""
         counts = to_int16(inputs).astype(np.int64)
         if self._token_count:
             counts[:, 0] = self._random.integers(self._token_count, size=len(counts))
+        if flags := len(self._litert.inputs) - len(self._litert.outputs):
+            counts[:, -flags:] = self._random.random((len(counts), flags)) < 0.75
         return counts
 
     def _run(self, inputs: np.ndarray) -> np.ndarray:

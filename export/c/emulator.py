@@ -35,12 +35,16 @@ CORES = {
 
 @dataclass(frozen=True)
 class Cost:
-    """Instructions a step, and bytes. `ram` includes the stack, `code` all tables but weights."""
+    """Instructions a step, on average and in the `slowest` call, and bytes.
+
+    `ram` includes the stack, and `code` all tables but weights.
+    """
 
     instructions: int
     code: int
     weights: int
     ram: int
+    slowest: int
 
     @property
     def flash(self) -> int:
@@ -56,9 +60,16 @@ class Emulation:
 
     def table(self) -> str:
         rows = [*self.step.items(), *((f"{c} front end", cost) for c, cost in self.audio.items())]
-        header = ["under QEMU", "instructions/step", "flash bytes", "of it code", "RAM bytes"]
+        header = [
+            "under QEMU",
+            "instructions/step",
+            "slowest",
+            "flash bytes",
+            "of it code",
+            "RAM bytes",
+        ]
         body = (
-            [core, *(f"{n:,}" for n in (c.instructions, c.flash, c.code, c.ram))]
+            [core, *(f"{n:,}" for n in (c.instructions, c.slowest, c.flash, c.code, c.ram))]
             for core, c in rows
         )
         return aligned([header, *body], figures=True)
@@ -92,12 +103,17 @@ def emulate(
 
             entries = [f"{name}_step_q", f"{name}_reset"]
             flash, weights = _flash(core, entries, scratch)
-            step[core] = Cost(counts["step_time"], flash - weights, weights, counts["step_ram"])
+            step[core] = _cost(counts, "step", flash - weights, weights)
             if "audio_time" in counts:
                 entries += [f"{name}_audio_next", f"{name}_audio_reset"]
                 added = _flash(core, entries, scratch)[0] - flash
-                audio[core] = Cost(counts["audio_time"], added, 0, counts["audio_ram"])
+                audio[core] = _cost(counts, "audio", added, 0)
     return Emulation(step, audio)
+
+
+def _cost(counts: dict[str, int], part: str, code: int, weights: int) -> Cost:
+    time, ram, slowest = (counts[f"{part}_{what}"] for what in ("time", "ram", "slowest"))
+    return Cost(time, code, weights, ram, slowest)
 
 
 def run_on(core: str, *arguments: str | Path, cwd: Path) -> str:

@@ -57,6 +57,11 @@ class HostStream(Runner):
     def state(self, saved: np.ndarray) -> None:
         self._state[:] = saved
 
+    @property
+    def answered(self) -> bool:
+        """Whether the latest sample got a new answer."""
+        return bool(self._state[:4].any())
+
     def reset(self) -> None:
         """Starts a new sequence."""
         self._library.kgate_reset(self._state.ctypes)
@@ -78,7 +83,7 @@ class HostStream(Runner):
         if pcm.ndim != 1 or not (pcm.dtype == np.int16 or pcm.dtype.kind == "f"):
             raise UserError(f"Give mono int16 or float samples, got {pcm.dtype} {pcm.shape}.")
         samples = np.ascontiguousarray(pcm if pcm.dtype == np.int16 else to_int16(pcm * 32768))
-        ys = np.empty((len(samples) // self.audio_hop + 1, self.outputs), np.float32)
+        ys = np.zeros((len(samples) // self.audio_hop + 1, self.outputs), np.float32)
         return ys[: self._call("kgate_run_pcm", samples, ys)]
 
     def _steps(self, function: str, xs: np.ndarray, dtype: type) -> np.ndarray:

@@ -25,7 +25,10 @@ from export.c.moves import Move
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
 from export.c.sharing import common_scales
+from export.c.timing import Choose, Push, Tap, Turn
+from export.c.updates import StateChanges, state_changes
 from export.quantize.integer import UNIT_SCALE
+from export.quantize.updates import TIMING, choices
 from export.quantize.weights import QuantizedGraph, RoundedLinear, WeightFormat
 
 if TYPE_CHECKING:
@@ -36,8 +39,8 @@ _ARITHMETIC = ("add", "subtract", "multiply")
 _WITH_KERNELS = ("linear", "sigmoid", "tanh", "clip", "slice", "concatenate", "lookup", "softmax")
 OPS: tuple[str, ...] = ("input", "constant", *_ARITHMETIC, *_WITH_KERNELS)
 OPS += ("convolution", "depthwise", "max_pool", "average_pool", "dot")
-OPS += ("gather",)
 OPS += tuple(functions.BUILDERS)
+OPS += ("gather", *TIMING)
 # The tanh table spans arguments up to 8, which is 16 for a sigmoid.
 _ARGUMENT_SCALES = {"tanh": 2.0**-12, "sigmoid": 2.0**-11}
 # Multiplying out more terms than this costs more than storing a factor.
@@ -79,10 +82,13 @@ class _Instructions:
         self.uses.update([*graph.inputs, *graph.outputs])
         # The state that a node's result becomes, perhaps by way of a copy.
         self.replaced: dict[Node, Vector] = {}
-        for state, node in zip(graph.inputs[1:], graph.outputs[1:], strict=True):
-            while node.op == "clip" and self.uses[node.inputs[0]] > 1:
-                node = node.inputs[0]
-            self.replaced[node] = self.vectors[state]
+        for state, after in zip(graph.inputs[1:], graph.outputs[1:], strict=True):
+            for node in choices(after):
+                while node.op == "clip" and self.uses[node.inputs[0]] > 1:
+                    node = node.inputs[0]
+                self.replaced[node] = self.vectors[state]
+        self.schedule, self.changes = integer.schedule, state_changes(graph, integer.schedule)
+        self.heads = {state: Vector(1, 1.0) for state, one in self.changes.items() if one.slots}
         self.depths: dict[Node, int] = {}
         for node in graph.nodes:
             self.depths[node] = 1 + max((self.depths[source] for source in node.inputs), default=0)
@@ -91,19 +97,41 @@ class _Instructions:
         graph = self.graph
         x, *states = (self.vector(node) for node in graph.inputs)
         following: list[Vector] = []
-        for state, node in zip(states, graph.outputs[1:], strict=True):
-            value = self.at_scale(node, state.scale)
-            if value in (x, *states, *following):
+        last: list[Instruction] = []  # What changes a state waits until nothing more reads it.
+        for before, node in zip(graph.inputs[1:], graph.outputs[1:], strict=True):
+            value = self.vectors[before]
+            if before in self.changes:
+                last += self.updates(self.changes[before])
+            elif (value := self.at_scale(node, value.scale)) in (x, *states, *following):
                 value = self.emit(_slice(value, 0, value.size))
             following.append(value)
         y = self.at_scale(graph.outputs[0], self.scales[graph.outputs[0]])
-        if y in states:
+        if self.schedule:
+            y = self.emit(Push(Vector(y.size, y.scale), (y,), self.schedule.answers))
+        elif y in states:
             y = self.emit(_slice(y, 0, y.size))
-        updates = dict(zip(states, following, strict=True))
+        self.instructions += last
+        updates = dict(zip(states, following, strict=True)) | {h: h for h in self.heads.values()}
         for instruction in self.instructions:
             if isinstance(instruction, Sum) and instruction.remainder:
                 updates[instruction.remainder] = instruction.remainder
-        return Program(x, y, updates, tuple(self.instructions))
+        return Program(x, y, updates, tuple(self.instructions), self.schedule)
+
+    def updates(self, changes: StateChanges) -> list[Instruction]:
+        """Those that change one state where it lies. What they need is computed now."""
+        state, head = self.vectors[changes.state], self.heads.get(changes.state)
+        made: list[Instruction] = []
+        for when, node in changes.values:
+            is_move = node in changes.moves
+            by = changes.turn(node) if head and is_move else 0
+            if not is_move or node.op == "push":
+                value = self.at_scale(node.inputs[1] if is_move else node, state.scale)
+                if any(value is self.vectors[other] for other in self.changes):
+                    value = self.emit(_slice(value, 0, value.size))
+                made.append(Push(state, (value, head) if head and by else (value,), when))
+            if head and by:
+                made.append(Turn(head, (), when, by, changes.slots))
+        return made
 
     def gate_groups(self, most: int) -> dict[Node, list[Node]]:
         """Groups the gates of the same inputs, in the order in which `program` computed them."""
@@ -173,6 +201,22 @@ class _Instructions:
                 return Activation(Vector(node.size, UNIT_SCALE), (argument,), node.op == "sigmoid")
             case "clip":
                 return self.sum(node, self.polynomial(node.inputs[0]), scale, node.bounds)
+            case "choose":
+                sides = tuple(self.at_scale(side, scale) for side in node.inputs)
+                return Choose(Vector(node.size, scale), sides, node.when)
+            case "push":
+                line, step = (self.at_scale(source, scale) for source in node.inputs)
+                ranges = (step.size, line.size - step.size), (0, step.size)
+                return Gather(Vector(node.size, scale), (line, step), ranges)
+            case "rotate":
+                line, cut = self.vector(node.inputs[0]), node.start % node.size
+                ranges = (cut, node.size - cut), (0, cut)
+                return Gather(Vector(node.size, line.scale), (line, line), ranges)
+            case "slice" if (ring := self.changes.get(node.inputs[0])) and (
+                at := ring.slot_of(node)
+            ):
+                line, head = self.vectors[ring.state], self.heads[ring.state]
+                return Tap(Vector(node.size, line.scale), (line, head), at[0], ring.slots, at[1])
             case "slice":
                 return _slice(self.vector(node.inputs[0]), node.start, node.size)
             case "concatenate":

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from export.c.program import Program, Sum, Vector
+from export.c.program import Program, Sum, Update, Vector
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,13 @@ def allocate(program: Program) -> Memory:
     state_size = sum(map(_room, places))
     places[program.x] = state_size
     live = [program.x]
+    if program.schedule:  # A later pass may read x, and a later sample gets y again.
+        places[program.y], last_read[program.x] = state_size + _room(program.x), end
+        live.append(program.y)
 
     for step, instruction in enumerate(program.instructions):
+        if isinstance(instruction, Update):
+            continue
         output = instruction.output
         free_from = step + instruction.in_place
         live = [vector for vector in live if last_read.get(vector, -1) >= step]

@@ -17,6 +17,7 @@ from export.plumbing.errors import ExportError
 from export.quantize.integer import IntegerGraph
 from export.quantize.level import Level
 from export.quantize.weights import quantize
+from export.schedule import Schedule
 
 _MAX_TOKENS = 65536
 # The kernels that each kind of instruction needs, in the order in which they build on each other.
@@ -67,15 +68,18 @@ class Model:
     parts: dict[str, tuple[Part, ...]]
 
     @property
+    def schedule(self) -> Schedule | None:
+        return self.program.schedule and self.program.schedule.with_flags(self.program.flags)
+
+    @property
     def kernels(self) -> list[str]:
         kinds = {instruction.kind for instruction in self.program.instructions}
         return [kernel for kernel, users in _KERNELS.items() if users & kinds]
 
     def render(self, template: str, folder: Path = TEMPLATES, **values: object) -> str:
         shorthands = {"NAME": self.name.upper(), "at": self.memory.places, "kernels": self.kernels}
-        return render(
-            template, folder, **vars(self), layers=self.program.layers, **shorthands, **values
-        )
+        shorthands |= {"layers": self.program.layers, "schedule": self.schedule}
+        return render(template, folder, **vars(self), **shorthands, **values)
 
 
 def check_tokens(count: int) -> None:

@@ -6,8 +6,12 @@ self-test its known answers on a machine with no compiler.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
+
+from export.schedule import EVERY_SAMPLE, FLAGS, Kinds, Schedule, Work, when_needed
 
 # Entry 257 is read only for the input -32768, and then with weight zero.
 TANH_TABLE = np.ceil(32768 * np.tanh(np.arange(258) / 32)).astype(np.int64)
@@ -61,6 +65,18 @@ class Instruction:
     def kernel_layer(self) -> "Linear | None":
         """What it has the linear kernel run."""
         return None
+
+    @property
+    def chooses(self) -> Kinds | None:
+        """If it only copies one of two inputs, the kinds of pass in which that is the first."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Update(Instruction):
+    """Changes its output, which outlasts the pass, where it lies. It runs only `when` it says."""
+
+    when: Kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,13 +258,40 @@ class Softmax(Instruction):
 class Program:
     """`states` maps each state to its next value, which no other state or `x` shares.
 
-    A remainder is updated where it is, and maps to itself.
+    One that is updated where it is maps to itself. With a schedule, `y` is the latest answer.
     """
 
     x: Vector
     y: Vector
     states: Mapping[Vector, Vector]
     instructions: tuple[Instruction, ...]
+    schedule: Schedule | None = None
+
+    @cached_property
+    def due(self) -> dict[Instruction, Kinds]:
+        """The kinds of pass in which each instruction runs."""
+        every = (self.schedule or EVERY_SAMPLE).every
+        keys = {op: op if isinstance(op, Update) else op.output for op in self.instructions}
+        wanted = [(value, every) for value in (self.y, *self.states.values())]
+        needed = when_needed(
+            [Work([key], op.inputs, op.chooses) for op, key in keys.items()],
+            [*wanted, *((op, op.when) for op in keys if isinstance(op, Update))],
+        )
+        return {op: needed[key] if self.schedule else every for op, key in keys.items()}
+
+    @cached_property
+    def flags(self) -> dict[Kinds, int]:
+        """The column of each set of kinds that the code tests for."""
+        sets = [*self.due.values(), *(op.chooses for op in self.instructions)]
+        every = (self.schedule or EVERY_SAMPLE).every
+        tested = dict.fromkeys(kinds for kinds in sets if kinds is not None and kinds != every)
+        return {kinds: FLAGS + index for index, kinds in enumerate(tested)}
+
+    @property
+    def blocks(self) -> list[tuple[int | None, list[tuple[int, Instruction]]]]:
+        """Neighbours that run together, with their numbers, after the column that says when."""
+        groups = groupby(enumerate(self.instructions), lambda pair: self.due[pair[1]])
+        return [(self.flags.get(kinds), list(pairs)) for kinds, pairs in groups]
 
     @property
     def weight_bytes(self) -> int:
@@ -265,12 +308,15 @@ class Program:
 
     def run(self, xs: np.ndarray) -> np.ndarray:
         """What `model_step_q` gives from the start state: `[time, inputs]` to `[time, outputs]`."""
-        values = {state: np.zeros(state.size, np.int64) for state in self.states}
+        values = {vector: np.zeros(vector.size, np.int64) for vector in (self.y, *self.states)}
         ys = np.empty((len(xs), self.y.size), np.int16)
-        for step, x in enumerate(xs):
-            values[self.x] = x.astype(np.int64)
-            for instruction in self.instructions:
-                values[instruction.output] = np.clip(instruction.run(values), -32768, 32767)
+        for kind, step in zip(*(self.schedule or EVERY_SAMPLE).passes(len(xs)), strict=True):
+            values[self.x] = xs[step].astype(np.int64)
+            for op in (op for op, kinds in self.due.items() if kind in kinds):
+                if op.chooses is None:
+                    values[op.output] = np.clip(op.run(values), -32768, 32767)
+                else:
+                    values[op.output] = values[op.inputs[kind not in op.chooses]]
             ys[step] = values[self.y]
-            values = {state: values[following] for state, following in self.states.items()}
+            values |= {state: values[following] for state, following in self.states.items()}
         return ys

@@ -12,6 +12,7 @@ from export.c import functions
 from export.c.model import Model, plan
 from export.c.moves import Move
 from export.c.program import Gather, Instruction, Linear, Softmax, Sum
+from export.c.timing import Choose, Push, Tap, Turn
 from export.c.windows import Convolution, Scratch, Sliding
 from export.metadata import Metadata
 from export.quantize.integer import IntegerGraph
@@ -27,6 +28,7 @@ _LOOP_BYTES = 40
 _PRODUCT_BYTES = 28
 _CONVERSION_BYTES = 380
 _WINDOW_BYTES = 72
+_PASSES_BYTES, _TEST_BYTES, _RING_BYTES = 150, 16, 30
 _LEVEL_BYTES = 260
 _FRONT_END_BYTES = 2100
 _STACK_BYTES = 176
@@ -81,6 +83,9 @@ def footprint_of(model: Model) -> Footprint:
     ram += functions.ROOT_STACK_BYTES * ("functions/root" in model.kernels)
     if model.window:
         code, ram = code + _WINDOW_BYTES, ram + 4
+    if schedule := model.schedule:
+        code += _PASSES_BYTES + _TEST_BYTES * len(program.blocks) + schedule.table.size
+        code, ram = code + len(schedule.order) * (1 + (len(schedule.kinds) > 256)), ram + 32
     if model.level:
         code += _LEVEL_BYTES + model.level.table_bytes
         ram += 4 * len(model.level.channels)
@@ -116,6 +121,8 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
             return 2 * _CALL_BYTES
         case Gather():
             return _CALL_BYTES * len(instruction.ranges)
+        case Choose() | Push() | Tap() | Turn():
+            return _CALL_BYTES + _RING_BYTES
     return _CALL_BYTES
 
 

@@ -18,20 +18,21 @@ _FEATURE_TOLERANCE = 0.005
 
 def sources(model: Model) -> dict[str, str]:
     """By file name, `{name}.c` first."""
-    known, raw = _known_steps(model)
+    known, raw, warm_up = _known_steps(model)
     audio = _known_features(model, model.front_end.mel) if model.front_end else None
     tables = {"tanh_table": TANH_TABLE, "decay_polynomial": DECAY_POLYNOMIAL}
     return {
         f"{model.name}.c": model.render("model.c.j2", **tables),
         f"{model.name}.h": model.render("model.h.j2"),
         f"{model.name}_self_test.c": model.render(
-            "self_test.c.j2", known=known, raw=raw, audio=audio
+            "self_test.c.j2", known=known, raw=raw, warm_up=warm_up, audio=audio
         ),
     }
 
 
-def _known_steps(model: Model) -> tuple[KnownAnswers, KnownAnswers]:
-    """Some steps in int16, and the first of them in floats."""
+def _known_steps(model: Model) -> tuple[KnownAnswers, KnownAnswers, int]:
+    """Some steps in int16; the first of them, repeated until it gets an answer, in floats; and how
+    many steps of the same inputs go before the former, so that those get answers."""
     program, units = model.program, model.conversions
     steps = int(np.clip(_BUDGET // (program.x.size + program.y.size), 3, 16))
     raw = made_up_inputs(steps, units.x_offset, 2**14 / units.x_gain, model.token_count)
@@ -40,14 +41,24 @@ def _known_steps(model: Model) -> tuple[KnownAnswers, KnownAnswers]:
     else:
         doubled = np.trunc((raw - units.x_offset) * units.x_gain)
         xs = to_int16(np.sign(doubled) * ((np.abs(doubled) + 1) // 2))
-    starts = range(0, steps, model.window or steps)
-    known = KnownAnswers.of(xs, lambda q: np.vstack([*map(program.run, np.split(q, starts[1:]))]))
-    change = (known.ys[0] + units.y_offset) * units.y_gain
-    return known, KnownAnswers.of(
+    schedule, warm_up = program.schedule, 0
+    if schedule:
+        total = model.window or schedule.delay + 2 * schedule.stride + steps
+        xs, warm_up = xs[:total], max(total - steps, 0)
+
+    def run(xs: np.ndarray) -> np.ndarray:
+        inputs = np.vstack([np.resize(xs, (warm_up, program.x.size)), xs])
+        starts = range(0, len(inputs), model.window or len(inputs))
+        return np.vstack([*map(program.run, np.split(inputs, starts[1:]))])[warm_up:]
+
+    first = program.run(xs[[0] * (schedule.delay + 1 if schedule else 1)])[-1]
+    change = (first + units.y_offset) * units.y_gain
+    floats = KnownAnswers.of(
         raw[0].astype(np.float32),
         lambda x: change + model.level.of_step(x) if model.level else change,
         lambda y: 1e-6 * np.abs(change) + np.spacing(np.abs(y)),
     )
+    return KnownAnswers.of(xs, run), floats, warm_up
 
 
 def _known_features(model: Model, mel: LogMel) -> KnownAnswers:

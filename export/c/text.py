@@ -79,14 +79,14 @@ def render(template: str, folder: Path = TEMPLATES, /, **values: object) -> str:
 @cache
 def _environment(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folder),
+        loader=jinja2.FileSystemLoader([folder, TEMPLATES]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        c_string=c_string, java_string=java_string, c_float=c_float, c_values=c_values
+        char=chr, c_string=c_string, java_string=java_string, c_float=c_float, c_values=c_values
     )
     environment.filters["identifiers"] = identifiers
     return environment

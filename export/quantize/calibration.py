@@ -11,16 +11,27 @@ from export.quantize.affine import Affine
 from export.quantize.channels import Channels
 from export.quantize.convolutions import patch_moments, tied_inputs
 from export.quantize.folding import Folded, fold, output_clips, without
-from export.quantize.integer import UNIT_SCALE, IntegerGraph, Moments
+from export.quantize.integer import UNIT_SCALE, IntegerGraph
+from export.quantize.moments import moments_of
 from export.quantize.outputs import Levels, Reach, own_scales, with_units
 from export.quantize.ranges import Needs, node_ranges
-from export.quantize.rollout import Rows, Visits, endless_streams, in_blocks, visit
+from export.quantize.rollout import (
+    Rows,
+    Visits,
+    endless_streams,
+    in_blocks,
+    rows_of,
+    visit,
+)
 from export.quantize.state_ranges import harmless_ranges, widest_ranges
+from export.quantize.updates import needed_nodes
+from export.schedule import Schedule
 from kgate.graph import Node, StepGraph, evaluate
 
 # Of more data than this, only some sequences are run, each of them whole.
 _STEPS = 200_000
 _TRIAL_STEPS = 6000
+_STATE_VALUES = 4e8  # Fewer steps are run if each carries a whole window along.
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,7 @@ class Calibration:
     endless: bool
     from_samples: bool
     _usual: _Inputs
+    schedule: Schedule | None = None
 
     @classmethod
     def of(
@@ -91,6 +103,7 @@ class Calibration:
         channels: Channels,
         endless: bool = True,
         from_samples: bool = False,
+        schedule: Schedule | None = None,
     ) -> "Calibration":
         """Takes a frozen step graph, and `[time, features]` sequences or `[time]` ids.
 
@@ -107,7 +120,7 @@ class Calibration:
         else:
             nothing = np.empty(0, np.float32)
             usual = _Inputs(fold(graph, nothing, nothing), nothing, nothing)
-        return cls(graph, sequences, channels, endless, from_samples, usual)
+        return cls(graph, sequences, channels, endless, from_samples, usual, schedule)
 
     def own_scales(self, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
         """What each output's error is measured against, given raw rows of inputs and outputs."""
@@ -120,24 +133,27 @@ class Calibration:
             inputs = self._without(self._idle_clips, inputs)
 
         def held(rows: Rows) -> Rows:
-            states = zip(rows[1:], state_ranges, strict=True)
-            return [rows[0], *(values.clip(-size, size) for values, size in states)]
+            pairs = zip(rows[1:], state_ranges, strict=False)
+            states = [values.clip(-size, size) for values, size in pairs]
+            return [rows[0], *states, *rows[1 + len(states) :]]
 
         # Streams far longer than the data's own are headroom already.
         groups = [(held(self._given.rows), choice.headroom)]
         groups += [(held(visits.rows), 1.0) for visits in self._endless]
         levels = None if self.from_samples else self._levels(inputs)
-        typical = _first(groups[0][0])
+        typical = _first(self._answering(groups[0][0]))
         if levels and not choice.levels:
             large = levels.are_large(
                 self.channels, inputs.held(typical[0]), inputs.outputs(typical)
             )
             levels = levels if large else None
-        reaches = [inputs.reach(rows, levels, headroom) for rows, headroom in groups]
+        answers = [(self._answering(rows), headroom) for rows, headroom in groups]
+        reaches = [inputs.reach(rows, levels, room) for rows, room in answers if len(rows[0])]
         spread = inputs.outputs(typical, levels).std(axis=0)
         outputs = with_units(inputs.folded, reaches, spread, levels, inputs.offset)
 
-        needs = Needs.of(outputs.graph, [(inputs.encoded(g), room) for g, room in groups])
+        needed = needed_nodes(outputs.graph, self.schedule) if self.schedule else None
+        needs = Needs.of(outputs.graph, [(inputs.encoded(g), room) for g, room in groups], needed)
         ranges, partial_ranges = node_ranges(outputs.graph, needs, state_ranges)
         sample = inputs.encoded(held(self._given.sample))
         integer = IntegerGraph(
@@ -145,11 +161,15 @@ class Calibration:
             {node: size * UNIT_SCALE for node, size in ranges.items()},
             {node: size * UNIT_SCALE for node, size in partial_ranges.items()},
             # Rounding is tuned to the data as given. States that have run away would distort it.
-            {**_moments(outputs.graph, sample), **patch_moments(outputs.graph, sample)},
+            {
+                **moments_of(outputs.graph, sample, needed),
+                **patch_moments(outputs.graph, sample, needed),
+            },
             inputs.offset,
             inputs.scale,
             outputs.offset.astype(np.float32),
             outputs.scale.astype(np.float32),
+            schedule=self.schedule,
         )
         if levels is None:
             return integer
@@ -184,19 +204,31 @@ class Calibration:
     @cached_property
     def _idle_clips(self) -> list[Node]:
         idle = output_clips(self.graph)
-        for values in (evaluate(self.graph, block) for block in in_blocks(self._given.rows)):
+        rows = self._answering(self._given.rows)
+        for values in (evaluate(self.graph, block) for block in in_blocks(rows)):
             idle = [clip for clip in idle if (values[clip] == values[clip.inputs[0]]).all()]
         return idle
 
     def _levels(self, inputs: _Inputs) -> Levels | None:
-        return None if self._takes_tokens else Levels.of(inputs.folded, self.channels, inputs.scale)
+        if self._takes_tokens or self.schedule:  # An answer that stands must not follow later x.
+            return None
+        return Levels.of(inputs.folded, self.channels, inputs.scale)
+
+    def _answering(self, rows: Rows) -> Rows:
+        return rows_of(rows, self.schedule.answers if self.schedule else None)
 
     def _visit(self, sequences: Sequence[np.ndarray], store: Callable = list) -> Visits:
-        return visit(self._usual.folded.recurrence, sequences, self._usual.encode, store)
+        recurrence = self._usual.folded.recurrence
+        return visit(recurrence, sequences, self._usual.encode, store, self.schedule)
 
     @cached_property
     def _given(self) -> Visits:
-        return self._visit(self.channels.sample(self.sequences, _STEPS))
+        steps = _STEPS
+        if self.schedule:
+            samples = len(self.sequences[0])
+            values = len(self.schedule.passes(samples)[0]) * sum(n.size for n in self.graph.inputs)
+            steps = min(steps, int(samples * max(_STATE_VALUES / values, 32)))
+        return self._visit(self.channels.sample(self.sequences, steps))
 
     @cached_property
     def _endless(self) -> list[Visits]:
@@ -205,9 +237,8 @@ class Calibration:
     def _state_ranges(self, choice: Ranges) -> list[float]:
         if choice.state_room is None:
             return self._searched_ranges
-        return widest_ranges(
-            self._usual.folded.recurrence.outputs, self._given.peaks, choice.state_room
-        )
+        recurrence = self._usual.folded.recurrence
+        return widest_ranges(recurrence, self._given.peaks, choice.headroom, choice.state_room)
 
     @cached_property
     def _searched_ranges(self) -> list[float]:
@@ -220,22 +251,23 @@ class Calibration:
                 "its state grows without bound on a long stream, which no integer holds"
                 + advice * self.endless
             )
-        return harmless_ranges(
-            widest_ranges(self._usual.folded.recurrence.outputs, peaks), self._harm
-        )
+        recurrence = self._usual.folded.recurrence
+        widest = widest_ranges(recurrence, peaks, Ranges.headroom)
+        return harmless_ranges(recurrence, widest, self._harm)
 
     @cached_property
     def _trial(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """Some of the sequences, the exact outputs at a sample of their steps, and their scales."""
         sequences = self.channels.sample(self.sequences, _TRIAL_STEPS, spikes=0)
         whole = len(sequences) == len(self.sequences)
-        rows = _first((self._given if whole else self._visit(sequences)).sample)
+        rows = _first(self._answering((self._given if whole else self._visit(sequences)).sample))
         exact = self._usual.outputs(rows)
         return sequences, exact, self.own_scales(rows[0], exact) + 1e-30
 
     def _harm(self, store: Callable[[Rows], Rows]) -> float:
         sequences, exact, scales = self._trial
-        errors = self._usual.outputs(_first(self._visit(sequences, store).sample)) - exact
+        rows = _first(self._answering(self._visit(sequences, store).sample))
+        errors = self._usual.outputs(rows) - exact
         return float(np.sqrt(np.mean(np.square(errors / scales))))
 
 
@@ -266,21 +298,3 @@ def _scaled(graph: StepGraph, offset: np.ndarray, span: np.ndarray) -> _Inputs:
 def _evened(part: Affine) -> Affine:
     """A part of the output, with the weights of each of its outputs at a like size."""
     return part * (1 / np.where(part.sizes > 0, part.sizes, 1))
-
-
-def _moments(graph: StepGraph, rows: Rows) -> dict[Node, Moments]:
-    """Of each node that a linear reads."""
-    sources = {source: None for n in graph.nodes if n.op == "linear" for source in n.inputs}
-    sums = {node: np.zeros(node.size) for node in sources}
-    squares = {node: np.zeros((node.size, node.size)) for node in sources}
-    needed = StepGraph(graph.inputs, tuple(sources))
-    for values in (evaluate(needed, block) for block in in_blocks(rows)):
-        for node in sources:
-            block = values[node].astype(np.float64)
-            sums[node] += block.sum(axis=0)
-            squares[node] += block.T @ block
-    count = len(rows[0])
-    means = {node: total / count for node, total in sums.items()}
-    return {
-        n: Moments(mean, squares[n] / count - np.outer(mean, mean)) for n, mean in means.items()
-    }

@@ -1,15 +1,16 @@
 """Folding and rounding for the ops whose weights serve every position of a window."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from export.quantize.affine import Affine
 from export.quantize.integer import Moments
-from export.quantize.rollout import Rows, in_blocks
-from kgate.graph import Node, StepGraph, evaluate
+from export.quantize.rollout import Rows, values_in_blocks
+from export.schedule import Kinds
+from kgate.graph import Node, StepGraph
 from kgate.graph.axes.moving import MOVES, ZERO, index_of, picked
 from kgate.graph.axes.simplify import simplify_moves
 from kgate.graph.axes.windows import Window
@@ -85,7 +86,9 @@ def _channel_groups(graph: StepGraph) -> Iterator[np.ndarray]:
     return (np.flatnonzero(groups == group) for group in np.flatnonzero(np.bincount(groups) > 1))
 
 
-def patch_moments(graph: StepGraph, inputs: Rows) -> dict[Window, Moments]:
+def patch_moments(
+    graph: StepGraph, inputs: Rows, needed: Mapping[Node, Kinds] | None
+) -> dict[Window, Moments]:
     """Of what each window's weights read, on rows of the graph's inputs.
 
     For a depthwise one the mean is `[taps, channels]`, and the covariance that of the taps.
@@ -93,8 +96,11 @@ def patch_moments(graph: StepGraph, inputs: Rows) -> dict[Window, Moments]:
     sums: dict[Window, list[tuple[int, np.ndarray, np.ndarray | None]]] = defaultdict(list)
     nodes = [node for node in graph.nodes if node.op in CONVOLUTIONS]
     read = StepGraph(graph.inputs, tuple(node.inputs[0] for node in nodes))
-    blocks = (evaluate(read, block) for block in in_blocks(inputs) if nodes)
-    for node, x in ((node, values[node.inputs[0]]) for values in blocks for node in nodes):
+    blocks = values_in_blocks(read, inputs, needed) if nodes else ()
+    read_by = (
+        (node, values[node.inputs[0]][due(node)]) for values, due in blocks for node in nodes
+    )
+    for node, x in ((node, x) for node, x in read_by if len(x)):
         window = window_of(node)
         patches = window.patches(x[: max(_PATCHES // window.positions, 4)]).astype(float)
         if node.op == "depthwise":

@@ -16,7 +16,9 @@ import numpy as np
 
 from export.quantize.affine import Affine
 from export.quantize.convolutions import windowed_form
+from export.quantize.lines import in_units, line_form, moved_form
 from export.quantize.sharing import reuses
+from export.quantize.updates import TIMING, lines
 from kgate.graph import OPS, Node, StepGraph, UnsupportedOp, evaluate, rewrite
 from kgate.graph.axes.moving import ZERO, by_input, gather, index_of, picked, runs
 from kgate.graph.axes.simplify import simplify_moves
@@ -70,20 +72,27 @@ def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) ->
     forms, reused = {node: Affine.of(node) for node in graph.inputs}, reuses(graph)
     if not tokens:
         forms[x] = Affine(input_offset.astype(float), gains={x: input_scale.astype(float)})
-    for node in graph.nodes[len(graph.inputs) :]:
-        read = [forms[source] for source in node.inputs]
-        read = [_computed(f, x) if (node, i) in reused else f for i, f in enumerate(read)]
-        form = _form(node, read, x)
-        form = replace(form, layer=form.layer or node.layer)
-        uses = [reader.op for reader in graph.readers[node]] + [""] * graph.outputs.count(node)
-        shared = len(uses) > 1 and set(uses) != {"slice"} and not form.is_constant
-        if set(uses) <= {"slice", "gather"}:  # Each may take its own columns of a product.
-            shared = shared and sum(reader.size for reader in graph.readers[node]) > node.size
-        forms[node] = form.single if shared else form
+
+    def add_forms(*wanted: Node) -> None:
+        for node in (n for n in StepGraph(graph.inputs, wanted).nodes if n not in forms):
+            read = [forms[source] for source in node.inputs]
+            read = [_computed(f, x) if (node, i) in reused else f for i, f in enumerate(read)]
+            form = _form(node, read, x)
+            form = replace(form, layer=form.layer or node.layer)
+            uses = [reader.op for reader in graph.readers[node]] + [""] * graph.outputs.count(node)
+            shared = len(uses) > 1 and set(uses) != {"slice"} and not form.is_constant
+            if set(uses) <= {"slice", "gather"}:  # Each may take its own columns of a product.
+                shared = shared and sum(reader.size for reader in graph.readers[node]) > node.size
+            forms[node] = form.single if shared else form
+
+    for line, push in lines(graph).items():
+        add_forms(push.inputs[1])
+        forms[line] = line_form(push, forms[push.inputs[1]])
+    add_forms(*graph.outputs)
 
     states: list[Node] = []
-    for state in graph.outputs[1:]:
-        states.append(_own(forms[state].node, states))
+    for before, after in zip(graph.inputs[1:], graph.outputs[1:], strict=True):
+        states.append(_own(in_units(forms[after], forms[before]), states))
     parts = tuple(_parts(graph.outputs[0], forms))
     return Folded(StepGraph(graph.inputs, tuple(states)), parts)
 
@@ -174,6 +183,8 @@ def _clipped(clip: Node, part: Affine) -> Affine:
 
 
 def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
+    if node.op in TIMING:
+        return moved_form(node, inputs)
     match node.op, inputs:
         case "constant", _:
             return Affine(np.asarray(node.value, float))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from export.schedule import Schedule
+
 if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
 
@@ -40,6 +42,7 @@ class IntegerGraph:
             A NaN becomes 0. Both are empty if `x` is a token id, which only look-ups read.
         output_offset, output_scale: the raw output is `y * scale + offset`, `[outputs]`.
         output_base, output_base_gain: as in `Metadata`.
+        schedule: the passes whose kinds the graph's choices go by, if it has any.
     """
 
     graph: "StepGraph"
@@ -52,6 +55,7 @@ class IntegerGraph:
     output_scale: np.ndarray
     output_base: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     output_base_gain: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    schedule: Schedule | None = None
 
     @property
     def token_count(self) -> int:

@@ -11,8 +11,10 @@ import numpy as np
 
 from export.plumbing.errors import ExportError
 from export.quantize.integer import UNIT_SCALE, power_of_two
-from export.quantize.rollout import Rows, in_blocks
-from kgate.graph import OPS, Node, StepGraph, evaluate
+from export.quantize.rollout import Rows, values_in_blocks
+from export.quantize.updates import TIMING
+from export.schedule import Kinds
+from kgate.graph import OPS, Node, StepGraph
 
 # The ops whose values are stored, and so rounded, as they are.
 _STORED = ("constant", "lookup")
@@ -26,19 +28,28 @@ class Needs:
     terms: dict[Node, float]
 
     @classmethod
-    def of(cls, graph: StepGraph, groups: Sequence[tuple[Rows, float]]) -> "Needs":
-        """Each group holds rows of the graph's inputs, and the headroom to leave above them."""
+    def of(
+        cls,
+        graph: StepGraph,
+        groups: Sequence[tuple[Rows, float]],
+        needed: Mapping[Node, Kinds] | None = None,
+    ) -> "Needs":
+        """Each group holds rows of the graph's inputs, and the headroom to leave above them.
+
+        With a schedule, a node counts only in the kinds of pass in which it is `needed`.
+        """
         linears = [node for node in graph.nodes if node.op == "linear"]
         needs = cls(dict.fromkeys(graph.nodes, 0.0), dict.fromkeys(linears, 0.0))
         for rows, headroom in groups:
-            for values in (evaluate(graph, block) for block in in_blocks(rows)):
+            for values, due in values_in_blocks(graph, rows, needed):
                 for node, size in needs.values.items():
-                    needs.values[node] = max(size, headroom * float(np.abs(values[node]).max()))
+                    peak = np.abs(values[node][due(node)]).max(initial=0)
+                    needs.values[node] = max(size, headroom * float(peak))
                 for node in (node for node in linears if len(node.inputs) > 1):
                     pairs = zip(node.inputs, node.weights, strict=True)
                     terms = np.abs(_bias(node)) + sum(np.abs(values[part] @ w) for part, w in pairs)
                     # Terms seldom all share a sign, which is worth half of the headroom.
-                    size = math.sqrt(headroom) * float(terms.max())
+                    size = math.sqrt(headroom) * float(terms[due(node)].max(initial=0))
                     needs.terms[node] = max(needs.terms[node], size)
         return needs
 
@@ -52,6 +63,11 @@ def node_ranges(
         ranges[graph.inputs[0]] = 1.0
     for before, after, size in zip(graph.inputs[1:], graph.outputs[1:], state_ranges, strict=True):
         ranges[before] = ranges[after] = size
+    for node in reversed(graph.nodes):  # What goes into a state is computed at its scale.
+        if node.op in TIMING and node in ranges:
+            for source in node.inputs[: 1 if node.op == "push" else None]:
+                if not OPS[source.op].unit_range and source.op not in ("slice", *_STORED):
+                    ranges.setdefault(source, ranges[node])
     for node in graph.nodes[len(graph.inputs) :]:
         if node in ranges:
             continue

@@ -5,13 +5,16 @@ side. Each starts from a guess at its state, and runs again if the chunk before 
 A model that forgets needs one pass; one that never does is in effect run step by step.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, pairwise
 
 import numpy as np
 
-from kgate.graph import StepGraph, evaluate
+from export.schedule import Kinds, Schedule
+from kgate.graph import Node, StepGraph, evaluate
+from kgate.graph.ops.timing import among
 
 _CHUNK_STEPS = 512
 _WARM_UP_STEPS = 96
@@ -20,10 +23,11 @@ _CLOSE = 0.01
 # After so many passes, running all chunks that are in doubt has stopped paying.
 _PARALLEL_PASSES = 3
 _VALUES_AT_ONCE, _STEPS_AT_ONCE = 2**15, 64
-_SAMPLE_ROWS = 6000
+_SAMPLE_ROWS, _SAMPLE_VALUES = 6000, 2**25
+_WATCHED_UNITS = 512  # Of a wider state, such as a line, the extremes of only the last are kept.
 _ENDLESS_STREAMS, _ENDLESS_STEPS = 6, 2000
 
-Rows = list[np.ndarray]  # x and each state, as `[rows, size]`.
+Rows = list[np.ndarray]  # x, each state and, with a schedule, the kind of pass, as `[rows, size]`.
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ def visit(
     sequences: Sequence[np.ndarray],
     encode: Callable[[np.ndarray], np.ndarray],
     store: Callable[[Rows], Rows] = list,
+    schedule: Schedule | None = None,
 ) -> Visits:
     """Runs every step of every sequence from the zero state.
 
@@ -75,11 +80,13 @@ def visit(
         encode: turns `[rows, size]` of the sequences into the graph's x.
         store: what becomes of the states between steps.
     """
+    if schedule:
+        sequences = [by_pass(xs, schedule) for xs in sequences]
     cuts = [(xs, t) for xs in sequences for t in range(0, len(xs), _CHUNK_STEPS)]
     chunks = [xs[t : t + _CHUNK_STEPS] for xs, t in cuts]
     later = np.flatnonzero([t for _, t in cuts])
     owners = np.cumsum([t == 0 for _, t in cuts])
-    walk = _Walk(recurrence, encode, store, chunks)
+    walk = _Walk(recurrence, encode, store, chunks, schedule is not None)
 
     starts, ends = np.zeros((2, len(chunks), walk.state_size), np.float32)
     before = [chunks[i - 1][-_WARM_UP_STEPS:] for i in later]
@@ -95,14 +102,37 @@ def visit(
             if done >= _PARALLEL_PASSES:
                 due = due[np.unique(owners[due], return_index=True)[1]]
             starts[due] = ends[due - 1]
-    peaks = [float(part.max()) for part in walk.split(walk.peaks)[1:]]
+    peaks = [float(part.max()) for part in walk.split(walk.peaks)[1 : len(recurrence.inputs)]]
     return Visits(walk.split(walk.sample), walk.split(walk.extremes), peaks)
+
+
+def by_pass(xs: np.ndarray, schedule: Schedule) -> np.ndarray:
+    """A row for each pass: its sample, and then its kind."""
+    kinds, samples = schedule.passes(len(xs))
+    return np.column_stack([xs.reshape(len(xs), -1)[samples], kinds]).astype(np.float32)
+
+
+def rows_of(rows: Rows, kinds: Kinds | None) -> Rows:
+    """Those that are of such passes. None stands for a graph without a schedule."""
+    return rows if kinds is None else [values[among(kinds, rows[-1][:, 0])] for values in rows]
 
 
 def in_blocks(rows: Rows) -> Iterator[Rows]:
     """A few hundred rows at a time, which bounds the memory of evaluating a graph on them."""
     for start in range(0, len(rows[0]), 512):
         yield [values[start : start + 512] for values in rows]
+
+
+def values_in_blocks(
+    graph: StepGraph, rows: Rows, needed: Mapping[Node, Kinds] | None
+) -> Iterator[tuple[dict[Node, np.ndarray], Callable[[Node], np.ndarray | slice]]]:
+    """For each block: every node's value, and what picks the rows in which a node is needed."""
+
+    def due(kinds: np.ndarray, node: Node) -> np.ndarray | slice:
+        return slice(None) if needed is None else among(needed[node], kinds[:, 0])
+
+    for block in in_blocks(rows):
+        yield evaluate(graph, block), partial(due, block[-1])
 
 
 class _Walk:
@@ -114,6 +144,7 @@ class _Walk:
         encode: Callable[[np.ndarray], np.ndarray],
         store: Callable[[Rows], Rows],
         chunks: list[np.ndarray],
+        has_kinds: bool,
     ) -> None:
         self._recurrence, self._encode, self._store = recurrence, encode, store
         self._chunks, self._lengths = chunks, np.array([len(chunk) for chunk in chunks])
@@ -122,16 +153,27 @@ class _Walk:
         self.state_size = width - self.x_size
         self._lanes = max(_VALUES_AT_ONCE // width, 32)
         self.peaks = np.full(width, -1, np.float32)
-        self.extremes = np.zeros((width, width), np.float32)
+        self._has_kinds, self._slots = has_kinds, np.full(width, -1)
+        watched = [np.arange(a, b)[-_WATCHED_UNITS if a else 0 :] for a, b in pairwise(self._edges)]
+        self._slots[np.concatenate(watched)] = np.arange(sum(map(len, watched)))
+        self.extremes = np.zeros((self._slots.max() + 1, width + has_kinds), np.float32)
 
         ends, random = self._lengths.cumsum(), np.random.default_rng(0)
-        picked = random.choice(ends[-1], min(ends[-1], _SAMPLE_ROWS), replace=False)
+        count, chances = min(ends[-1], _SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 64)), None
+        if has_kinds:  # Work that is done once a window needs its share of the sample too.
+            kinds = np.concatenate([chunk[:, -1] for chunk in chunks]).astype(int)
+            chances = np.bincount(kinds)[kinds] ** -0.5
+            chances /= chances.sum()
+        picked = random.choice(ends[-1], count, replace=False, p=chances)
+        if has_kinds:
+            picked = np.append(picked, np.unique(kinds, return_index=True)[1])
         self._picked_chunk = np.searchsorted(ends, picked, side="right")
         self._picked_step = picked - (ends - self._lengths)[self._picked_chunk]
-        self.sample = np.zeros((len(picked), width), np.float32)
+        self.sample = np.zeros((len(picked), width + has_kinds), np.float32)
 
     def split(self, rows: np.ndarray) -> Rows:
-        return [rows[..., start:end] for start, end in pairwise(self._edges)]
+        edges = [*self._edges, *[None] * self._has_kinds]
+        return [rows[..., start:end] for start, end in pairwise(edges)]
 
     def warm_up(self, pieces: list[np.ndarray]) -> np.ndarray:
         """The states after pieces of one length, each from zero."""
@@ -172,9 +214,10 @@ class _Walk:
         running = (lengths > np.arange(lengths[0])[:, None]).sum(axis=1).tolist()
         parts = [slice(a - self.x_size, b - self.x_size) for a, b in pairwise(self._edges[1:])]
         for lanes, (given, x) in zip(running, self._inputs(pieces), strict=True):
-            now = states[:lanes]
-            before = np.concatenate([given[:lanes], now], axis=1)
-            values = evaluate(self._recurrence, [x[:lanes], *(now[:, part] for part in parts)])
+            now, kinds = states[:lanes], [given[:lanes, -1:]] * self._has_kinds
+            before = np.concatenate([given[:lanes, : self.x_size], now, *kinds], axis=1)
+            inputs = [x[:lanes], *(now[:, part] for part in parts), *kinds]
+            values = evaluate(self._recurrence, inputs)
             if after := self._store([values[node] for node in self._recurrence.outputs]):
                 np.concatenate(after, axis=1, out=now)
             yield [before, np.concatenate([x[:lanes], now], axis=1)]
@@ -183,13 +226,14 @@ class _Walk:
         """Each step's x of all the pieces, as given and as encoded, with zeros past their ends."""
         for start in range(0, len(pieces[0]), _STEPS_AT_ONCE):
             parts = [piece[start : start + _STEPS_AT_ONCE] for piece in pieces]
-            raw = np.zeros((len(parts[0]), len(parts), self.x_size), np.float32)
+            raw = np.zeros((len(parts[0]), len(parts), self.x_size + self._has_kinds), np.float32)
             for lane, part in enumerate(parts):
-                raw[: len(part), lane] = part.reshape(-1, self.x_size)
-            yield from zip(raw, self._encode(raw), strict=True)
+                raw[: len(part), lane] = part.reshape(-1, raw.shape[2])
+            yield from zip(raw, self._encode(raw[..., : self.x_size]), strict=True)
 
     def _note_extremes(self, rows: np.ndarray, sizes: np.ndarray) -> None:
         peaks = sizes.max(axis=0)
         if len(units := np.flatnonzero(~(peaks <= self.peaks))):
             self.peaks[units] = np.maximum(self.peaks[units], peaks[units])
-            self.extremes[units] = rows[sizes[:, units].argmax(axis=0)]
+            units = units[self._slots[units] >= 0]
+            self.extremes[self._slots[units]] = rows[sizes[:, units].argmax(axis=0)]

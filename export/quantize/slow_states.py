@@ -14,6 +14,7 @@ from functools import cache, reduce
 import numpy as np
 
 from export.quantize.integer import UNIT_SCALE, IntegerGraph, power_of_two
+from export.quantize.updates import choices
 from kgate.graph import Node, StepGraph
 
 # Where a gate's fine part ends. The coarse part has 128 counts of precision from there on.
@@ -28,8 +29,11 @@ def with_slow_states(integer: IntegerGraph) -> IntegerGraph:
     """The same step, with a further state for each one that adds to itself."""
     for index in range(1, len(integer.graph.inputs)):
         graph, builder = integer.graph, _Builder(integer)
-        if (change := builder.change(graph.inputs[index], graph.outputs[index])) is not None:
-            integer = builder.with_update(index, change)
+        state = graph.inputs[index]
+        for update in (node for node in choices(graph.outputs[index]) if node.op != "input"):
+            if (change := builder.change(state, update)) is not None:
+                integer = builder.with_update(index, update, change)
+                break
     return integer
 
 
@@ -50,13 +54,10 @@ class _Builder:
                 return _collect([*terms.items(), ((state,), -np.ones(state.size))])
         return None
 
-    def with_update(self, index: int, change: _Polynomial) -> IntegerGraph:
+    def with_update(self, index: int, old: Node, change: _Polynomial) -> IntegerGraph:
+        """With `state + change` in place of `old`, which is what that state may become."""
         graph = self.integer.graph
-        state, old, size = (
-            graph.inputs[index],
-            graph.outputs[index],
-            self.range(graph.inputs[index]),
-        )
+        state, size = graph.inputs[index], self.range(graph.inputs[index])
         # What fades comes first, so that no partial sum leaves the state's range.
         ordered = sorted(change.items(), key=lambda term: state not in term[0])
         terms = [node for term in ordered for node in self._parts(*term)]
@@ -67,6 +68,7 @@ class _Builder:
         collected = self._sum([rest, *fine], fine_size)
         counts = self._clip(collected, -math.inf, math.inf, size)  # Rounds to the state's scale.
         rest_after = self._node("subtract", (collected, counts), fine_size)
+        rest_after = self._chosen_like(graph.outputs[index], old, rest_after, rest)
         new = self._sum([state, counts, *(node for node in terms if node not in fine)], size)
         new = self._like(replace(new, layer=old.layer), size)
 
@@ -79,6 +81,13 @@ class _Builder:
 
         result = replace(self.integer, graph=both, scales=self.scales).rewritten(rule)
         return replace(result, graph=StepGraph(both.inputs, result.graph.outputs[1:]))
+
+    def _chosen_like(self, choice: Node, taken: Node, then: Node, otherwise: Node) -> Node:
+        """`then` in the passes in which `choice` is `taken`."""
+        if choice.op != "choose":
+            return then if choice is taken else otherwise
+        a, b = (self._chosen_like(source, taken, then, otherwise) for source in choice.inputs)
+        return a if a is b else self._like(replace(choice, inputs=(a, b)), self.range(then))
 
     def range(self, node: Node) -> float:
         return self.scales[node] / UNIT_SCALE

@@ -8,12 +8,14 @@ value seen is only where the search starts.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from export.quantize.integer import UNIT_SCALE, power_of_two
 from export.quantize.rollout import Rows
-from kgate.graph import OPS, Node
+from export.quantize.updates import choices, is_counter, lines
+from kgate.graph import OPS, StepGraph
 
 # Rounding takes a value that tanh bounds a hair past 1, which should not cost a bit.
 _HEADROOM = 1.998
@@ -24,25 +26,41 @@ _HARMLESS = 0.005
 
 
 def widest_ranges(
-    states: Sequence[Node], peaks: Sequence[float], room: float = _HEADROOM
+    recurrence: StepGraph, peaks: Sequence[float], headroom: float, room: float = _HEADROOM
 ) -> list[float]:
-    """The ranges that hold each state's peak, with `room` to spare."""
-    pairs = zip(states, peaks, strict=True)
-    return [1.0 if OPS[node.op].unit_range else power_of_two(room * p) for node, p in pairs]
+    """The ranges that hold each state's peak, with `room` to spare.
+
+    A line holds copies of some value, so it has that value's range, or the `headroom` of one.
+    """
+    (x, *states), pushes = recurrence.inputs, lines(recurrence)
+    ranges = {x: 1.0}
+    for state, after, peak in zip(states, recurrence.outputs, peaks, strict=True):
+        values = pushes[state].inputs[1:] if state in pushes else set(choices(after)) - {state}
+        if state in pushes and pushes[state].inputs[1] in ranges:
+            ranges[state] = ranges[pushes[state].inputs[1]]
+        elif is_counter(state, after):
+            ranges[state] = 1 / UNIT_SCALE
+        elif all(OPS[value.op].unit_range for value in values):
+            ranges[state] = 1.0
+        else:
+            ranges[state] = power_of_two(peak * (headroom if state in pushes else room))
+    return [ranges[state] for state in states]
 
 
 def harmless_ranges(
-    widest: Sequence[float], harm: Callable[[Callable[[Rows], Rows]], float]
+    recurrence: StepGraph, widest: Sequence[float], harm: Callable[[Callable[[Rows], Rows]], float]
 ) -> list[float]:
     """The widest ranges that do no harm, or else the least harmful.
 
     `harm(store)` is the outputs' error if the states pass through `store` between steps.
     """
     best, least = list(widest), np.inf
-    if max(widest, default=0) <= _NARROW:
+    pairs, pushes = zip(recurrence.inputs[1:], recurrence.outputs, strict=True), lines(recurrence)
+    free = [state not in pushes and not is_counter(state, after) for state, after in pairs]
+    if (largest := max(compress(widest, free), default=0)) <= _NARROW:
         return best
-    for limit in _limits(max(widest)):
-        ranges = [min(size, limit) for size in widest]
+    for limit in _limits(largest):
+        ranges = [min(size, limit) if can else size for size, can in zip(widest, free, strict=True)]
         error = harm(partial(_in_integers, ranges))
         if error < least:
             best, least = ranges, error

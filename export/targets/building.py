@@ -17,7 +17,7 @@ from export.runner import Runner
 from export.stages import Stages
 from export.targets.base import Built, Target
 from export.verification import diagnosis
-from export.verification.checks import FLOAT_TOLERANCE, outputs_of
+from export.verification.checks import FLOAT_TOLERANCE
 
 # The runtime that a file is meant for runs every sequence. Another runs some, until it has run
 # this many steps.
@@ -50,14 +50,15 @@ def _verified(
     checks, outputs = [], []
     sequences, expected = stages.check, stages.expected
     for runtime, runner in runners.items():
-        outputs.append(outputs_of(runner, sequences, last_only=stages.last_only))
+        outputs.append(stages.outputs_of(runner, sequences))
         lengths = [len(xs) for xs in sequences]
         checks.append(stages.scales.check(runtime, outputs[-1], expected, lengths, tolerance))
         if stages.prefixes:
             checks[-1] = stages.prefixes.worse(checks[-1], runner, stages.scales, tolerance)
         count = int(np.searchsorted(np.cumsum(lengths), _SECOND_RUNTIME_STEPS)) + 1
         sequences, expected = sequences[:count], expected[:count]
-        if tolerance <= FLOAT_TOLERANCE and stages.metadata.streaming and not stages.last_only:
+        may_cut = stages.metadata.streaming and not stages.last_only and not stages.schedule
+        if tolerance <= FLOAT_TOLERANCE and may_cut:
             # Runtimes round integers each in their own way, which adds up. Floats they do not.
             sequences = [xs[:_SECOND_RUNTIME_STEPS] for xs in sequences]
             expected = tuple(ys[:_SECOND_RUNTIME_STEPS] for ys in expected)

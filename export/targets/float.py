@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from export.plumbing.errors import UserError
 from export.stream import Stream
 from export.targets.base import Built, Draft, Runtimes, Target
+from export.tflite.branching import with_branches
 from export.tflite.flatbuffer import pack, unpack
 from export.tflite.runtimes import NO_TFLITE_MICRO, WHOLE_SEQUENCE, TfliteMicro
 from export.verification.checks import FLOAT_TOLERANCE
@@ -23,7 +24,9 @@ class Float(Target):
         _ = stages.float_file
 
     def write(self, stages: "Stages", form: None) -> Draft:
-        content = pack(unpack(stages.float_file), stages.metadata, stages.usual_length)
+        content = pack(
+            *with_branches(unpack(stages.float_file), stages.metadata), stages.usual_length
+        )
         return Draft({self.model: content}, len(content))
 
     def open(self, path: Path, name: str) -> Stream:

@@ -10,6 +10,7 @@ from export.stream import Stream
 from export.targets.base import Built, Bundle, Draft, IntegerTarget, Runtimes
 from export.targets.float import with_arena
 from export.tflite import micro
+from export.tflite.branching import with_branches
 from export.tflite.flatbuffer import pack
 from export.tflite.runtimes import NO_TFLITE_MICRO, TfliteMicro
 
@@ -33,7 +34,7 @@ class Micro(IntegerTarget):
         x = integer.graph.inputs[0]
         joined = join_inputs(integer, apart=[x] if x.size <= self.weights.doubled else [])
         model = micro.micro_model(quantize(joined, self.weights))
-        return pack(model, micro.micro_metadata(integer, metadata))
+        return pack(*with_branches(model, micro.micro_metadata(joined, metadata)))
 
     def write(self, stages: "Stages", form: IntegerGraph) -> Draft:
         content = self.content(form, stages.metadata)

@@ -12,6 +12,7 @@ from export.results import TargetResult
 from export.sequences import sample_indices
 from export.stream import Stream
 from export.targets.base import Attempt, Built, Bundle, Draft, Runtimes, Target
+from export.tflite.branching import with_branches
 from export.tflite.flatbuffer import pack
 from export.tflite.mobile import choose_matrices, mobile_model
 from export.tflite.runtimes import WHOLE_SEQUENCE
@@ -60,7 +61,7 @@ class Mobile(Target):
             spread = np.full(mel.hop, 0.1, np.float32)
             metadata = replace(stages.metadata, takes_samples=True, input_fill=(0,) * mel.hop)
             model = mobile_model(stages.converted(mel), built.form)
-            content = pack(model, metadata, stages.usual_length)
+            content = pack(*with_branches(model, metadata), stages.usual_length)
             result = self._with_front_end_check(stages, built, content, mel)
         contents = {self.model: content, **android_bundle(content, stages.name, spread)}
         return replace(built, contents=contents, result=replace(result, size=len(content)))
@@ -68,12 +69,16 @@ class Mobile(Target):
     def _harmless_on_pieces(self, stages: "Stages") -> list[bytes]:
         """Most models show on a few short pieces which matrices can be int8 with room to spare."""
         pieces = _pieces(stages)
-        exact = outputs_of(Stream(_from_features(stages, [])).without_origins(), pieces)
+
+        def answers(chosen: list[bytes]) -> tuple[np.ndarray, ...]:
+            stream = Stream(_from_features(stages, chosen)).without_origins()
+            return outputs_of(stream, pieces, schedule=stages.schedule)
+
+        exact = answers([])
         scales, lengths = stages.scales_of(pieces, exact), [len(xs) for xs in pieces]
 
         def harm(chosen: list[bytes]) -> float:
-            got = outputs_of(Stream(_from_features(stages, chosen)).without_origins(), pieces)
-            return scales.check("", got, exact, lengths, self.tolerance / 2).nearness
+            return scales.check("", answers(chosen), exact, lengths, self.tolerance / 2).nearness
 
         return choose_matrices(stages.float_file, harm)
 
@@ -84,7 +89,7 @@ class Mobile(Target):
         from export.tflite.samples import trial_sound
         from export.verification import diagnosis
 
-        steps, result = stages.reference.layout.length or 200, built.result
+        steps, result = stages.reference.layout.length or 199 + stages.shortest, built.result
         sound = trial_sound(mel, steps)
         got = outputs_of(Stream(content).without_origins(), [sound])
         expected = outputs_of(built.runners["LiteRT"], [mel.features(sound)])
@@ -97,10 +102,11 @@ class Mobile(Target):
 
 
 def _from_features(stages: "Stages", chosen: Sequence[bytes]) -> bytes:
-    return pack(mobile_model(stages.float_file, chosen), stages.metadata, stages.usual_length)
+    model = mobile_model(stages.float_file, chosen)
+    return pack(*with_branches(model, stages.metadata), stages.usual_length)
 
 
 def _pieces(stages: "Stages") -> list[np.ndarray]:
-    most = stages.reference.layout.length or 500
+    most = stages.reference.layout.length or 499 + stages.shortest
     lengths = [min(len(xs), most) for xs in stages.calibration]
     return [stages.calibration[index][:most] for index in sample_indices(lengths, 2000)]

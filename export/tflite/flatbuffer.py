@@ -11,6 +11,7 @@ from export.metadata import METADATA_NAME, Metadata
 
 IDENTIFIER = b"TFL3"
 OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_TYPE_NAMES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
 
 
 class _AlignedBuffer(schema.BufferT):
@@ -36,8 +37,10 @@ def pack(model: schema.ModelT, metadata: Metadata, length: int = 1) -> bytes:
     x = graph.tensors[graph.inputs[0]]
     if x.shapeSignature is not None:
         x.shape = [length if size < 0 else size for size in x.shapeSignature]
-    _separate_outputs(model)
-    states = [f"state_{i}" for i in range(len(graph.inputs) - 1)]
+    # A cell that delays a state returns an input, which carrying the states over would overwrite.
+    separate_outputs(model, graph, graph.inputs)
+    states = [f"state_{i}" for i in range(len(graph.outputs) - 1)]
+    flags = [f"flag_{i}" for i in range(len(graph.inputs) - len(graph.outputs))]
 
     def named(names: list[str], indices: Any) -> list[schema.TensorMapT]:
         maps = [schema.TensorMapT(name, int(i)) for name, i in zip(names, indices, strict=True)]
@@ -49,7 +52,7 @@ def pack(model: schema.ModelT, metadata: Metadata, length: int = 1) -> bytes:
         tensor.name = None  # They would take a tenth of a small model's flash.
     signature = schema.SignatureDefT(
         outputs=named(["y", *(f"next_{state}" for state in states)], graph.outputs),
-        inputs=named(["x", *states], graph.inputs),
+        inputs=named(["x", *states, *flags], graph.inputs),
         signatureKey="step" if metadata.streaming else "sequence",
     )
     model.signatureDefs, model.description = [signature], "kgate"
@@ -69,15 +72,11 @@ def pack(model: schema.ModelT, metadata: Metadata, length: int = 1) -> bytes:
     return bytes(builder.Output())
 
 
-def _separate_outputs(model: schema.ModelT) -> None:
-    """Copies an output that is also an input or another output.
-
-    A cell that delays a state returns an input, which carrying the states over would overwrite.
-    """
-    graph = model.subgraphs[0]
+def separate_outputs(model: schema.ModelT, graph: schema.SubGraphT, taken: Any = ()) -> None:
+    """Copies an output that is also another output, or one of the tensors `taken`."""
     graph.outputs, graph.operators = list(graph.outputs), graph.operators or []
     for position, index in enumerate(graph.outputs):
-        if index in (*graph.inputs, *graph.outputs[:position]):
+        if index in (*taken, *graph.outputs[:position]):
             tensor = graph.tensors[index]
             shape = tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature
             inputs = [index, new_tensor(model, graph, np.array(shape, np.int32), constant=True)]
@@ -98,6 +97,14 @@ def stored_metadata(content: bytes) -> bytes | None:
 def op_name(model: schema.ModelT, operator: schema.OperatorT) -> str:
     code = model.operatorCodes[operator.opcodeIndex]
     return OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+
+
+def all_operators(model: schema.ModelT) -> list[schema.OperatorT]:
+    return [operator for graph in model.subgraphs for operator in graph.operators or ()]
+
+
+def dtype_of(tensor: schema.TensorT) -> np.dtype:
+    return np.dtype(_TYPE_NAMES[tensor.type].lower())
 
 
 def new_tensor(

@@ -40,6 +40,7 @@ _VERSIONS = {
     "PAD": 3,
     "QUANTIZE": 2,
     "RESHAPE": 1,
+    "SELECT_V2": 1,
     "SLICE": 4,
     "SOFTMAX": 3,
     "SUB": 5,
@@ -75,6 +76,7 @@ def micro_model(integer: QuantizedGraph) -> schema.ModelT:
     for node in graph.nodes:
         tensors[node] = _RULES[node.op](writer, node, *(tensors[s] for s in node.inputs))
     writer.graph.inputs = [tensors[node].index for node in graph.inputs]
+    writer.graph.inputs += [flag.index for flag in writer.flags.values()]
     writer.graph.outputs = [tensors[node].index for node in graph.outputs]
     drop_unread(writer.graph)
     guard_reshapes(writer.model, _VERSIONS["SLICE"])
@@ -93,9 +95,14 @@ def micro_metadata(integer: IntegerGraph, metadata: Metadata) -> Metadata:
         input_scale=shortest(integer.input_scale),
         output_offset=shortest(units[0]),
         output_scale=shortest(units[1]),
+        schedule=integer.schedule and integer.schedule.with_flags(_choices(integer)),
         output_base=tuple(integer.output_base.tolist()),
         output_base_gain=shortest(integer.output_base_gain),
     )
+
+
+def _choices(integer: IntegerGraph) -> list[frozenset[int]]:
+    return list(dict.fromkeys(node.when for node in integer.graph.nodes if node.op == "choose"))
 
 
 class _OpWriter:
@@ -107,6 +114,12 @@ class _OpWriter:
         self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
         self._doubled: _Tensor | None = None
         self.mover = Mover(self)
+        self.flags = {
+            when: _Tensor(
+                new_tensor(self.model, self.graph, np.zeros(1, bool), constant=False), 1, 1
+            )
+            for when in _choices(integer)
+        }
 
     def input(self, node: Node) -> _Tensor:
         if node in self.scales:
@@ -185,6 +198,22 @@ class _OpWriter:
         shape, options = (node.rows, node.size // node.rows), schema.SoftmaxOptionsT(beta=1.0)
         rows = [self.mover.shaped(x, shape)]
         return self.mover.flat(self.mover.op("SOFTMAX", rows, shape, options, self.scales[node]))
+
+    def choose(self, node: Node, *sides: _Tensor) -> _Tensor:
+        """A select, of which `with_branches` makes an IF."""
+        same = [self._rescaled(side, self.scales[node]) for side in sides]
+        return self._op("SELECT_V2", [self.flags[node.when], *same], node.size, self.scales[node])
+
+    def push(self, node: Node, line: _Tensor, step: _Tensor) -> _Tensor:
+        if step.size == line.size:
+            return self._rescaled(step, self.scales[node])
+        kept = replace(node, start=step.size, size=line.size - step.size)
+        return self.concatenate(node, self.slice(kept, line), step)
+
+    def rotate(self, node: Node, line: _Tensor) -> _Tensor:
+        cut = node.start % node.size
+        parts = replace(node, start=cut, size=node.size - cut), replace(node, start=0, size=cut)
+        return self.concatenate(node, *(self.slice(part, line) for part in parts))
 
     def lookup(self, node: Node, token: _Tensor) -> _Tensor:
         # GATHER takes no int16, so the row is widened afterwards.
@@ -301,5 +330,8 @@ _RULES: dict[str, Callable[..., _Tensor]] = {
     "average_pool": windows.pooling,
     "dot": windows.dot,
     "lookup": _OpWriter.lookup,
+    "choose": _OpWriter.choose,
+    "push": _OpWriter.push,
+    "rotate": _OpWriter.rotate,
 }
 OPS = tuple(_RULES)

@@ -51,14 +51,14 @@ class TfliteMicro:
         from tflite_micro import runtime
 
         shapes = LiteRT(content).inputs
-        self._indices = range(len(shapes))
+        self._indices = range(len(LiteRT(content).outputs))
         try:
             with captured_stderr() as printed:
                 self._interpreter = runtime.Interpreter.from_bytes(
                     content, arena_size=2**20 + len(content)
                 )
                 # Some kernels look at their types only when they run.
-                self(*(np.zeros(details["shape"], details["dtype"]) for details in shapes))
+                self(*(np.full(d["shape"], d["dtype"] == np.bool_, d["dtype"]) for d in shapes))
         except RuntimeError as error:
             cause = next(filter(None, map(str.strip, printed)), first_line(error))
             raise RuntimeError(cause) from error

@@ -1,6 +1,7 @@
 """Putting the log-mel front end before a model, so that mobile.tflite takes raw samples."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -13,16 +14,17 @@ def step_from_samples(step: ModelStep, mel: LogMel) -> ModelStep:
     """`step`, taking one hop of samples. A further, last state holds the rest of the window."""
     overlap = mel.window - mel.hop
     own = len(step.specs) - 1
-
-    def function(x: tf.Tensor, *states: tf.Tensor) -> list[tf.Tensor]:
-        frame = tf.concat([*states[own:], x], axis=1)
-        outputs = step.function(log_mel(frame, mel), *states[:own])
-        return [*outputs, frame[:, mel.hop :]] if overlap else outputs
-
     history = [tf.TensorSpec([1, overlap])] if overlap else []
-    return ModelStep(
-        function, (tf.TensorSpec([1, mel.hop]), *step.specs[1:], *history), step.each_step
-    )
+
+    def function(x: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
+        heard, flags = rest[own : own + len(history)], rest[own + len(history) :]
+        frame = tf.concat([*heard, x], axis=1)
+        outputs = step.function(log_mel(frame, mel), *rest[:own], *flags)
+        newest = frame[:, mel.hop :]
+        return [*outputs, *(tf.where(flags[0], newest, old) if flags else newest for old in heard)]
+
+    specs = (tf.TensorSpec([1, mel.hop]), *step.specs[1:], *history)
+    return replace(step, function=function, specs=specs)
 
 
 def sequence_from_samples(

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from export.quantize.convolutions import mean_effect
+from export.quantize.updates import needed_nodes
 from export.quantize.weights import QuantizedGraph
+from export.schedule import EVERY_SAMPLE
 from kgate.graph import OPS, Node, StepGraph, evaluate
 
 _NOUNS = {
@@ -25,6 +27,9 @@ _NOUNS = {
     "max_pool": "pooled value",
     "average_pool": "pooled value",
     "dot": "product of two values",
+    "choose": "kept value",
+    "push": "line of past steps",
+    "rotate": "line of past steps",
 }
 
 
@@ -66,6 +71,8 @@ def suspects(integer: QuantizedGraph, xs: np.ndarray, output: int, steps: slice)
             matrix_lanes[node].append((len(lanes), node.inputs[index], error))
             lanes.append((node, index))
     saturated: dict[Node, int] = {}
+    schedule = integer.schedule or EVERY_SAMPLE
+    needed = needed_nodes(graph, schedule)
 
     def in_integers(node: Node, values: dict[Node, np.ndarray]) -> np.ndarray:
         value = np.array(values[node], float)
@@ -80,21 +87,23 @@ def suspects(integer: QuantizedGraph, xs: np.ndarray, output: int, steps: slice)
                 value[lane] += (values[source][lane] - integer.moments[source].mean) @ error
         if node in value_lanes:
             counts = np.rint(value[value_lanes[node]] / integer.scales[node])
-            if np.abs(counts).max() > 32769:
-                saturated.setdefault(node, len(ys))
+            if np.abs(counts).max() > 32769 and kind in needed[node]:
+                saturated.setdefault(node, int(sample))
             value[value_lanes[node]] = counts.clip(-32768, 32767) * integer.scales[node]
         return value
 
     raw = xs[: steps.stop].reshape(-1, 1, x.size)
     encoded = raw if integer.token_count else (raw - integer.input_offset) / integer.input_scale
     states = [np.zeros((len(lanes), node.size)) for node in graph.inputs[1:]]
-    ys: list[np.ndarray] = []
+    ys: list[np.ndarray] = []  # The error of each sample's latest answer.
+    latest = np.zeros(len(lanes))
     with np.errstate(all="ignore"):
-        for step in encoded:
-            first = in_integers(x, {x: step.repeat(len(lanes), axis=0)})
-            values = evaluate(graph, [first, *states], in_integers)
+        for kind, sample in zip(*schedule.passes(len(encoded)), strict=True):
+            first = in_integers(x, {x: encoded[sample].repeat(len(lanes), axis=0)})
+            values = evaluate(graph, [first, *states, np.full((1, 1), kind)], in_integers)
             y, *states = (values[node] for node in graph.outputs)
-            ys.append(y[:, output] - y[0, output])
+            latest = y[:, output] - y[0, output] if kind in schedule.answers else latest
+            ys[sample:] = [latest]
         errors = np.sqrt(np.square(ys[steps]).mean(axis=0)) * integer.output_scale[output]
     found = [
         Suspect(node, matrix, float(error), saturated.get(node) if matrix is None else None)

@@ -15,6 +15,7 @@ import numpy as np
 
 from export.results import Check
 from export.runner import Runner
+from export.schedule import Schedule
 
 FLOAT_TOLERANCE = 0.002
 INT8_TOLERANCE = 0.1
@@ -116,7 +117,14 @@ def answer_rows(
 
 
 def outputs_of(
-    runner: Runner, sequences: Sequence[np.ndarray], *, last_only: bool = False
+    runner: Runner,
+    sequences: Sequence[np.ndarray],
+    *,
+    last_only: bool = False,
+    schedule: Schedule | None = None,
 ) -> tuple[np.ndarray, ...]:
-    """Runs each sequence from the start state."""
-    return tuple(ys[-1].copy() if last_only else ys for ys in runner.run_each(sequences))
+    """Runs each sequence from the start state. With a schedule, each answer is given once."""
+    outputs = runner.run_each(sequences)
+    if last_only:
+        return tuple(ys[-1].copy() for ys in outputs)
+    return tuple(ys[schedule.answered(len(ys))] if schedule else ys for ys in outputs)

@@ -1,14 +1,16 @@
 """Saying why a file failed: in which output, from which step, and beginning in which tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 
+from export.quantize.updates import lines
 from export.quantize.weights import WeightFormat, quantize
 from export.results import Check
 from export.runner import Runner
+from export.schedule import ANSWERS, EVERY_SAMPLE, FLAGS, MORE
 from export.stages import Stages
 from export.step import ModelStep
 from export.stream import Stream
@@ -29,7 +31,7 @@ def blame(
     Only the first `most` steps of its sequence are looked at.
     """
     check = _worst(built.result.checks)
-    xs = stages.check[check.sequence][:most]
+    xs = stages.check[check.sequence][: most + stages.shortest - 1]
     span = range(len(xs) - 1, len(xs)) if stages.last_only else check.steps or range(len(xs))
     end = min(span.stop, len(xs))
     steps = slice(max(end - len(span), 0), end)
@@ -61,7 +63,9 @@ def origin(stages: Stages, target: Target, built: Built) -> str:
         return f"{where} it begins in y, at step {step:,} or later"
     tolerance = target.tolerance
     xs = stages.check[check.sequence]
-    errors, first_state = _beside(stages.step, runner, xs, check.output, tolerance)
+    graph = stages.ranges.graph if target.weights else None
+    rescaled = [graph.inputs.index(line) - 1 for line in lines(graph)] if graph else []
+    errors, first_state = _beside(stages.step, runner, xs, check.output, tolerance, rescaled)
     errors = errors / stages.scales.unit(tolerance)[check.output]
     step = int(np.argmax(errors >= min(tolerance, errors.max())))
     where = f"{where} output {check.output} departs at step {step:,}, and the error begins in"
@@ -80,23 +84,34 @@ def _worst(checks: Sequence[Check]) -> Check:
 
 
 def _beside(
-    step: ModelStep, runner: Runner, xs: np.ndarray, output: int, tolerance: float
+    step: ModelStep,
+    runner: Runner,
+    xs: np.ndarray,
+    output: int,
+    tolerance: float,
+    other_units: Collection[int],
 ) -> tuple[np.ndarray, tuple[int, int] | None]:
     """The output's error at each step, and the first step and index at which a state is wrong."""
     start = [tf.zeros([1, 1]), *(tf.zeros(spec.shape) for spec in step.specs[1:])]
 
-    def advance(before: list[tf.Tensor], x: tf.Tensor) -> list[tf.Tensor]:
-        y, *states = step.function(x, *before[1:])
-        return [y[:, output, None], *states]
+    def advance(before: list[tf.Tensor], now: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
+        x, kind = now
+        y, *states = step.function(x, *before[1:], *tf.unstack(kind[FLAGS:, None]))
+        return [tf.where(kind[ANSWERS], y[:, output, None], before[0]), *states]
 
+    schedule = step.schedule or EVERY_SAMPLE
+    kinds, samples = schedule.passes(len(xs))
+    passes = xs.reshape(len(xs), 1, -1)[samples], schedule.table[kinds]
     scan = tf.function(lambda steps: tf.scan(advance, steps, start), autograph=False)
-    wanted, *states = (values.numpy()[:, 0] for values in scan(xs.reshape(len(xs), 1, -1)))
+    wanted, *states = (values.numpy()[~passes[1][:, MORE], 0] for values in scan(passes))
     runner.reset()
     if not isinstance(runner, Stream):
         return np.abs(runner.run(xs)[:, output] - wanted[:, 0]), None
     ys, held = zip(*((runner.step(x)[output], runner.real_state) for x in xs), strict=True)
     firsts = []
     for index, (exact, got) in enumerate(zip(states, zip(*held, strict=True), strict=False)):
+        if index in other_units:
+            continue
         errors = np.abs(np.concatenate(got) - exact).max(axis=1)
         if (wrong := errors > tolerance / 2 * exact.std()).any():
             firsts.append((int(wrong.argmax()), index))

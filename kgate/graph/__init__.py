@@ -1,7 +1,7 @@
 """Step graphs: a cell's `call`, traced once, in a form that every back end can read."""
 
 from kgate.graph.evaluate import evaluate
-from kgate.graph.lowering import UnsupportedOp
+from kgate.graph.lowering import UnsupportedOp, stated
 from kgate.graph.nodes import Node, StepGraph
 from kgate.graph.ops import OPS, ElementwiseOp, Op
 from kgate.graph.passes import expand, fuse_linears, rewrite
@@ -21,5 +21,6 @@ __all__ = [
     "freeze",
     "fuse_linears",
     "rewrite",
+    "stated",
     "trace",
 ]

@@ -15,11 +15,14 @@ def evaluate(
 ) -> dict[Node, np.ndarray]:
     """The value `[batch, size]` of every node of a frozen graph, for one step.
 
+    A graph with choices takes one more input: each row's kind of pass, `[batch, 1]`.
     `disturb(node, values)` replaces each computed value before anything reads it.
     """
-    values = dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes[len(inputs) :]:
-        value = OPS[node.op].value(node, *(values[source] for source in node.inputs))
+    count = len(graph.inputs)
+    values = dict(zip(graph.inputs, inputs[:count], strict=True))
+    for node in graph.nodes[count:]:
+        op, operands = OPS[node.op], [values[source] for source in node.inputs]
+        value = op.value(node, *operands, *inputs[count:] if op.reads_clock else ())
         values[node] = value if node.inputs else np.broadcast_to(value, (len(inputs[0]), node.size))
         if disturb:
             values[node] = disturb(node, values)

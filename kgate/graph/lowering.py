@@ -7,6 +7,7 @@ a step computes from its weights alone, with any op, becomes one weight of a nod
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +19,7 @@ from kgate.graph.nodes import Node, StepGraph, Weight
 TraceRule = Callable[["StepLowering", tf.Tensor], Node]
 # Up to this size, a number is spread over a vector by a product, which needs no further kernel.
 _SHORT = 64
+_STATED = "_kgate_stated"
 
 
 class UnsupportedOp(ValueError):
@@ -46,6 +48,21 @@ def lower(
     )
 
 
+def stated(tensor: tf.Tensor, op: str, inputs: Sequence[tf.Tensor], **fields: Any) -> tf.Tensor:
+    """`tensor`, which a step graph is to hold as a node of `op`, however it was computed."""
+    known = getattr(tensor.graph, _STATED, None) if tf.is_symbolic_tensor(tensor) else None
+    if known is not None:
+        # No rule can look through this op, and take the tensor for something else.
+        tensor = tf.compat.v1.placeholder_with_default(tensor, tensor.shape)
+        known[tensor.ref()] = op, inputs, fields
+    return tensor
+
+
+def note_stated(graph: tf.Graph) -> None:
+    """Lets `stated` take effect in a graph that is about to be traced."""
+    setattr(graph, _STATED, {})
+
+
 def dependents(inputs: Sequence[tf.Tensor]) -> set[Hashable]:
     """The `ref()` of each of `inputs`, and of every tensor that is computed from one."""
     found = {tensor.ref() for tensor in inputs}
@@ -63,7 +80,8 @@ class StepLowering:
     ) -> None:
         self.rules, self.differentiable = rules, differentiable
         self.nodes = {tensor.ref(): Node("input", size_of(tensor)) for tensor in inputs}
-        self.dynamic = dependents(inputs)
+        self.stated = getattr(inputs[0].graph, _STATED, {})
+        self.dynamic = dependents([*inputs, *(tensor.deref() for tensor in self.stated)])
         self.positions = {op: index for index, op in enumerate(inputs[0].graph.get_operations())}
 
     def is_dynamic(self, tensor: tf.Tensor) -> bool:
@@ -73,9 +91,13 @@ class StepLowering:
         if not self.is_dynamic(tensor):
             return self.operand(tensor, shape_of(tensor))
         if tensor.ref() not in self.nodes:
-            if tensor.op.type not in self.rules:
+            if tensor.ref() in self.stated:
+                op, sources, fields = self.stated[tensor.ref()]
+                node = Node(op, size_of(tensor), tuple(map(self.node, sources)), **fields)
+            elif tensor.op.type in self.rules:
+                node = self.rules[tensor.op.type](self, tensor)
+            else:
                 raise UnsupportedOp(tensor.op.type)
-            node = self.rules[tensor.op.type](self, tensor)
             if node not in self.nodes.values():
                 node = replace(node, position=self.positions[tensor.op], layer=layer_of(tensor.op))
             self.nodes[tensor.ref()] = node

@@ -39,6 +39,7 @@ class Node:
     closed: bool = False
     curve: ScalarCurve | None = None
     epsilon: float = 0.0
+    when: frozenset[int] = frozenset()  # The kinds of pass in which a choice takes its first input.
     position: int = 0  # Orders nodes as the traced code computed them.
     layer: str = ""  # The outermost name scope that it was computed in, for messages.
 

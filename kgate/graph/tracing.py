@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 from tensorflow.python.eager import record
 
-from kgate.graph.lowering import UnsupportedOp, lower
+from kgate.graph.lowering import UnsupportedOp, lower, note_stated
 from kgate.graph.nodes import StepGraph
 from kgate.graph.ops import OPS
 from kgate.graph.passes import fuse_linears, rewrite
@@ -100,6 +100,7 @@ def freeze(step: StepFunction, specs: Sequence[tf.TensorSpec]) -> StepGraph:
     def build() -> StepGraph:
         # A batch of one makes every shape static, so no shape arithmetic is traced.
         inputs = [_input([1, *spec.shape[1:]], spec.dtype) for spec in specs]
+        note_stated(inputs[0].graph)
         with _inlining():
             outputs = _outputs(step, inputs)
         return _lower(inputs, outputs, differentiable=False)

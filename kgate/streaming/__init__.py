@@ -1,8 +1,11 @@
 """How each layer streams, and the walk that carries a whole model's states. Needs TensorFlow."""
 
-from kgate.streaming.base import ChunkMode, LayerInputs, NotStreamable, Stateful, Streamer
+from kgate.streaming.base import ChunkMode, LayerInputs, Stateful, Streamer
+from kgate.streaming.buffers import pushed
+from kgate.streaming.circuit import NotStreamable
 from kgate.streaming.model import StreamedModel
 from kgate.streaming.table import STREAMERS
+from kgate.streaming.timetable import Timetable
 
 __all__ = [
     "STREAMERS",
@@ -12,4 +15,6 @@ __all__ = [
     "Stateful",
     "StreamedModel",
     "Streamer",
+    "Timetable",
+    "pushed",
 ]

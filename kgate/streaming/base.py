@@ -11,33 +11,41 @@ import tensorflow as tf
 from keras import tree
 
 from kgate.cells.base import Tensor
+from kgate.streaming.buffers import aligned
+from kgate.streaming.circuit import Circuit, NotStreamable, Signal
+from kgate.streaming.pace import Pace
 
 States = list[Tensor]  # Each `[batch, ...]`.
-IsTimed = Callable[[Any], bool]  # Whether a value runs along the input's time, on its axis 1.
-
-
-class NotStreamable(ValueError):
-    """A layer needs more of the sequence than the current step and a state."""
-
-    def __init__(self, layer: Any, why: str, *, backwards: bool = False) -> None:
-        super().__init__(f"layer {layer.name!r} ({type(layer).__name__}) {why}")
-        self.backwards = backwards
 
 
 @dataclass(frozen=True)
 class LayerInputs:
-    """What the model calls a layer with."""
+    """What the model calls a layer with. While it is wired, its tensors are signals."""
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
 
     @property
-    def x(self) -> Tensor:
-        return self.args[0]
+    def x(self) -> Any:
+        return self.args[0] if self.args else next(iter(self.kwargs.values()))
 
     @property
-    def leaves(self) -> list[Any]:
-        return tree.flatten([self.args, self.kwargs])
+    def signals(self) -> list[Signal]:
+        leaves = tree.flatten([self.args, self.kwargs])
+        return list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Signal)))
+
+    def map(self, change: Callable[[Signal], Any]) -> "LayerInputs":
+        """With `change` applied to each signal."""
+        return LayerInputs(
+            *tree.map_structure(
+                lambda leaf: change(leaf) if isinstance(leaf, Signal) else leaf,
+                [self.args, self.kwargs],
+            )
+        )
+
+    @property
+    def values(self) -> "LayerInputs":
+        return self.map(lambda signal: signal.value)
 
 
 @dataclass(frozen=True)
@@ -55,38 +63,38 @@ class ChunkMode:
 
 
 class Streamer:
-    """How one layer streams. This base has no states, and calls the layer as it is.
-
-    Its constructor raises `NotStreamable` for options of the layer that it cannot serve.
-
-    Attributes:
-        stride: how many steps the layer takes for each that it gives.
-        delay: how many later steps it must see before it can give a step's output.
-    """
-
-    stride = 1
-    delay = 0
+    """How one use of a layer streams. This base has no states, and takes each step by itself."""
 
     def __init__(self, layer: Any) -> None:
         self.layer = layer
 
-    def check(self, inputs: LayerInputs, is_timed: IsTimed) -> None:
-        """Raises `NotStreamable` if the layer cannot stream on such inputs."""
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        """The signals of the layer's outputs. Raises `NotStreamable` if it cannot serve them."""
+        signals = dict(zip(inputs.signals, aligned(circuit, inputs.signals), strict=True))
+        pace, steady = next(iter(signals.values())).pace, all(s.steady for s in signals.values())
+        is_timed = any(signal.timed for signal in signals)
+        run = self.on_step if is_timed else self.on_whole
+        outputs = run(inputs.map(signals.__getitem__).values)
+        made = [
+            Signal(value, pace, is_timed and self.keeps_time(index), steady)
+            for index, value in enumerate(tree.flatten(outputs))
+        ]
+        return tree.pack_sequence_as(outputs, made)
 
-    def timed_outputs(self, inputs: LayerInputs, is_timed: IsTimed) -> set[int]:
-        """Which outputs keep the time axis. The others stand for the sequence so far."""
-        return {0}
+    def keeps_time(self, output: int) -> bool:
+        """Whether that output has the time axis. If not, it stands for the sequence so far."""
+        return True
 
-    def start_states(self, inputs: LayerInputs) -> list[np.ndarray]:
-        """Each `[1, ...]`, before the first step. `inputs.x` is one step, `[1, 1, ...]`."""
-        return []
+    def on_whole(self, inputs: LayerInputs) -> Any:
+        """The layer's outputs, for inputs that do not run along the stream's time."""
+        return self.layer(*inputs.args, **inputs.kwargs)
 
-    def on_step(self, inputs: LayerInputs, states: States) -> tuple[Any, States]:
-        """The layer's outputs and the next states, for a sequence of one step."""
-        return self.layer(*inputs.args, **inputs.kwargs), states
+    def on_step(self, inputs: LayerInputs) -> Any:
+        """The same for a sequence of one step."""
+        return self.on_whole(inputs)
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
-        """The same for a batch of chunks. A padded step leaves the states as they are."""
+        """The outputs and next states for a batch of chunks. A padded step changes no state."""
         training = {"training": mode.training} if isinstance(self.layer, keras.Layer) else {}
         return self.layer(*inputs.args, **{**inputs.kwargs, **training}), states
 
@@ -94,33 +102,50 @@ class Streamer:
 class Stateful(Streamer, ABC):
     """A layer with memory and one input. A subclass writes `start_states` and `step`.
 
-    A chunk is a loop over `step`, unless the subclass has a quicker `on_chunk`.
+    `step` takes every step of the input. Its outputs count from step `delay` on, one in `stride`,
+    and a device works out only those. A chunk is a loop over `step`, unless the subclass has a
+    quicker `on_chunk`.
 
     Attributes:
+        tail: how many steps of zeros follow the input's last.
         returns_sequences: whether the layer gives every step's output, or only the last.
     """
 
+    stride = 1
+    delay = 0
+    tail = 0
     returns_sequences = True
 
     @abstractmethod
-    def start_states(self, inputs: LayerInputs) -> list[np.ndarray]: ...
+    def start_states(self, inputs: LayerInputs) -> list[np.ndarray]:
+        """Each `[1, ...]`, before the first step. `inputs.x` is one step, `[1, 1, ...]`."""
 
     @abstractmethod
     def step(self, x: Tensor, states: States, training: bool) -> tuple[Tensor, States]:
         """The output and the next states. As in a cell, `x` and the output have no time axis."""
 
-    def check(self, inputs: LayerInputs, is_timed: IsTimed) -> None:
-        if not any(map(is_timed, inputs.leaves)):
-            raise NotStreamable(self.layer, "does not run along the input's time, so cannot stream")
-        if sum(map(tf.is_tensor, inputs.leaves)) > 1:
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        if len(inputs.signals) > 1:
             raise NotStreamable(self.layer, "has memory and several inputs, so it cannot stream")
+        (x,) = inputs.signals
+        if not x.timed:
+            return super().wire(inputs, circuit)
+        memories = [circuit.memory(start) for start in self.start_states(inputs.values)]
+        y, after = self.step(self.fed(x, circuit), [m.value for m in memories], training=False)
+        for memory, value in zip(memories, after, strict=True):
+            memory.write(x.pace.padded(0, self.tail).due, value)
+        return self.output(y, x.pace)
 
-    def timed_outputs(self, inputs: LayerInputs, is_timed: IsTimed) -> set[int]:
-        return {0} if self.returns_sequences else set()
+    def fed(self, x: Signal, circuit: Circuit) -> Tensor:
+        """What `step` takes: the input without its time axis, and then the tail."""
+        value = tf.squeeze(x.value, 1)
+        return circuit.choose(x.pace.due, value, tf.zeros_like(value)) if self.tail else value
 
-    def on_step(self, inputs: LayerInputs, states: States) -> tuple[Any, States]:
-        y, states = self.step(tf.squeeze(inputs.x, 1), states, training=False)
-        return (tf.expand_dims(y, 1) if self.returns_sequences else y), states
+    def output(self, y: Tensor, pace: Pace) -> Signal:
+        """The signal of what `step` gives, for an input of that pace."""
+        pace = pace.padded(-self.delay, self.tail).every(self.stride)
+        timed = self.returns_sequences
+        return Signal(tf.expand_dims(y, 1) if timed else y, pace, timed)
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         def advance(before: States, now: tuple[Tensor, Tensor]) -> States:

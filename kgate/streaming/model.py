@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,32 @@ import tensorflow as tf
 from keras import tree
 
 from kgate.cells.base import Tensor
-from kgate.streaming.base import ChunkMode, LayerInputs, NotStreamable, States, Streamer
+from kgate.graph import stated
+from kgate.streaming.base import ChunkMode, LayerInputs, States, Streamer
+from kgate.streaming.buffers import collected, delayed, kept
+from kgate.streaming.circuit import (
+    FIX_THE_LENGTH,
+    Circuit,
+    NotStreamable,
+    Signal,
+    flat,
+    packed,
+    shaped,
+    unpacked,
+)
+from kgate.streaming.pace import OPEN_LENGTHS, Pace
 from kgate.streaming.table import streamer_of
+from kgate.streaming.timetable import MOST_PASSES, Passes, TooLong, passes_of, timetable_of
 
-_Advance = Callable[[Streamer, LayerInputs, States], tuple[Any, States]]
+
+@dataclass(frozen=True)
+class _Visit:
+    """One use of a layer, and the numbers of the memories and choices that it made."""
+
+    streamer: Streamer
+    memories: slice
+    choices: slice
+    paces: list[Pace]
 
 
 class StreamedModel:
@@ -26,43 +48,133 @@ class StreamedModel:
 
     Args:
         first_step: any input of one step, `[1, 1, ...]`.
+        window: the number of steps of every sequence, or 0 if they may have any.
 
     Attributes:
         state_sizes, state_layers: the size of each state, and the name of its layer.
-        returns_sequences: whether the model returns every step's output, or only the last.
+        returns_sequences: whether each answer is one step of the model's output, or all of it.
+        timetable: the passes that each sample sets off; None if that is one, always the same.
+        flags: for each flag that `step` takes, the kinds of pass in which it is true.
 
     Raises:
         NotStreamable: naming the first layer that cannot stream.
     """
 
-    def __init__(self, model: keras.Model, first_step: Tensor) -> None:
-        survey = _Survey(first_step)
-        self.returns_sequences = survey.is_timed(_walk(model, first_step, survey.apply))
-        self._model, self._visits = model, survey.visits
-        self.state_sizes = [start.size for visit in self._visits for start in visit.starts]
-        self.state_layers = [v.streamer.layer.name for v in self._visits for _ in v.starts]
+    def __init__(self, model: keras.Model, first_step: Tensor, window: int = 0) -> None:
+        self._model = model
+        self._clock = Pace(0, 1, np.array([window]) if window else OPEN_LENGTHS)
+        self._streamers: list[Streamer] = []
+        circuit = Circuit(self._clock, None, lambda _, then, otherwise: then)
+        y, self._visits = self._wire(first_step, circuit)
+        paces = [self._clock, y.pace, *(pace for visit in self._visits for pace in visit.paces)]
+        writes = [when for memory in circuit.memories for when in memory.writes]
+        try:
+            self._passes = passes_of(y, paces, writes, window)
+            _take_back(circuit, self._passes)
+            timetable, self._choices = timetable_of(self._passes, circuit.flags, window)
+        except TooLong:
+            why = f"takes over {MOST_PASSES:,} passes to repeat, which is more than a stream can"
+            raise NotStreamable(model, why if window else f"{why}. {FIX_THE_LENGTH}") from None
+        if not timetable.answers:
+            raise NotStreamable(model, "gives no output that depends on its input")
+        self._kinds = timetable.kinds
+        self.timetable = timetable if len(self._kinds) > 1 else None
+        self.flags = [*dict.fromkeys(when for when in self._choices if when and when < self._kinds)]
+        self.returns_sequences = y.timed
+        self._starts = [memory.start for memory in circuit.memories]
+        self.state_sizes = [start.size for start in self._starts]
+        self.state_layers = [memory.layer.name for memory in circuit.memories]
 
-    def step(self, x: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, States]:
-        """The output and the next states for `x`, `[batch, 1, ...]`, with no loop in the graph."""
-        return self._run(x, states, _on_step)
+    def step(
+        self, x: Tensor, states: Sequence[Tensor], flags: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, States]:
+        """One pass: the output and the next states for `x`, `[batch, 1, ...]`, with no loop."""
+        given = dict(zip(self.flags, flags, strict=True))
+
+        def pick(choice: int, then: Tensor, otherwise: Tensor) -> Tensor:
+            when = self._choices[choice]
+            if when not in given:
+                return then if when else otherwise
+            a, b = flat(then), flat(otherwise)
+            chosen = stated(tf.where(given[when], a, b), "choose", (a, b), when=when)
+            return shaped(chosen, then.shape)
+
+        circuit = Circuit(self._clock, iter(states), pick)
+        y, _ = self._wire(x, circuit)
+        _take_back(circuit, self._passes)
+        return y.value, [memory.after for memory in circuit.memories]
+
+    def check_chunks(self) -> None:
+        """Raises `NotStreamable` unless every layer takes and gives a step with each sample."""
+        for visit in self._visits:
+            is_regular = all(when == self._kinds for when in self._choices[visit.choices])
+            if not is_regular or not all(map(self._clock.equals, visit.paces)):
+                why = "does not answer each step as it comes, so it cannot be run in chunks"
+                raise NotStreamable(visit.streamer.layer, why)
 
     def chunk(self, xs: Tensor, states: Sequence[Tensor], mode: ChunkMode) -> tuple[Tensor, States]:
         """The output for `xs`, `[batch, time, ...]`, and the states after each last real step."""
-        return self._run(xs, states, lambda one, inputs, held: one.on_chunk(inputs, held, mode))
+        self.check_chunks()
+        visits, after = iter(self._visits), States()
 
-    def _run(self, x: Tensor, states: Sequence[Tensor], advance: _Advance) -> tuple[Tensor, States]:
-        visits, before, after = iter(self._visits), iter(states), []
+        def apply(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            visit = next(visits)
+            starts = self._starts[visit.memories]
+            with _scope(layer):
+                before = list(map(unpacked, states[visit.memories], starts))
+                outputs, new = visit.streamer.on_chunk(LayerInputs(args, kwargs), before, mode)
+                after.extend(map(packed, new, starts))
+                return tree.map_structure(_without_mask, outputs)
 
-        def apply(_: Any, inputs: LayerInputs) -> Any:
-            outputs, next_states = next(visits).run(inputs, before, advance)
-            after.extend(next_states)
+        return _walk(self._model, xs, apply), after
+
+    def _wire(self, x: Tensor, circuit: Circuit) -> tuple[Signal, list[_Visit]]:
+        """The model's answer. Each use of a layer keeps its streamer from one run to the next."""
+        known: Iterator[Streamer] = iter(list(self._streamers))
+        visits: list[_Visit] = []
+
+        def apply(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            if (streamer := next(known, None)) is None:
+                self._streamers.append(streamer := streamer_of(layer))
+            inputs, outer = LayerInputs(args, kwargs), circuit.layer
+            memories, choices = len(circuit.memories), len(circuit.flags)
+            circuit.layer = layer if outer is self._model else outer
+            with _scope(layer):
+                wire = (
+                    partial(streamer.wire, circuit=circuit) if inputs.signals else streamer.on_whole
+                )
+                outputs = tree.map_structure(_without_mask, wire(inputs))
+            circuit.layer = outer
+            paces = [leaf.pace for leaf in tree.flatten(outputs) if isinstance(leaf, Signal)]
+            if not all(pace.counts.any() for pace in paces):
+                raise NotStreamable(layer, "is left with no step to give")
+            made = slice(memories, len(circuit.memories)), slice(choices, len(circuit.flags))
+            visits.append(_Visit(streamer, *made, paces))
             return outputs
 
-        return _walk(self._model, x, apply), after
+        circuit.layer, circuit.apply = self._model, apply
+        y = _walk(self._model, Signal(x, self._clock, timed=True), apply)
+        if y.timed:  # A sample gives one answer at most, so steps that outrun them make up one.
+            y = delayed(circuit, y, max(-y.pace.first, 0))
+            if circuit.window and y.pace.lasts[0] >= circuit.window:
+                y = collected(circuit, y)
+        return y, visits
 
 
-def _walk(model: keras.Model, x: Tensor, apply: Callable[[Any, LayerInputs], Any]) -> Tensor:
-    """Runs a model, nested ones included, with `apply` in place of each layer."""
+def _take_back(circuit: Circuit, passes: Passes) -> None:
+    """Puts each state that a run ahead has changed back as it was."""
+    ahead = passes.ahead & (not circuit.window)
+    opens, closes = ahead & ~np.roll(ahead, 1), ahead & ~passes.more
+    for memory in list(circuit.memories):
+        if any((when(passes.ticks) & ahead).any() for when in memory.writes):
+            circuit.layer, before = memory.layer, memory.flat
+            if any((when(passes.ticks) & ahead & ~closes).any() for when in memory.writes):
+                before = kept(circuit, before, lambda _: opens)
+            memory.after = circuit.choose(lambda _: closes, before, memory.after)
+
+
+def _walk(model: keras.Model, x: Any, apply: Callable[..., Any]) -> Any:
+    """Runs a model, nested ones included, with `apply(layer, ...)` in place of each layer."""
 
     def visit(layer: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(layer, keras.Sequential):
@@ -76,83 +188,17 @@ def _walk(model: keras.Model, x: Tensor, apply: Callable[[Any, LayerInputs], Any
                 outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
             )
         kwargs.pop("mask", None)
-        return apply(layer, LayerInputs(args, kwargs))
+        return apply(layer, *args, **kwargs)
 
     return tree.flatten(visit(model, x))[0]
 
 
-def _on_step(streamer: Streamer, inputs: LayerInputs, states: States) -> tuple[Any, States]:
-    return streamer.on_step(inputs, states)
+def _scope(layer: Any) -> tf.name_scope:
+    return tf.name_scope(re.sub(r"[^A-Za-z0-9_.-]", "_", layer.name).lstrip("_-"))
 
 
-@dataclass(frozen=True)
-class _Visit:
-    """One use of a layer. A layer that the model uses twice has states for each use."""
-
-    streamer: Streamer
-    starts: list[np.ndarray]
-
-    def run(
-        self, inputs: LayerInputs, flat: Iterator[Tensor], advance: _Advance
-    ) -> tuple[Any, States]:
-        """Takes its own states from `flat`, and gives the outputs and those states' next values."""
-        with tf.name_scope(re.sub(r"[^A-Za-z0-9_.-]", "_", self.streamer.layer.name).lstrip("_-")):
-            states = [_unpacked(next(flat), start) for start in self.starts]
-            outputs, states = advance(self.streamer, inputs, states)
-            states = [_packed(*pair) for pair in zip(states, self.starts, strict=True)]
-            # A fresh tensor sheds the mask that Keras attaches to a layer's output.
-            return tree.map_structure(tf.identity, outputs), states
-
-
-def _unpacked(flat: Tensor, start: np.ndarray) -> Tensor:
-    state = tf.reshape(flat, [flat.shape[0] or -1, *start.shape[1:]])
-    return state + start if start.any() else state
-
-
-def _packed(state: Tensor, start: np.ndarray) -> Tensor:
-    state = tf.cast(state, tf.float32)
-    shape = [state.shape[0], -1] if state.shape[0] else [-1, start.size]
-    return tf.reshape(state - start if start.any() else state, shape)
-
-
-class _Survey:
-    """Runs one step eagerly, to find the states and to refuse what cannot stream."""
-
-    def __init__(self, x: Tensor) -> None:
-        self.visits: list[_Visit] = []
-        # By identity. A timed tensor has a time axis; a summary stands for the sequence so far.
-        self._timed: dict[int, Tensor] = {id(x): x}
-        self._summaries: dict[int, Tensor] = {}
-
-    def is_timed(self, value: Any) -> bool:
-        return id(value) in self._timed
-
-    def apply(self, layer: Any, inputs: LayerInputs) -> Any:
-        streamer = streamer_of(layer)
-        _check_timing(streamer)
-        streamer.check(inputs, self.is_timed)
-        timed = self._timed_outputs(streamer, inputs)
-        starts = [np.asarray(start, np.float32) for start in streamer.start_states(inputs)]
-        self.visits.append(visit := _Visit(streamer, starts))
-        outputs, _ = visit.run(inputs, (tf.zeros([1, start.size]) for start in starts), _on_step)
-        for index, output in enumerate(tree.flatten(outputs)):
-            (self._timed if index in timed else self._summaries)[id(output)] = output
-        return outputs
-
-    def _timed_outputs(self, streamer: Streamer, inputs: LayerInputs) -> set[int]:
-        if not any(map(self.is_timed, inputs.leaves)):
-            return set()
-        if any(id(leaf) in self._summaries for leaf in inputs.leaves):
-            why = "hands the sequence's end to every step, so cannot stream"
-            raise NotStreamable(streamer.layer, why)
-        return streamer.timed_outputs(inputs, self.is_timed)
-
-
-def _check_timing(streamer: Streamer) -> None:
-    """The walk runs every layer at every step, so each must answer that very step."""
-    if streamer.stride != 1 or streamer.delay:
-        raise NotStreamable(
-            streamer.layer,
-            f"has a stride of {streamer.stride} and a delay of {streamer.delay}, "
-            "and only a stride of 1 with no delay can stream",
-        )
+def _without_mask(output: Any) -> Any:
+    """A fresh tensor sheds the mask that Keras attaches to a layer's output."""
+    if isinstance(output, Signal):
+        return replace(output, value=tf.identity(output.value))
+    return tf.identity(output)

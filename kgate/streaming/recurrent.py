@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import tree
 
 from kgate.cells.base import Tensor
-from kgate.streaming.base import (
-    ChunkMode,
-    IsTimed,
-    LayerInputs,
-    NotStreamable,
-    Stateful,
-    States,
-    Streamer,
-)
+from kgate.streaming.base import ChunkMode, LayerInputs, Stateful, States, Streamer
+from kgate.streaming.buffers import aligned, along_time, backwards, delayed, held, settled
+from kgate.streaming.circuit import Circuit, Signal
 
-_BACKWARDS = "reads the sequence backwards, so it cannot stream"
+_MERGES = {
+    "concat": lambda a, b: tf.concat([a, b], -1),
+    "sum": lambda a, b: a + b,
+    "ave": lambda a, b: (a + b) / 2,
+    "mul": lambda a, b: a * b,
+}
 
 
 class Recurrent(Stateful):
@@ -27,15 +28,8 @@ class Recurrent(Stateful):
 
     def __init__(self, layer: keras.layers.RNN) -> None:
         super().__init__(layer)
-        if layer.go_backwards:
-            raise NotStreamable(layer, _BACKWARDS, backwards=True)
         self.returns_sequences = layer.return_sequences
         self._start = list(layer.get_initial_state(batch_size=1))
-
-    def check(self, inputs: LayerInputs, is_timed: IsTimed) -> None:
-        if inputs.kwargs.get("initial_state") is not None or len(inputs.args) > 1:
-            raise NotStreamable(self.layer, "is given its initial state, so it cannot stream")
-        super().check(inputs, is_timed)
 
     def start_states(self, inputs: LayerInputs) -> list[np.ndarray]:
         return tree.flatten(self._start)
@@ -49,8 +43,24 @@ class Recurrent(Stateful):
         self.layer._maybe_reset_dropout_masks(cell)
         return y, tree.flatten(after)
 
-    def on_step(self, inputs: LayerInputs, states: States) -> tuple[Any, States]:
-        return self._with_returned_states(*super().on_step(inputs, states))
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        x = along_time(circuit, inputs.x)
+        x = backwards(circuit, x) if self.layer.go_backwards else x
+        given = [settled(circuit, s) if isinstance(s, Signal) else s for s in _given(inputs)]
+        ready = max((s.pace.first for s in given if isinstance(s, Signal)), default=x.pace.first)
+        x = delayed(circuit, x, max(ready - x.pace.first, 0))
+        memories = [circuit.memory(start) for start in self.start_states(inputs)]
+        states = [memory.value for memory in memories]
+        for index, start in enumerate(given):
+            if isinstance(start, Signal):
+                first_tick = start.pace.later(x.pace.first - start.pace.first)
+                start = held(circuit, start, first_tick).value
+            states[index] = circuit.choose(x.pace.starts, start, states[index])
+        y, after = self.step(self.fed(x, circuit), states, training=False)
+        for memory, value in zip(memories, after, strict=True):
+            memory.write(x.pace.due, value)
+        summaries = [Signal(value, x.pace, timed=False) for value in after]
+        return self._with_returned_states(self.output(y, x.pace), summaries)
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         sequences = self.returns_sequences or mode.every_step
@@ -58,20 +68,46 @@ class Recurrent(Stateful):
             y, *after = self.layer(
                 inputs.x, initial_state=self._nested(states), mask=mode.mask, training=mode.training
             )
-        return self._with_returned_states(y, tree.flatten(after))
+        return self._with_returned_states(y, tree.flatten(after)), tree.flatten(after)
 
-    def _with_returned_states(self, y: Tensor, states: States) -> tuple[Any, States]:
-        return ((y, *self._nested(states)) if self.layer.return_state else y), states
+    def _with_returned_states(self, y: Any, states: list[Any]) -> Any:
+        return (y, *self._nested(states)) if self.layer.return_state else y
 
     def _nested(self, states: States) -> list[Any]:
         return tree.pack_sequence_as(self._start, states)
 
 
 class BothWays(Streamer):
-    """`Bidirectional`, which never streams."""
+    """`Bidirectional`. The backward layer runs once the window is full."""
 
-    def __init__(self, layer: keras.layers.Bidirectional) -> None:
-        raise NotStreamable(layer, _BACKWARDS, backwards=True)
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        layer, given = self.layer, _given(inputs)
+        x = along_time(circuit, inputs.x)
+        circuit.need_fixed(x.pace, "reads the sequence backwards", backwards=True)
+
+        def run(part: keras.layers.RNN, x: Signal, start: list[Any]) -> list[Any]:
+            outputs = circuit.apply(part, x, initial_state=start or None)
+            return list(outputs) if layer.return_state else [outputs]
+
+        late, *late_states = run(layer.backward_layer, x, given[len(given) // 2 :])
+        if layer.return_sequences:
+            late = backwards(circuit, late)
+            if x.value.shape[-1] < late.value.shape[-1]:  # The narrower of the two is what waits.
+                x = delayed(circuit, x, late.pace.first - x.pace.first)
+        early, *early_states = run(layer.forward_layer, x, given[: len(given) // 2])
+        outputs = [early, late]
+        if layer.merge_mode:
+            early, late = aligned(circuit, outputs)
+            value = _MERGES[layer.merge_mode](early.value, late.value)
+            outputs = [replace(early, value=value, steady=False)]
+        outputs += [*early_states, *late_states]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _given(inputs: LayerInputs) -> list[Any]:
+    """The initial states that the layer is called with, if any."""
+    given = inputs.args[1] if len(inputs.args) > 1 else inputs.kwargs.get("initial_state")
+    return [] if given is None else tree.flatten(given)
 
 
 @contextmanager

@@ -6,41 +6,59 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops, tree
 
-from kgate.streaming.base import ChunkMode, IsTimed, LayerInputs, NotStreamable, States, Streamer
+from kgate.streaming.base import ChunkMode, LayerInputs, States, Streamer
+from kgate.streaming.buffers import along_time, collected
+from kgate.streaming.circuit import Circuit, NotStreamable, Signal
 
 # Longer than the windows and crops that layers commonly take.
 _TRIAL_STEPS = 1031
 
 
 class Tried(Streamer):
-    """Any layer or op without a streamer of its own. It must give each step from that alone."""
+    """Any layer or op without a streamer of its own. One that mixes steps gets them all at once."""
 
-    def timed_outputs(self, inputs: LayerInputs, is_timed: IsTimed) -> set[int]:
+    _is_tried = False
+    _timed: set[int] | None = None  # The outputs that keep the time axis; None if it mixes steps.
+
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
         parts = self.layer._flatten_layers() if isinstance(self.layer, layers.Layer) else []
         if any(isinstance(part, layers.RNN) for part in parts):
             why = "hides an RNN in its `call`; only Sequential and functional models can stream"
             raise NotStreamable(self.layer, why)
+        timed = [signal for signal in inputs.signals if signal.timed]
+        if timed and not self._is_tried:
+            self._is_tried = True
+            if len({signal.pace.fixed for signal in timed} - {0}) < 2:  # Or else it broadcasts.
+                self._timed = self._tried(inputs)
+        if timed and self._timed is None:
+            inputs = inputs.map(lambda s: collected(circuit, s) if s.timed else s)
+        return super().wire(inputs, circuit)
+
+    def keeps_time(self, output: int) -> bool:
+        return output in (self._timed or ())
+
+    def _tried(self, inputs: LayerInputs) -> set[int] | None:
         try:
             # A GPU may round a long product otherwise than a short one.
             with tf.device("CPU"):
-                return self._try_stepwise(inputs, is_timed)
-        except (ValueError, TypeError, IndexError, tf.errors.OpError) as error:
-            raise NotStreamable(self.layer, "mixes time steps, so it cannot stream") from error
+                return self._try_stepwise(inputs)
+        except (ValueError, TypeError, IndexError, tf.errors.OpError):
+            return None
 
-    def _try_stepwise(self, inputs: LayerInputs, is_timed: IsTimed) -> set[int]:
+    def _try_stepwise(self, inputs: LayerInputs) -> set[int]:
         """Compares the layer's result on a random sequence with its results on single steps."""
         random = np.random.default_rng(0)
-        trial = {}
-        for leaf in filter(is_timed, inputs.leaves):
-            noise = random.uniform(0.1, 2, (1, _TRIAL_STEPS, *leaf.shape[2:]))
-            trial[id(leaf)] = tf.cast(noise, leaf.dtype)
+
+        def made_up(signal: Signal) -> tf.Tensor:
+            shape = signal.value.shape
+            noise = random.uniform(0.1, 2, (1, _TRIAL_STEPS, *shape[2:]) if signal.timed else shape)
+            return tf.cast(noise, signal.value.dtype)
+
+        trial = {signal: made_up(signal) for signal in inputs.signals}
 
         def run(steps: slice) -> list[np.ndarray]:
-            args, kwargs = tree.map_structure(
-                lambda leaf: trial[id(leaf)][:, steps] if id(leaf) in trial else leaf,
-                [inputs.args, inputs.kwargs],
-            )
-            return [np.asarray(y, np.float32) for y in tree.flatten(self.layer(*args, **kwargs))]
+            given = inputs.map(lambda s: trial[s][:, steps] if s.timed else trial[s])
+            return [np.asarray(y, np.float32) for y in tree.flatten(self.on_whole(given))]
 
         wholes = run(slice(None))
         timed = {i for i, whole in enumerate(wholes) if whole.shape[1:2] == (_TRIAL_STEPS,)}
@@ -57,18 +75,27 @@ class Tried(Streamer):
 class Embedded(Tried):
     """`Embedding`. Keras wraps negative ids first, with int32 ops that TFLite Micro lacks."""
 
-    def on_step(self, inputs: LayerInputs, states: States) -> tuple[Any, States]:
+    def on_step(self, inputs: LayerInputs) -> Any:
         if type(self.layer).call is not layers.Embedding.call:
-            return super().on_step(inputs, states)
+            return super().on_step(inputs)
         table = tf.convert_to_tensor(self.layer.embeddings)
-        return tf.gather(table, tf.cast(inputs.x, tf.int32)), states
+        return tf.gather(table, tf.cast(inputs.x, tf.int32))
 
 
 class EachStep(Streamer):
-    """`TimeDistributed`. A step calls the wrapped layer, with no loop around it."""
+    """`TimeDistributed`. The wrapped layer is called with no loop around it."""
 
-    def on_step(self, inputs: LayerInputs, states: States) -> tuple[Any, States]:
-        return tf.expand_dims(self.layer.layer(tf.squeeze(inputs.x, 1)), 1), states
+    def on_step(self, inputs: LayerInputs) -> Any:
+        return tf.expand_dims(self.layer.layer(tf.squeeze(inputs.x, 1)), 1)
+
+    def on_whole(self, inputs: LayerInputs) -> Any:
+        steps = tf.unstack(inputs.x, axis=1)
+        return tf.stack([self.layer.layer(step) for step in steps], axis=1)
+
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        if inputs.x.pace.fixed:  # Then a summary's steps can take their turns, in little memory.
+            inputs = inputs.map(lambda x: along_time(circuit, x))
+        return super().wire(inputs, circuit)
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         # Traced with no fixed length, Keras's wrapper takes the batch size for the length.
@@ -80,8 +107,8 @@ class EachStep(Streamer):
 class Unmasked(Streamer):
     """`Masking`. Only a chunk's mask tells what is padding, so a step of zeros is a real sample."""
 
-    def on_step(self, inputs: LayerInputs, states: States) -> tuple[Any, States]:
-        return inputs.x, states
+    def on_whole(self, inputs: LayerInputs) -> Any:
+        return inputs.x
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         return inputs.x, states

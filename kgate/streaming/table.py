@@ -4,21 +4,47 @@ from typing import Any
 
 import keras
 from keras import layers
+from keras.src.ops.numpy import Flip, GetItem
 
+from kgate.streaming import convolution, moves, pooling
 from kgate.streaming.base import Streamer
 from kgate.streaming.recurrent import BothWays, Recurrent
 from kgate.streaming.stateless import EachStep, Embedded, Tried, Unmasked
 
+# These restate a layer's `call` along axis 1, so they serve no subclass that has its own.
+_ALONG_TIME: dict[type, type[Streamer]] = {
+    layers.Conv1D: convolution.Convolving,
+    layers.DepthwiseConv1D: convolution.Depthwise,
+    layers.SeparableConv1D: convolution.Separable,
+    layers.MaxPooling1D: pooling.Pooling,
+    layers.AveragePooling1D: pooling.Pooling,
+    layers.GlobalMaxPooling1D: pooling.GlobalMaximum,
+    layers.GlobalAveragePooling1D: pooling.GlobalMean,
+    layers.ZeroPadding1D: moves.Padding,
+    layers.Cropping1D: moves.Cropping,
+    layers.UpSampling1D: moves.Upsampling,
+    layers.RepeatVector: moves.Repeating,
+    layers.Reshape: moves.Reshaping,
+    GetItem: moves.Indexing,
+    Flip: moves.Flipping,
+}
 STREAMERS: dict[type, type[Streamer]] = {
     layers.RNN: Recurrent,
     layers.Bidirectional: BothWays,
     layers.TimeDistributed: EachStep,
     layers.Embedding: Embedded,
     layers.Masking: Unmasked,
+    **_ALONG_TIME,
     keras.Operation: Tried,
 }
 
 
 def streamer_of(layer: Any) -> Streamer:
     """That of the layer's class, or else of its nearest base class."""
-    return next(STREAMERS[kind] for kind in type(layer).__mro__ if kind in STREAMERS)(layer)
+    kind: Any = next(kind for kind in type(layer).__mro__ if kind in STREAMERS)
+    if STREAMERS[kind] is _ALONG_TIME.get(kind):
+        own = ("call", "convolution_op")
+        differs = any(getattr(type(layer), f, None) is not getattr(kind, f, None) for f in own)
+        if differs or getattr(layer, "data_format", None) == "channels_first":
+            return Tried(layer)
+    return STREAMERS[kind](layer)

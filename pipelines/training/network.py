@@ -142,8 +142,10 @@ def _streamed(model: keras.Model) -> StreamedModel | None:
     """None for a model that reads backwards."""
     (x,) = model.inputs
     try:
-        return StreamedModel(model, tf.zeros([1, 1, *x.shape[2:]], x.dtype))
+        streamed = StreamedModel(model, tf.zeros([1, 1, *x.shape[2:]], x.dtype))
     except NotStreamable as obstacle:
         if obstacle.backwards:
             return None
         raise
+    streamed.check_chunks()
+    return streamed

@@ -83,3 +83,34 @@ def tagger(tmp_path_factory):
     both = kgate.Bidirectional(kgate.LSTM(16, return_sequences=True), name="both_ways")
     model, data = sequential(both, layers.Dense(3)), noise(6, 20, 6)
     return model, data, export.convert(model, data, tmp_path_factory.mktemp("tagger"))
+
+
+@pytest.fixture(scope="session")
+def strided(tmp_path_factory):
+    """Two strided convolutions before a GRU, its data, and its export."""
+    from keras import layers
+
+    from tests.export.models import noise, sequential
+
+    front = [layers.Conv1D(n, 5, 2, "causal", activation="relu") for n in (32, 48)]
+    model, data = sequential(*front, layers.GRU(64), layers.Dense(6)), noise(16, 60, 6)
+    metadata = export.Metadata(labels=tuple("abcdef"))
+    folder = tmp_path_factory.mktemp("strided")
+    return model, data, export.convert(model, data, folder, metadata=metadata)
+
+
+@pytest.fixture(scope="session")
+def whole_window(tmp_path_factory):
+    """A model that answers only when its five steps are in, a longer sequence, and its export."""
+    from keras import layers
+
+    from tests.export.models import noise, sequential
+
+    parts = [
+        layers.Conv1D(4, 3, padding="same", dilation_rate=2),
+        layers.Bidirectional(layers.LSTM(5, return_sequences=True)),
+        layers.Flatten(),
+    ]
+    model, data = sequential(*parts, layers.Dense(2), shape=(5, 3)), noise(200, 5, 3)
+    folder, metadata = tmp_path_factory.mktemp("whole_window"), export.Metadata(labels=("a", "b"))
+    return model, data.reshape(1, -1, 3), export.convert(model, data, folder, metadata=metadata)

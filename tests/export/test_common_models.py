@@ -27,10 +27,10 @@ def test_a_forecast_shaped_as_a_matrix_streams_flat_in_integers(tmp_path):
     np.testing.assert_allclose(ys[-1].reshape(3, 2), model(RAGGED[0][None])[0], atol=0.02)
 
 
-def test_an_autoencoder_exports_whole(tmp_path):
+def test_an_autoencoder_gives_its_window_as_one_answer(tmp_path):
     decoder = [layers.RepeatVector(9), layers.LSTM(4, return_sequences=True)]
     head = layers.TimeDistributed(layers.Dense(6))
     model, data = sequential(layers.LSTM(4), *decoder, head, shape=(9, 6)), noise(5, 9, 6)
     export.convert(model, data, tmp_path, ["float"])
     ys = export.Stream(tmp_path / "float.tflite").run(data[0])
-    np.testing.assert_allclose(ys, model(data[:1])[0], atol=1e-5)
+    np.testing.assert_allclose(ys[-1].reshape(9, 6), model(data[:1])[0], atol=1e-5)

@@ -134,7 +134,7 @@ def test_mobile_takes_raw_samples(listener):
 def test_front_end_gives_the_training_features(mel, streaming, tmp_path):
     sound = noise(30 * mel.hop) * np.geomspace(1e-5, 0.3, 30 * mel.hop, dtype=np.float32)
     features = mel.features(sound)
-    layer = layers.Identity() if streaming else layers.Cropping1D((1, 0))
+    layer = layers.Identity() if streaming else layers.Lambda(lambda xs: xs[:, 1:])
     model, metadata = sequential(layer, features=mel.bands), export.Metadata(audio=mel)
     export.convert(model, [features], tmp_path, ["mobile"], metadata=metadata)
     ys = export.Stream(tmp_path / "mobile.tflite").run(sound)
@@ -157,15 +157,13 @@ def test_bidirectional_exports_whole_sequences_of_any_length(tagger):
         export.convert(model, data, result.out_dir, ["float", "micro"])
 
 
-def test_fixed_length_model_with_keras_recurrent_dropout_exports_whole(tmp_path):
+def test_fixed_length_model_with_keras_recurrent_dropout_exports(tmp_path):
     recurrent = layers.GRU(4, return_sequences=True, recurrent_dropout=0.2)
     model = sequential(recurrent, layers.Flatten(), layers.Dense(3), shape=(9, 6))
     data = noise(5, 9, 6)
     export.convert(model, data, tmp_path, ["float"])
     stream = export.Stream(tmp_path / "float.tflite")
-    np.testing.assert_allclose(stream.run(data[0]), model(data[:1])[0], atol=1e-5)
-    with pytest.raises(export.UserError, match="sequence of 5 steps"):
-        stream.run(data[0, :5])
+    np.testing.assert_allclose(stream.run(data[0])[-1], model(data[:1])[0], atol=1e-5)
 
 
 @pytest.mark.parametrize("data", [noise(3, 9, 6), noise(40, 1, 6), np.ones((2, 9, 6))])

@@ -9,7 +9,7 @@ from keras import layers
 import export
 import kgate
 from export.c import HostStream
-from kgate.streaming import STREAMERS, NotStreamable, Stateful
+from kgate.streaming import STREAMERS, Stateful
 from pipelines.training.network import KerasRunner, Network
 from tests.export.models import noise, randomised
 
@@ -21,6 +21,7 @@ class DelayLine(Stateful):
         super().__init__(layer)
         (self.taps,), (self.stride,) = layer.kernel_size, layer.strides
         self.delay = {"causal": 0, "same": self.taps // 2, "valid": self.taps - 1}[layer.padding]
+        self.tail = self.delay * (layer.padding == "same")
 
     def start_states(self, inputs):
         return [np.zeros((1, (self.taps - 1) * inputs.x.shape[-1]))]
@@ -110,13 +111,14 @@ def test_it_exports_to_every_target(tmp_path, require):
         np.testing.assert_allclose(ys, expected, atol=tolerance, rtol=0, err_msg=target)
 
 
-@pytest.mark.parametrize(
-    ("options", "why"),
-    [({"strides": 2}, "a stride of 2 and a delay of 0"), ({"padding": "same"}, "a delay of 1")],
-)
-def test_a_stride_or_a_delay_is_refused_by_training_and_by_export(options, why, tmp_path):
-    model, message = convolved(**options), f"'front' .*{why}"
-    with pytest.raises(NotStreamable, match=message):
-        Network(model)
-    with pytest.raises(export.ExportError, match=message):
-        export.convert(model, noise(4, 20, 3), tmp_path, ["c"])
+@pytest.mark.parametrize("options", [{"strides": 2}, {"padding": "same"}, {"padding": "valid"}])
+def test_its_stride_delay_and_tail_are_scheduled(options, tmp_path, require):
+    require("gcc")
+    model = convolved(layers.GRU(2), **options)
+    export.convert(model, noise(16, 20, 3), tmp_path, ["float", "c"])
+    xs = noise(9, 3, seed=7)
+    expected = [model(xs[None, :length])[0] for length in range(3, 10)]
+    np.testing.assert_allclose(
+        export.Stream(tmp_path / "float.tflite").run(xs)[2:], expected, atol=1e-5
+    )
+    np.testing.assert_allclose(HostStream(tmp_path / "c").run(xs)[2:], expected, atol=0.02)

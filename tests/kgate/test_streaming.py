@@ -1,4 +1,4 @@
-"""Steps and chunks equal Keras. Whatever mixes time steps is refused by name."""
+"""Steps and chunks equal Keras. What cannot stream is refused by name."""
 
 import keras
 import numpy as np
@@ -24,7 +24,7 @@ def end_to_every_step(x):
 
 
 def decoder(x):
-    return layers.GRU(2, name="culprit")(layers.RepeatVector(3)(layers.GRU(4)(x)))
+    return layers.GRU(2)(layers.RepeatVector(3, name="culprit")(layers.GRU(4)(x)))
 
 
 def by(function):
@@ -32,10 +32,8 @@ def by(function):
 
 
 MIXERS = {
-    "mean": layers.GlobalAveragePooling1D(name="culprit"),
-    "maximum": layers.GlobalMaxPooling1D(name="culprit"),
-    "pooling": layers.AveragePooling1D(2, name="culprit"),
-    "causal convolution": layers.Conv1D(2, 3, padding="causal", name="culprit"),
+    "padding that moves": layers.Conv1D(2, 3, 2, "same", name="culprit"),
+    "more steps than samples": layers.UpSampling1D(2, name="culprit"),
     "flatten": layers.Flatten(name="culprit"),
     "backwards": layers.GRU(2, go_backwards=True, name="culprit"),
     "bidirectional": layers.Bidirectional(layers.GRU(2), name="culprit"),
@@ -52,9 +50,9 @@ MIXERS = {
 
 
 @pytest.mark.parametrize("name", MIXERS)
-def test_layer_that_mixes_steps_is_named(name):
+def test_layer_that_needs_a_fixed_length_is_named(name):
     x = keras.Input((None, 6))
-    with pytest.raises(NotStreamable, match="'culprit'"):
+    with pytest.raises(NotStreamable, match=r"'culprit'.*keras\.Input\(\(n"):
         streamed(x, MIXERS[name](x))
 
 

@@ -10,6 +10,7 @@ from kgate.graph.ops.leaves import ConstantOp, InputOp
 from kgate.graph.ops.matrices import DotOp, LinearOp, LookupOp
 from kgate.graph.ops.moves import ConcatenateOp, GatherOp, SliceOp
 from kgate.graph.ops.reductions import NormalizeOp, NormOp, QuotientOp, SumOp
+from kgate.graph.ops.timing import ChooseOp, PushOp, RotateOp
 
 __all__ = ["OPS", "ElementwiseOp", "Interval", "Op"]
 
@@ -45,5 +46,8 @@ OPS: dict[str, Op] = {
         MaxPoolOp(),
         AveragePoolOp(),
         DotOp(),
+        ChooseOp(),
+        PushOp(),
+        RotateOp(),
     )
 }

@@ -30,6 +30,7 @@ class Op(ABC):
         unit_range: whether in integers its range is 1, whatever values the data gives it.
         saturation: the size of input past which its value in 16 bits no longer changes.
         any_scale: whether its kernels can give a result far finer than its bounds.
+        reads_clock: whether `value` also takes, last, the kind of pass `[batch, 1]`.
     """
 
     name: ClassVar[str]
@@ -37,6 +38,7 @@ class Op(ABC):
     unit_range: ClassVar[bool] = False
     saturation: ClassVar[float] = math.inf
     any_scale: ClassVar[bool] = False
+    reads_clock: ClassVar[bool] = False
 
     # `**_` is for type checkers, which then let a member name its own number of inputs.
     @abstractmethod

@@ -24,6 +24,7 @@ from tests.export.faults import micro_file, micro_ready
 from tests.export.models import noise, sequential
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(export.__file__).parents[1])}
+SCHEDULED = ("strided", "whole_window")
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,8 @@ def with_swapped_states(path):
 
 
 @pytest.mark.parametrize(
-    "name", ["classifier", "word_model", "listener", "tagger", "windowed", "windowed_listener"]
+    "name",
+    ["classifier", "word_model", "listener", "tagger", "windowed", "windowed_listener", *SCHEDULED],
 )
 def test_android_class(name, request, require, tmp_path):
     require("javac", "java")
@@ -93,7 +95,7 @@ def test_android_class(name, request, require, tmp_path):
         assert next(runs)[0] is False
 
 
-@pytest.mark.parametrize("name", ["classifier", "word_model", "windowed"])
+@pytest.mark.parametrize("name", ["classifier", "word_model", "windowed", *SCHEDULED])
 def test_tflm_class(name, request, require, runtimes, tmp_path):
     require("g++")
     exported = request.getfixturevalue(name)
@@ -126,15 +128,17 @@ def test_tflm_init_refuses_damaged_code(classifier, require, tmp_path, file, rig
 
 
 @pytest.mark.skipif(not TfliteMicro.installed(), reason="no TFLite Micro package for this machine")
-def test_arena_is_large_enough(classifier, word_model):
+def test_arena_is_large_enough(classifier, word_model, strided, whole_window):
     from tflite_micro import runtime
 
-    for _, _, result in (classifier, word_model):
+    for _, _, result in (classifier, word_model, strided, whole_window):
         content = (result.out_dir / "micro.tflite").read_bytes()
         arena = _arena(unpack(content))
         size = arena.bytes + 8 * arena.pointers
         runtime.Interpreter.from_bytes(content, arena_size=size)  # Raises if too small.
-        assert 1.05 < size / result.targets["micro"].ram < 2
+        assert size > 1.05 * result.targets["micro"].ram
+        with pytest.raises(RuntimeError):
+            runtime.Interpreter.from_bytes(content, arena_size=size // 2)
 
 
 @pytest.mark.parametrize("flags", [[], ["-O2", "-ffast-math"]])

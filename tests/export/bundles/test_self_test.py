@@ -74,7 +74,8 @@ def test_the_double_has_every_op_and_the_self_test_can_be_skipped(require, tmp_p
     content = micro_file(micro_ready(graphs.every_op()))
     on_axes = micro_file(micro_ready(graphs.on_axes()))
     models = [unpack(content), unpack(on_axes)]
-    assert {op_name(m, op) for m in models for op in m.subgraphs[0].operators} == set(_VERSIONS)
+    written = {op_name(m, op) for m in models for op in m.subgraphs[0].operators}
+    assert written == set(_VERSIONS) - {"SELECT_V2"}  # That one becomes an IF, tested with those.
     write_files(tmp_path / "axes", tflm_bundle(on_axes, "model"))
     steps = graphs.sample_inputs(graphs.on_axes(), 2)
     assert TflmProgram(tmp_path / "axes" / "tflm", steps).run().ready

@@ -34,6 +34,7 @@ class MicroMutableOpResolver : public MicroOpResolver {
   TfLiteStatus AddConcatenation() { return add("CONCATENATION"); }
   TfLiteStatus AddFullyConnected(Kernel_FULLY_CONNECTED = {}) { return add("FULLY_CONNECTED"); }
   TfLiteStatus AddGather() { return add("GATHER"); }
+  TfLiteStatus AddIf() { return add("IF"); }
   TfLiteStatus AddLogistic() { return add("LOGISTIC"); }
   TfLiteStatus AddMul() { return add("MUL"); }
   TfLiteStatus AddPad() { return add("PAD"); }

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from export.tflite.flatbuffer import op_name, unpack
+from export.tflite.flatbuffer import all_operators, op_name, unpack
 from export.tflite.runtimes import LiteRT, TfliteMicro
 
 
@@ -29,7 +29,7 @@ def serve(requests, replies, runtime, instead=None):
 
     with suppress(EOFError):
         model = unpack(content := receive())
-        send(" ".join(op_name(model, op) for op in model.subgraphs[0].operators).encode())
+        send(" ".join(op_name(model, op) for op in all_operators(model)).encode())
         litert = LiteRT(instead or content)
         litert.allocate()
         invoke = TfliteMicro(instead or content) if runtime == "tflm" else litert

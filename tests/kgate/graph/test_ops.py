@@ -30,6 +30,8 @@ NODES = [
     Node("norm", 1, (LARGE,), epsilon=0.1),
     Node("normalize", 2, (A,), rows=2, epsilon=0.1),
     Node("slice", 1, (WIDE,), start=2),
+    Node("push", 3, (WIDE, A), start=1),
+    Node("rotate", 3, (WIDE,), start=-1),
     Node("concatenate", 7, (A, WIDE, B)),
     Node("gather", 6, (A, WIDE), index=np.array([4, 0, -1, 0, 2, 3])),
     Node("convolution", 8, (SQUARE,), (W,), normal(4), window=Window.of_rows(2, 2)),
@@ -48,7 +50,16 @@ def random_inputs(node, rows):
 
 
 def test_every_op_that_has_a_value_is_tried():
-    assert {node.op for node in NODES} == set(OPS) - {"input"}
+    assert {node.op for node in NODES} == set(OPS) - {"input", "choose"}
+
+
+def test_a_choice_goes_by_each_rows_kind_of_pass():
+    node, kinds = Node("choose", 2, (A, B), when=frozenset({0, 2})), np.arange(5)[:, None]
+    op, (a, b), g = OPS["choose"], random_inputs(node, 5), normal(5, 2)
+    first = np.isin(kinds, [0, 2])
+    np.testing.assert_array_equal(y := op.value(node, a, b, kinds), np.where(first, a, b))
+    np.testing.assert_array_equal(op.gradient(node, g, y, a, b, kinds), [g * first, g * ~first])
+    assert op.bounds(node, INTERVALS[A], INTERVALS[B]) == (-3.0, 2.0)
 
 
 def test_no_tensorflow_op_is_named_twice():

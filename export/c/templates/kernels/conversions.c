@@ -53,15 +53,20 @@ void {{ name }}_dequantize(const int16_t *y_q, float *y)
 }
 {% endif %}
 
-void {{ name }}_step({{ name }}_state *state, const float *x, float *y)
+int {{ name }}_step({{ name }}_state *state, const float *x, float *y)
 {
     /* These are the places that the step copies x to and y from, so no other buffer is needed. */
     int16_t *const x_q = state->memory + {{ at[program.x] }};
     int16_t *const y_q = state->memory + {{ at[program.y] }};
 {% if origin_limits %}
-    if (refused(x, y)) return;
+    if (refused(x, y)) return 0;
 {% endif %}
     {{ name }}_quantize(x, x_q);
-    {{ name }}_step_q(state, x_q, y_q);
+    const int answered = {{ name }}_step_q(state, x_q, y_q);
     {{ name }}_dequantize(y_q, {{ "x, " if level }}y);
+{% if schedule %}
+    /* Volatile, or the compiler would turn the loop into a call to the C library. */
+    for (size_t i = 0; !state->has_answer && i < {{ NAME }}_OUTPUTS; i++) ((volatile float *)y)[i] = 0.0f;
+{% endif %}
+    return answered;
 }

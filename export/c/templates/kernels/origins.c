@@ -5,12 +5,13 @@ const int64_t {{ name }}_{{ side }}_origins[{{ NAME }}_{{ count }}] = {
 {% endfor %}
 
 #if !defined(__SIZEOF_DOUBLE__) || __SIZEOF_DOUBLE__ >= 8
-void {{ name }}_step_raw({{ name }}_state *state, const double *x, double *y)
+int {{ name }}_step_raw({{ name }}_state *state, const double *x, double *y)
 {
     float small_x[{{ NAME }}_INPUTS], small_y[{{ NAME }}_OUTPUTS];
     for (size_t i = 0; i < {{ NAME }}_INPUTS; i++) small_x[i] = (float)(x[i] - (double){{ name }}_input_origins[i]);
-    {{ name }}_step(state, small_x, small_y);
+    const int answered = {{ name }}_step(state, small_x, small_y);
     for (size_t i = 0; i < {{ NAME }}_OUTPUTS; i++) y[i] = (double)small_y[i] + (double){{ name }}_output_origins[i];
+    return answered;
 }
 #endif
 {% if origin_limits %}

@@ -1,0 +1,137 @@
+"""The schedule of a model that does not do the same work for every sample.
+
+A sample sets off one or more *passes* through the step. Passes that are alike are of one *kind*.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Kinds = frozenset[int]
+MORE, ANSWERS, FLAGS = 0, 1, 2  # The columns of `Schedule.kinds`.
+
+
+class Place(NamedTuple):
+    """Where a stream stands: the next pass's index in the order, and the loop's turns so far."""
+
+    at: int = 0
+    turns: int = 0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What the passes of a sequence, or of a window, are.
+
+    Attributes:
+        kinds: for each, 0 or 1 for whether the same sample sets off another pass, for whether `y`
+            is an answer, and then for each flag that the step takes.
+        order: the kind of each pass.
+        loop: `order[start:stop]` runs `turns` times, or for ever if that is 0.
+    """
+
+    kinds: tuple[tuple[int, ...], ...]
+    order: tuple[int, ...]
+    loop: tuple[int, ...]
+
+    @classmethod
+    def of(cls, order: Sequence[int], loop: Sequence[int], *columns: Kinds) -> "Schedule":
+        kinds = range(max(order) + 1)
+        table = tuple(tuple(int(kind in column) for column in columns) for kind in kinds)
+        return cls(table, tuple(order), tuple(loop))
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Schedule":
+        return cls(
+            tuple(map(tuple, fields["kinds"])), *map(tuple, (fields["order"], fields["loop"]))
+        )
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        return np.array(self.kinds, bool)
+
+    @cached_property
+    def every(self) -> Kinds:
+        return frozenset(range(len(self.kinds)))
+
+    @cached_property
+    def answers(self) -> Kinds:
+        return self._column(ANSWERS)
+
+    @property
+    def flags(self) -> list[Kinds]:
+        return list(map(self._column, range(FLAGS, self.table.shape[1])))
+
+    def _column(self, index: int) -> Kinds:
+        return frozenset(np.flatnonzero(self.table[:, index]).tolist())
+
+    def with_flags(self, flags: Iterable[Kinds]) -> "Schedule":
+        kinds = self.of(self.order, self.loop, self._column(MORE), self.answers, *flags).kinds
+        return replace(self, kinds=kinds)
+
+    def after(self, place: Place) -> Place:
+        start, stop, turns = self.loop
+        if place.at + 1 == stop and place.turns + 1 != turns:
+            return Place(start, place.turns + bool(turns))
+        return Place(place.at + 1, place.turns)
+
+    def passes(self, samples: int) -> tuple[np.ndarray, np.ndarray]:
+        """The kind and the sample of each pass, for so many samples from the start."""
+        (start, stop, turns), order = self.loop, np.array(self.order)
+        turns = turns or samples // int(np.sum(~self.table[order[start:stop], MORE])) + 1
+        kinds = np.concatenate([order[:start], np.tile(order[start:stop], turns), order[stop:]])
+        ends = ~self.table[kinds, MORE]
+        sample = np.cumsum(ends) - ends
+        return kinds[sample < samples], sample[sample < samples]
+
+    @property
+    def horizon(self) -> int:
+        """So many samples take all of a window's passes, or else a few turns of the loop."""
+        return len(self.order) * max(self.loop[2], 3)
+
+    def answered(self, samples: int) -> np.ndarray:
+        """Which of so many samples from the start get a new answer."""
+        kinds, sample = self.passes(samples)
+        return sample[self.table[kinds, ANSWERS]]
+
+    @cached_property
+    def delay(self) -> int:
+        """The sample that gets the first answer, counted from 0."""
+        return int(self.answered(self.horizon)[0])
+
+    @cached_property
+    def stride(self) -> int:
+        """The most samples from one answer to the next; with one answer a window, the window."""
+        gaps = np.diff(self.answered(self.horizon))
+        return int(
+            gaps.max() if len(gaps) else self.loop[2] and self.passes(self.horizon)[1][-1] + 1
+        )
+
+
+EVERY_SAMPLE = Schedule(((0, 1),), (0,), (0, 1, 0))  # What a model without a schedule does.
+
+
+class Work(NamedTuple):
+    """An op. With `when`, it takes its first input in those kinds of pass, and else its second."""
+
+    output: Sequence[Hashable]
+    inputs: Sequence[Hashable]
+    when: Kinds | None = None
+
+
+def when_needed(works: Sequence[Work], wanted: Iterable[tuple[Any, Kinds]]) -> dict[Any, Kinds]:
+    """For every value of ops in their order, the kinds of pass in which `wanted` depends on it."""
+    needed: dict[Any, Kinds] = defaultdict(frozenset)
+    for value, kinds in wanted:
+        needed[value] |= kinds
+    for work in reversed(works):
+        kinds = frozenset().union(*(needed[value] for value in work.output))
+        for index, value in enumerate(work.inputs):
+            if work.when is None:
+                needed[value] |= kinds
+            else:
+                needed[value] |= kinds - work.when if index else kinds & work.when
+    return needed

@@ -1,0 +1,129 @@
+"""Pooling over time. Where windows do not overlap, one running value does in place of a line."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from kgate.cells.base import Tensor
+from kgate.streaming.base import LayerInputs, Stateful, States, Streamer
+from kgate.streaming.circuit import Circuit, Signal
+from kgate.streaming.convolution import Sliding
+from kgate.streaming.pace import Flag, Pace, Ticks
+
+_LONG_WINDOW = 512
+
+
+class Pooling(Sliding):
+    """`MaxPooling1D` and `AveragePooling1D`. Padding counts in neither."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__(layer, layer.pool_size[0])
+        self._is_mean = isinstance(layer, layers.AveragePooling1D)
+
+    def combined(self, taps: list[Tensor]) -> Tensor:
+        if self._is_mean:
+            return tf.add_n([tap / self.taps for tap in taps])
+        return reduce(tf.maximum, taps)
+
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        x = inputs.x
+        if not x.timed or self.taps == 1:
+            return super().wire(inputs, circuit)
+        self.place_padding(inputs, circuit)
+        pool = self._running if self.stride >= self.taps else self._overlapping
+        y = pool(inputs, circuit)
+        if self._is_mean and self.layer.padding == "same":
+            factor = tf.ones([1, 1])
+            for count in range(1, self.taps):
+                has_so_many = partial(self._has_real_taps, x.pace, count)
+                factor = circuit.choose(has_so_many, tf.fill([1, 1], self.taps / count), factor)
+            y *= factor
+        return self.output(y, x.pace)
+
+    def _running(self, inputs: LayerInputs, circuit: Circuit) -> Tensor:
+        x = inputs.x
+
+        def opens(ticks: Ticks) -> np.ndarray:
+            index = x.pace.index(ticks)
+            return (index == 0) | (index > 0) & ((index + self.before) % self.stride == 0)
+
+        value = tf.squeeze(x.value, 1)
+        if self._is_mean:
+            return _accumulated(circuit, value / self.taps, tf.add, x.pace, opens)
+        return _accumulated(circuit, value, tf.maximum, x.pace, opens)
+
+    def _overlapping(self, inputs: LayerInputs, circuit: Circuit) -> Tensor:
+        x = inputs.x
+        line = circuit.memory(self.start_states(inputs.values)[0])
+        taps, (after,) = self.slide(self.fed(x, circuit), [line.value])
+        line.write(x.pace.padded(0, self.tail).due, after)
+        if not self._is_mean and self.layer.padding == "same":
+            centre = taps[self.before]  # It is never padding, and a repeat changes no maximum.
+            taps = [
+                circuit.choose(partial(self._is_padding, x.pace, i), centre, tap)
+                for i, tap in enumerate(taps)
+            ]
+        return self.combined(taps)
+
+    def _is_padding(self, pace: Pace, tap: int, ticks: Ticks) -> np.ndarray:
+        """Whether an output is due whose `tap` lies outside an input of that pace."""
+        output = pace.padded(-self.delay, self.tail).every(self.stride).index(ticks)
+        step = output * self.stride - self.before + tap
+        return (output >= 0) & ((step < 0) | (step >= pace.counts[ticks.length]))
+
+    def _has_real_taps(self, pace: Pace, count: int, ticks: Ticks) -> np.ndarray:
+        output = pace.padded(-self.delay, self.tail).every(self.stride).index(ticks)
+        start = output * self.stride - self.before
+        real = np.minimum(start + self.taps, pace.counts[ticks.length]) - np.maximum(start, 0)
+        return (output >= 0) & (real == count)
+
+
+class GlobalMaximum(Streamer):
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        x = inputs.x
+        if not x.timed:
+            return super().wire(inputs, circuit)
+        y = _accumulated(circuit, tf.squeeze(x.value, 1), tf.maximum, x.pace, x.pace.starts)
+        return _summary(self.layer, y, x.pace)
+
+
+class GlobalMean(Stateful):
+    """Each step moves the mean by its share of the steps so far. In 16 bits that share gets coarse,
+    so a long window is summed instead, and has a mean only at its end."""
+
+    returns_sequences = False
+
+    def start_states(self, inputs: LayerInputs) -> list[np.ndarray]:
+        return [np.zeros((1, *inputs.x.shape[2:])), np.zeros((1, 1))]
+
+    def step(self, x: Tensor, states: States, training: bool) -> tuple[Tensor, States]:
+        mean, count = states[0], states[1] + 1
+        mean += (x - mean) * (1 / count)
+        return mean, [mean, count]
+
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        x = inputs.x
+        if not x.timed:
+            return super().wire(inputs, circuit)
+        if x.pace.fixed <= _LONG_WINDOW:
+            return _summary(self.layer, super().wire(inputs, circuit).value, x.pace)
+        total = circuit.memory(self.start_states(inputs.values)[0])
+        y = total.value + tf.squeeze(x.value, 1) / x.pace.fixed
+        total.write(x.pace.due, y)
+        return replace(_summary(self.layer, y, x.pace), pace=x.pace.final)
+
+
+def _accumulated(circuit: Circuit, x: Tensor, join: Any, pace: Pace, opens: Flag) -> Tensor:
+    """`x`, joined with its earlier steps back to the latest that `opens`."""
+    so_far = circuit.memory(np.zeros((1, *x.shape[1:])))
+    now = circuit.choose(opens, x, join(so_far.value, x))
+    so_far.write(pace.due, now)
+    return circuit.choose(pace.due, now, so_far.value)
+
+
+def _summary(layer: Any, y: Tensor, pace: Pace) -> Signal:
+    return Signal(tf.expand_dims(y, 1) if layer.keepdims else y, pace, timed=False)

@@ -1,0 +1,153 @@
+"""Random stacks of the layers that run along time, and what a stream owes Keras for one."""
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+import export
+import kgate
+from export.c import HostStream
+from tests.export.models import randomised
+
+
+def convolution(rng, x, open_ended):
+    padding = str(rng.choice(["causal", "valid", "same"]))
+    stride, dilation = [(1, 1), (1, 1), (2, 1), (3, 1), (1, 2), (1, 3)][rng.integers(6)]
+    stride = 1 if open_ended and padding == "same" else stride
+    options = {
+        "kernel_size": int(rng.integers(1, 5)),
+        "strides": stride,
+        "dilation_rate": dilation,
+        "padding": padding,
+        "activation": [None, "relu", "tanh"][rng.integers(3)],
+    }
+    kind = rng.integers(4) if padding != "causal" else 0
+    if kind == 2:
+        return layers.DepthwiseConv1D(depth_multiplier=int(rng.integers(1, 3)), **options)(x)
+    return (layers.SeparableConv1D if kind == 3 else layers.Conv1D)(width(rng), **options)(x)
+
+
+def pooling(rng, x, open_ended):
+    size, stride = map(int, rng.integers([2, 1], [5, 4]))
+    padding = "same" if rng.random() < 0.4 and (stride == 1 or not open_ended) else "valid"
+    return rng.choice([layers.MaxPooling1D, layers.AveragePooling1D])(size, stride, padding)(x)
+
+
+def residual(rng, x, open_ended):
+    h = x
+    for _ in range(rng.integers(1, 3)):
+        padding, taps = str(rng.choice(["same", "causal"])), int(rng.integers(2, 6))
+        h = layers.Conv1D(x.shape[-1], taps, padding=padding, activation="tanh")(h)
+    return rng.choice([layers.Add, layers.Concatenate])()([x, h])
+
+
+def recurrent(rng, x, open_ended, sequences=True):
+    kind = rng.choice([layers.GRU, layers.LSTM, kgate.GRU])
+    way = 0 if open_ended else rng.integers(4)
+    layer = kind(width(rng), return_sequences=sequences, go_backwards=bool(way == 3))
+    merge = str(rng.choice(["concat", "sum"]))
+    return (layers.Bidirectional(layer, merge) if way == 2 else layer)(x)
+
+
+def edges(rng, x, open_ended):
+    kind = rng.choice([layers.ZeroPadding1D, layers.Cropping1D])
+    return kind(tuple(map(int, rng.integers(3, size=2))))(x)
+
+
+def down_and_up(rng, x, open_ended):
+    return layers.UpSampling1D(2)(layers.Conv1D(width(rng), 2, strides=2)(x))
+
+
+def within_a_step(rng, x, open_ended):
+    return layers.Dense(width(rng), rng.choice(["tanh", "relu"]))(layers.BatchNormalization()(x))
+
+
+def autoencoder(rng, x, open_ended):
+    if open_ended:
+        return x
+    code = layers.Dense(width(rng))(recurrent(rng, x, open_ended, sequences=False))
+    return recurrent(rng, layers.RepeatVector(int(rng.integers(4, 12)))(code), True)
+
+
+def gated_by_the_mean(rng, x, open_ended):
+    if open_ended:
+        return x
+    return x * ops.sigmoid(layers.GlobalAveragePooling1D(keepdims=True)(x))
+
+
+def head(rng, x, open_ended):
+    choices = [
+        lambda: x,
+        lambda: x,
+        lambda: x[:, -1],
+        lambda: recurrent(rng, x, open_ended, sequences=False),
+        lambda: layers.GlobalAveragePooling1D()(x),
+        lambda: layers.GlobalMaxPooling1D()(x),
+        lambda: ops.concatenate([x[:, 0], recurrent(rng, x[:, 1::2], open_ended, False)], -1),
+        lambda: x if open_ended else layers.Flatten()(x),
+    ]
+    return layers.Dense(3)(rng.choice(choices)())
+
+
+def width(rng):
+    return int(rng.integers(3, 10))
+
+
+ALONG_TIME = [
+    *[convolution] * 4,
+    *[pooling, residual, recurrent] * 2,
+    *[edges, down_and_up, within_a_step, autoencoder, gated_by_the_mean],
+]
+
+
+def random_stack(seed, blocks=ALONG_TIME):
+    """A model, and sequences for it. Half of the models have a fixed length."""
+    rng = np.random.default_rng(seed)
+    open_ended, length, features = rng.random() < 0.5, int(rng.integers(24, 48)), width(rng)
+    h = x = keras.Input((None if open_ended else length, features))
+    for _ in range(rng.integers(1, 5)):
+        steps = keras.Model(x, ops.copy(h)).compute_output_shape((1, length, features))[1]
+        h = rng.choice(blocks)(rng, h, open_ended) if steps > 12 else h
+    model = randomised(keras.Model(x, head(rng, h, open_ended)))
+    lengths = length + open_ended * rng.integers(9, size=48)
+    return model, [rng.normal(size=(n, features)).astype(np.float32) for n in lengths]
+
+
+def runners(folder, runtimes):
+    found = {"mobile": export.Stream(folder / "mobile.tflite"), "c": HostStream(folder / "c")}
+    for target in ("float", "micro"):
+        for runtime in runtimes:
+            found[f"{target} in {runtime}"] = export.Stream(folder / f"{target}.tflite", runtime)
+    return found
+
+
+def new_answers(runner, xs):
+    """Those that the runner calls new. In between it must repeat the latest, or give zeros."""
+    runner.reset()
+    answers, latest = [], 0
+    for x in xs:
+        y = runner.step(x)
+        if runner.answered:
+            answers.append(latest := y)
+        np.testing.assert_array_equal(y, latest)
+    return np.array(answers)
+
+
+def assert_streams_as_keras(model, sequences, folder, runtimes=("litert",), share=0.1):
+    """On sequences that the export has not seen, within a `share` of the outputs' deviation."""
+    unseen, seen = sequences[:3], sequences[3:]
+    result = export.convert(model, seen, folder)
+    assert all(target.verified for target in result.targets.values())
+    deviation = np.concatenate([np.reshape(ys, (-1, 3)) for ys in result.outputs]).std(axis=0)
+    for xs in unseen:
+        expected = np.asarray(model(xs[None]))[0]
+        for name, runner in runners(folder, runtimes).items():
+            got, wanted = new_answers(runner, xs), expected
+            if got[-1].size == expected.size:
+                got = got[-1].reshape(expected.shape)
+            elif model.input_shape[1] is None:  # The last steps wait for what they look ahead to.
+                assert len(expected) - 12 <= len(got) <= len(expected), name
+                wanted = expected[: len(got)]
+            error = np.sqrt(np.mean(np.square((got - wanted) / deviation)))
+            assert error <= (1e-3 if "float" in name else share), name
+    return result
