@@ -199,6 +199,8 @@ class Stream(Runner):
         xs = xs.reshape(len(xs), size)
         if self.metadata.token_count:
             return token_ids(xs, self.metadata.token_count, "The input")
+        for part in (part for part in self.metadata.input_parts if part.token_count):
+            token_ids(xs[:, part.columns], part.token_count, f"Input {part.name!r}")
         return np.where(xs == xs, xs, self._fill).clip(-LARGEST_INPUT, LARGEST_INPUT)
 
     @contextmanager

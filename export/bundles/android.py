@@ -1,5 +1,7 @@
 """The android/ folder: mobile.tflite, and the Java class that runs it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from export.bundles.known_answers import KnownAnswers, made_up_inputs
@@ -20,6 +22,8 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
     """
     stream, runtime = Stream(content).without_origins(), LiteRT(content)
     metadata = stream.metadata
+    # A made-up id beside features is no whole number. The file cuts it to one.
+    stream.metadata = replace(metadata, input_parts=())
     steps = _KNOWN_STEPS if metadata.streaming else runtime.inputs[0]["shape"][1]
     skipped = 0
     if schedule := metadata.schedule:  # The steps that are checked must be past the first answer.

@@ -11,6 +11,7 @@ from export.quantize.affine import Affine
 from export.quantize.channels import Channels
 from export.quantize.convolutions import patch_moments, tied_inputs
 from export.quantize.folding import Folded, fold, output_clips, without
+from export.quantize.ids import counting_ids, with_ids_in_range
 from export.quantize.integer import UNIT_SCALE, IntegerGraph
 from export.quantize.moments import moments_of
 from export.quantize.outputs import Levels, Reach, own_scales, with_units
@@ -116,6 +117,7 @@ class Calibration:
             UnsupportedOp: if token ids are used for anything but a look-up.
         """
         if sequences[0].dtype.kind == "f":
+            graph = with_ids_in_range(graph)
             usual = _scaled(graph, channels.mean, Ranges.headroom * channels.span)
         else:
             nothing = np.empty(0, np.float32)
@@ -292,6 +294,7 @@ def _scaled(graph: StepGraph, offset: np.ndarray, span: np.ndarray) -> _Inputs:
             even = np.minimum(even, ((span * reach).max() or 1.0) / reach)
     widest = 8 * span if len(linears) == len(trial.readers[x]) + outputs.count(x) else span
     scale = np.where(span > 0, np.clip(even, span, widest), np.nan_to_num(even, posinf=1))
+    offset, scale = counting_ids(graph, offset, scale)
     return _Inputs(fold(graph, offset, scale), offset, scale)
 
 

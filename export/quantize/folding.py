@@ -67,7 +67,7 @@ def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) ->
     x = graph.inputs[0]
     tokens = not len(input_scale)
     for node in graph.nodes:
-        if (node.op == "lookup") != (tokens and x in node.inputs):
+        if tokens and (node.op == "lookup") != (x in node.inputs):
             raise UnsupportedOp("Gather", "of ids that are computed or mixed with other features")
     forms, reused = {node: Affine.of(node) for node in graph.inputs}, reuses(graph)
     if not tokens:

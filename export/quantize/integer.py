@@ -61,7 +61,7 @@ class IntegerGraph:
     def token_count(self) -> int:
         """The number of valid ids if `x` is a token id, otherwise 0."""
         tables = [len(node.weights[0]) for node in self.graph.nodes if node.op == "lookup"]
-        return min(tables, default=0)
+        return 0 if len(self.input_scale) else min(tables, default=0)
 
     def rewritten(self, rule: Callable[["Node", "Node"], "Node"]) -> "IntegerGraph":
         """The graph after `kgate.graph.rewrite`. A node keeps the scales of the one it replaces."""

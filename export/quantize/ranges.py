@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.plumbing.errors import ExportError
+from export.quantize.ids import id_ranges
 from export.quantize.integer import UNIT_SCALE, power_of_two
 from export.quantize.rollout import Rows, values_in_blocks
 from export.quantize.updates import TIMING
@@ -58,8 +59,8 @@ def node_ranges(
     graph: StepGraph, needs: Needs, state_ranges: Sequence[float]
 ) -> tuple[dict[Node, float], dict[Node, float]]:
     """The range of every node, and of every linear's partial sums."""
-    ranges, partial_ranges = {}, {}
-    if not any(node.op == "lookup" for node in graph.nodes):
+    ranges, partial_ranges = id_ranges(graph), {}
+    if not any(node.op == "lookup" for node in graph.readers[graph.inputs[0]]):
         ranges[graph.inputs[0]] = 1.0
     for before, after, size in zip(graph.inputs[1:], graph.outputs[1:], state_ranges, strict=True):
         ranges[before] = ranges[after] = size

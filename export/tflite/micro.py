@@ -216,6 +216,9 @@ class _OpWriter:
         return self.concatenate(node, *(self.slice(part, line) for part in parts))
 
     def lookup(self, node: Node, token: _Tensor) -> _Tensor:
+        if node.inputs[0] in self.scales:  # An id among the features.
+            index = new_tensor(self.model, self.graph, np.zeros((1, 1), np.int32), constant=False)
+            self._write("CAST", [token], token := _Tensor(index, 1, 1.0))
         # GATHER takes no int16, so the row is widened afterwards.
         unit = self.integer.tables[node].unit
         table = self._constant(self.integer.tables[node].rows, unit)

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -61,9 +62,20 @@ class InputParts:
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 
-    def split(self, x: KerasTensor, dtypes: Sequence[str]) -> list[KerasTensor]:
-        """The model's inputs. A constant one is read from the first step."""
-        return [_read(x, part, dtype) for part, dtype in zip(self.parts, dtypes, strict=True)]
+    def run(self, graph: keras.Model, x: KerasTensor) -> Any:
+        """The outputs of a flat model on its parts of `x`. A constant is read at the first step."""
+        pairs = list(zip(self.parts, graph.inputs, strict=True))
+        values = [_read(x, part, source.dtype) for part, source in pairs]
+        constants = {id(v): part for v, part in zip(values, self.parts, strict=True)}
+
+        def call(op: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+            part = constants.get(id(args[0])) if args else None
+            if part is None or part.each_step or not isinstance(op, layers.Embedding):
+                return op(*args, **kwargs)
+            # Held as a state, an id would have only the range that calibration has seen.
+            return op(_read(x, replace(part, each_step=True), args[0].dtype))[:, 0]
+
+        return graph._run_through_graph(values, lambda op: partial(call, op))
 
 
 def symbolic_inputs(model: keras.Model) -> Any:

@@ -71,14 +71,13 @@ def wrap(model: keras.Model, calibration: Any, check: Any = None) -> Wrapped:
 
 def _on_x(graph: keras.Model, inputs: InputParts | None, length: int | None) -> keras.Model:
     """`graph` with one input, of that length."""
-    dtypes = [source.dtype for source in graph.inputs]
     if inputs:
         x = keras.Input((length, inputs.size))
     else:
-        x = keras.Input((length, *graph.inputs[0].shape[2:]), dtype=dtypes[0])
-    parts = inputs.split(x, dtypes) if inputs else [x]
+        x = keras.Input((length, *graph.inputs[0].shape[2:]), dtype=graph.inputs[0].dtype)
     with warnings.catch_warnings(action="ignore"):  # Keras gave them when the model was built.
-        return functional(x, tree.flatten(graph._run_through_graph(parts, lambda op: op)))
+        outputs = inputs.run(graph, x) if inputs else graph._run_through_graph([x], lambda op: op)
+        return functional(x, tree.flatten(outputs))
 
 
 def _answers_early(graph: keras.Model, inputs: InputParts | None, example: np.ndarray) -> bool:

@@ -147,7 +147,7 @@ def test_token_inputs_beside_each_other(tmp_path):
     data = [random.integers(1, 9, (8, 10)), random.integers(0, 3, (8, 10))]
     expected = model(data)
     data[0][1, 6:] = 0
-    result = export.convert(model, data, tmp_path, ["float", "mobile"], check=data)
+    result = export.convert(model, data, tmp_path, check=data)
     assert [len(ys) for ys in result.outputs[:3]] == [10, 6, 10]
     ys = Stream(tmp_path / "mobile.tflite").run(np.stack([data[0][0], data[1][0]], axis=1))
     np.testing.assert_allclose(ys, expected[0], atol=1e-5)
@@ -155,6 +155,27 @@ def test_token_inputs_beside_each_other(tmp_path):
         wrap(model, [one[:, :2] for one in data])
     with pytest.raises(export.ExportError, match="differ in length"):
         wrap(model, [data[0], data[1][:, :5]])
+
+
+def test_each_id_beside_features_picks_its_own_row_in_integers(tmp_path, require, runtimes):
+    require("gcc")
+    rows = 2**14
+    level, word, tag = keras.Input((None, 2)), keras.Input((None,), name="w"), keras.Input((None,))
+    table, other = layers.Embedding(rows, 1), layers.Embedding(2, 2)
+    h = layers.GRU(4, return_sequences=True)(layers.Concatenate()([level / 100, other(tag)]))
+    model = randomised(keras.Model([level, word, tag], [table(word), layers.Dense(1)(h)]))
+    table.embeddings.assign(np.arange(rows)[:, None] % 7 - 3)
+    random = np.random.default_rng(0)
+    data = [100 * noise(8, 20, 2), random.integers(0, 50, (8, 20)), random.integers(0, 2, (8, 20))]
+    result = export.convert(model, data, tmp_path)
+    ids = np.r_[:20, 20:rows:97, rows - 20 : rows]
+    xs = np.c_[noise(len(ids), 2), ids, ids % 2]
+    for runner in (*runners(result), Stream(tmp_path / "micro.tflite", runtimes[-1])):
+        np.testing.assert_allclose(runner.run(xs)[:, 0], ids % 7 - 3, atol=0.05)
+    beyond = [[0, 0, rows + 5, 0], [0, 0, -2, 0]]
+    np.testing.assert_allclose(runners(result)[3].run(beyond)[:, 0], [0, -3], atol=0.05)
+    with pytest.raises(export.UserError, match="Input 'w' holds 16389"):
+        runners(result)[2].run(beyond)
 
 
 def step_and_sequence(length=None, head=None, front=None):
