@@ -18,6 +18,7 @@ from kgate.embedding import Embedding
 from kgate.insight import gate_traces, gradient_flow
 from kgate.layers import GRU, LSTM, RNN, Bidirectional, SimpleRNN
 from kgate.paths import scan_path
+from kgate.strided import CausalConv1D, Hold
 
 __all__ = [
     "CELLS",
@@ -25,12 +26,14 @@ __all__ = [
     "LSTM",
     "RNN",
     "Bidirectional",
+    "CausalConv1D",
     "Cell",
     "CoupledLSTMCell",
     "Embedding",
     "FastGRNNCell",
     "GRUCell",
     "GatedCell",
+    "Hold",
     "LSTMCell",
     "PeepholeLSTMCell",
     "ProjectedLSTMCell",

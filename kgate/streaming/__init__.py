@@ -1,7 +1,8 @@
 """How each layer streams, and the walk that carries a whole model's states. Needs TensorFlow."""
 
-from kgate.streaming.base import ChunkMode, LayerInputs, Stateful, Streamer
+from kgate.streaming.base import LayerInputs, Stateful, Streamer
 from kgate.streaming.buffers import pushed
+from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import NotStreamable
 from kgate.streaming.model import StreamedModel
 from kgate.streaming.table import STREAMERS

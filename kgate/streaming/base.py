@@ -12,6 +12,7 @@ from keras import tree
 
 from kgate.cells.base import Tensor
 from kgate.streaming.buffers import aligned
+from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import Circuit, NotStreamable, Signal
 from kgate.streaming.pace import Pace
 
@@ -48,22 +49,14 @@ class LayerInputs:
         return self.map(lambda signal: signal.value)
 
 
-@dataclass(frozen=True)
-class ChunkMode:
-    """How to run a batch of chunks.
+class Streamer:
+    """How one use of a layer streams. This base has no states, and takes each step by itself.
 
     Attributes:
-        mask: `[batch, time]`, false where a chunk is padded; None if none is.
-        every_step: whether a layer that answers once gives, at each step, its answer so far.
+        has_chunks: whether `on_chunk` does what `wire` does.
     """
 
-    mask: Tensor | None = None
-    training: bool = False
-    every_step: bool = False
-
-
-class Streamer:
-    """How one use of a layer streams. This base has no states, and takes each step by itself."""
+    has_chunks = True
 
     def __init__(self, layer: Any) -> None:
         self.layer = layer
@@ -95,8 +88,10 @@ class Streamer:
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         """The outputs and next states for a batch of chunks. A padded step changes no state."""
-        training = {"training": mode.training} if isinstance(self.layer, keras.Layer) else {}
-        return self.layer(*inputs.args, **{**inputs.kwargs, **training}), states
+        more = {"training": mode.training} if isinstance(self.layer, keras.Layer) else {}
+        if isinstance(self.layer, keras.layers.BatchNormalization) and inputs.x.shape.rank > 2:
+            more["mask"] = mode.mask
+        return self.layer(*inputs.args, **{**inputs.kwargs, **more}), states
 
 
 class Stateful(Streamer, ABC):
@@ -161,6 +156,8 @@ class Stateful(Streamer, ABC):
         no_output = tf.zeros_like(self.step(xs[:, 0], states, training=False)[0])
         ys, *history = tf.scan(advance, (_swapped(xs), _swapped(mask)), [no_output, *states])
         y = _swapped(ys) if self.returns_sequences or mode.every_step else ys[-1]
+        if self.stride > 1:
+            y = tf.gather(y, mode.due(self.stride), batch_dims=1)
         return y, [values[-1] for values in history]
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from kgate.cells.base import Tensor
 from kgate.streaming.base import LayerInputs, Stateful, States
 from kgate.streaming.buffers import pushed
+from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import Circuit, flat
 
 
@@ -73,9 +74,29 @@ class Convolving(Sliding):
 
     def step(self, x: Tensor, states: States, training: bool) -> tuple[Tensor, States]:
         taps, after = self.slide(x, states)
-        is_plain = type(self) is Convolving and self.dilation == self.layer.groups == 1
-        y = self.combined([*states, x] if is_plain else taps)  # Neighbours need no cutting apart.
-        return self.layer.activation(y + self.layer.bias if self.layer.use_bias else y), after
+        # Taps that are neighbours need no cutting apart.
+        return self._activated(self.combined([*states, x] if self._is_plain else taps)), after
+
+    def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
+        if not self._is_plain or not states or mode.mask is None:
+            return super().on_chunk(inputs, states, mode)
+        channels, earlier = inputs.x.shape[-1], tf.range(self.span - 1)
+        steps = tf.concat([tf.reshape(states[0], [-1, self.span - 1, channels]), inputs.x], 1)
+        after = tf.gather(steps, mode.lengths[:, None] + earlier, batch_dims=1)
+        if self.stride > 1:
+            starts = mode.due(self.stride)
+        else:
+            starts = tf.range(tf.shape(inputs.x)[1]) + tf.zeros_like(mode.lengths)[:, None]
+        patches = tf.gather(steps, starts[..., None] + tf.range(self.span), batch_dims=1)
+        y = self._activated(self.combined([tf.reshape(patches, [-1, self.span * channels])]))
+        return tf.reshape(y, [*tf.unstack(tf.shape(starts)), self.layer.filters]), [flat(after)]
+
+    @property
+    def _is_plain(self) -> bool:
+        return type(self) is Convolving and self.dilation == self.layer.groups == 1
+
+    def _activated(self, y: Tensor) -> Tensor:
+        return self.layer.activation(y + self.layer.bias if self.layer.use_bias else y)
 
     def combined(self, taps: list[Tensor]) -> Tensor:
         kernel, groups = tf.convert_to_tensor(self.layer.kernel), self.layer.groups

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import keras
@@ -13,8 +13,9 @@ from keras import tree
 
 from kgate.cells.base import Tensor
 from kgate.graph import stated
-from kgate.streaming.base import ChunkMode, LayerInputs, States, Streamer
+from kgate.streaming.base import LayerInputs, States, Streamer
 from kgate.streaming.buffers import collected, delayed, kept
+from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import (
     FIX_THE_LENGTH,
     Circuit,
@@ -32,11 +33,11 @@ from kgate.streaming.timetable import MOST_PASSES, Passes, TooLong, passes_of, t
 
 @dataclass(frozen=True)
 class _Visit:
-    """One use of a layer, and the numbers of the memories and choices that it made."""
+    """One use of a layer: the memories that it made, its inputs' shortest period, and its paces."""
 
     streamer: Streamer
     memories: slice
-    choices: slice
+    period: int
     paces: list[Pace]
 
 
@@ -80,7 +81,7 @@ class StreamedModel:
         self._kinds = timetable.kinds
         self.timetable = timetable if len(self._kinds) > 1 else None
         self.flags = [*dict.fromkeys(when for when in self._choices if when and when < self._kinds)]
-        self.returns_sequences = y.timed
+        self.returns_sequences, self._y, self._cycle = y.timed, y, self._passes.cycle
         self._starts = [memory.start for memory in circuit.memories]
         self.state_sizes = [start.size for start in self._starts]
         self.state_layers = [memory.layer.name for memory in circuit.memories]
@@ -104,29 +105,50 @@ class StreamedModel:
         _take_back(circuit, self._passes)
         return y.value, [memory.after for memory in circuit.memories]
 
-    def check_chunks(self) -> None:
-        """Raises `NotStreamable` unless every layer takes and gives a step with each sample."""
+    @cached_property
+    def chunk_state_sizes(self) -> list[int]:
+        """Those of `chunk`. With a stride, it also keeps its latest answer and counts its steps.
+
+        Raises:
+            NotStreamable: if a layer looks ahead, or has no way to take a chunk.
+        """
         for visit in self._visits:
-            is_regular = all(when == self._kinds for when in self._choices[visit.choices])
-            if not is_regular or not all(map(self._clock.equals, visit.paces)):
-                why = "does not answer each step as it comes, so it cannot be run in chunks"
+            is_causal = all(pace.equals(self._clock.every(pace.period)) for pace in visit.paces)
+            if not (is_causal and visit.streamer.has_chunks):
+                why = "does not answer its steps as they come, so it cannot be run in chunks"
                 raise NotStreamable(visit.streamer.layer, why)
+        return [*self.state_sizes, *[self._y.value.shape.num_elements(), 1] * (self._cycle > 1)]
 
     def chunk(self, xs: Tensor, states: Sequence[Tensor], mode: ChunkMode) -> tuple[Tensor, States]:
-        """The output for `xs`, `[batch, time, ...]`, and the states after each last real step."""
-        self.check_chunks()
+        """The output for `xs`, `[batch, time, ...]`, and the states after each last real step.
+
+        Behind a stride, each step of `xs` gets the latest output.
+        """
         visits, after = iter(self._visits), States()
+        if len(self.chunk_state_sizes) > len(self.state_sizes):
+            mask = tf.ones(tf.shape(xs)[:2], tf.bool) if mode.mask is None else mode.mask
+            mode = replace(mode, mask=mask, seen=tf.cast(states[-1][:, 0], tf.int32))
 
         def apply(layer: Any, *args: Any, **kwargs: Any) -> Any:
             visit = next(visits)
-            starts = self._starts[visit.memories]
+            starts, own = self._starts[visit.memories], mode.strided(visit.period)
             with _scope(layer):
                 before = list(map(unpacked, states[visit.memories], starts))
-                outputs, new = visit.streamer.on_chunk(LayerInputs(args, kwargs), before, mode)
+                outputs, new = visit.streamer.on_chunk(LayerInputs(args, kwargs), before, own)
                 after.extend(map(packed, new, starts))
                 return tree.map_structure(_without_mask, outputs)
 
-        return _walk(self._model, xs, apply), after
+        y = _walk(self._model, xs, apply)
+        if mode.seen is None:
+            return y, after
+        latest, period = states[-2], self._y.pace.period
+        if period > 1 and (self._y.timed or mode.every_step):
+            y, latest = mode.held(y, shaped(latest, y.shape[1:]), period)
+        elif period > 1:  # A chunk that is shorter than the stride may have no step of its own.
+            is_new = mode.strided(period).mask[:, :1]
+            y = shaped(latest := tf.where(is_new, flat(y), latest), y.shape)
+        seen = tf.cast((mode.seen + mode.lengths) % self._cycle, tf.float32)
+        return y, [*after, flat(latest), seen[:, None]]
 
     def _wire(self, x: Tensor, circuit: Circuit) -> tuple[Signal, list[_Visit]]:
         """The model's answer. Each use of a layer keeps its streamer from one run to the next."""
@@ -137,7 +159,7 @@ class StreamedModel:
             if (streamer := next(known, None)) is None:
                 self._streamers.append(streamer := streamer_of(layer))
             inputs, outer = LayerInputs(args, kwargs), circuit.layer
-            memories, choices = len(circuit.memories), len(circuit.flags)
+            start = len(circuit.memories)
             circuit.layer = layer if outer is self._model else outer
             with _scope(layer):
                 wire = (
@@ -148,8 +170,8 @@ class StreamedModel:
             paces = [leaf.pace for leaf in tree.flatten(outputs) if isinstance(leaf, Signal)]
             if not all(pace.counts.any() for pace in paces):
                 raise NotStreamable(layer, "is left with no step to give")
-            made = slice(memories, len(circuit.memories)), slice(choices, len(circuit.flags))
-            visits.append(_Visit(streamer, *made, paces))
+            period = min((signal.pace.period for signal in inputs.signals), default=1)
+            visits.append(_Visit(streamer, slice(start, len(circuit.memories)), period, paces))
             return outputs
 
         circuit.layer, circuit.apply = self._model, apply

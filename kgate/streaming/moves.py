@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kgate.streaming.base import LayerInputs
-from kgate.streaming.buffers import backwards, delayed, held, pushed, settled
-from kgate.streaming.circuit import Circuit, Signal, flat, shaped
+from kgate.streaming.base import LayerInputs, States, Streamer
+from kgate.streaming.buffers import backwards, delayed, held, kept, pushed, settled
+from kgate.streaming.chunks import ChunkMode
+from kgate.streaming.circuit import Circuit, NotStreamable, Signal, flat, shaped
 from kgate.streaming.pace import Pace
 from kgate.streaming.stateless import Tried
 
@@ -20,6 +21,7 @@ class Moving(Tried):
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
         x, *others = inputs.signals
         moved = self.moved(x, inputs, circuit) if x.timed and not others else None
+        self.has_chunks = not moved or moved.pace.equals(x.pace)
         return moved or super().wire(inputs, circuit)
 
     def moved(self, x: Signal, inputs: LayerInputs, circuit: Circuit) -> Signal | None:
@@ -99,6 +101,24 @@ class Repeating(Tried):
         pace = Pace(x.pace.first, 1, x.pace.counts * self.layer.n)
         value = held(circuit, x, pace.padded(0, 1)).value
         return Signal(tf.expand_dims(value, 1), pace, timed=True, steady=True)
+
+
+class Holding(Streamer):
+    """`kgate.Hold`."""
+
+    def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        slow, samples = inputs.x
+        if not slow.timed or not slow.pace.equals(samples.pace.every(self.layer.stride)):
+            raise NotStreamable(self.layer, f"is not given one step for every {self.layer.stride}")
+        value = kept(circuit, slow.value, slow.pace.due)
+        return Signal(value, samples.pace, timed=True)
+
+    def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
+        slow, stride = inputs.x[0], self.layer.stride
+        if stride == 1:
+            return slow, states
+        ys, last = mode.held(slow, shaped(states[0], slow.shape[1:]), stride)
+        return ys, [flat(last)]
 
 
 def _sliced(circuit: Circuit, x: Signal, part: slice) -> Signal | None:

@@ -20,6 +20,8 @@ _LONG_WINDOW = 512
 class Pooling(Sliding):
     """`MaxPooling1D` and `AveragePooling1D`. Padding counts in neither."""
 
+    has_chunks = False
+
     def __init__(self, layer: Any) -> None:
         super().__init__(layer, layer.pool_size[0])
         self._is_mean = isinstance(layer, layers.AveragePooling1D)
@@ -83,6 +85,8 @@ class Pooling(Sliding):
 
 
 class GlobalMaximum(Streamer):
+    has_chunks = False
+
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
         x = inputs.x
         if not x.timed:

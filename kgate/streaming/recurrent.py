@@ -11,8 +11,9 @@ import tensorflow as tf
 from keras import tree
 
 from kgate.cells.base import Tensor
-from kgate.streaming.base import ChunkMode, LayerInputs, Stateful, States, Streamer
+from kgate.streaming.base import LayerInputs, Stateful, States, Streamer
 from kgate.streaming.buffers import aligned, along_time, backwards, delayed, held, settled
+from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import Circuit, Signal
 
 _MERGES = {
@@ -44,6 +45,7 @@ class Recurrent(Stateful):
         return y, tree.flatten(after)
 
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
+        self.has_chunks = not _given(inputs)
         x = along_time(circuit, inputs.x)
         x = backwards(circuit, x) if self.layer.go_backwards else x
         given = [settled(circuit, s) if isinstance(s, Signal) else s for s in _given(inputs)]

@@ -6,8 +6,9 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops, tree
 
-from kgate.streaming.base import ChunkMode, LayerInputs, States, Streamer
+from kgate.streaming.base import LayerInputs, States, Streamer
 from kgate.streaming.buffers import along_time, collected
+from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import Circuit, NotStreamable, Signal
 
 # Longer than the windows and crops that layers commonly take.

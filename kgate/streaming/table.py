@@ -10,6 +10,7 @@ from kgate.streaming import convolution, moves, pooling
 from kgate.streaming.base import Streamer
 from kgate.streaming.recurrent import BothWays, Recurrent
 from kgate.streaming.stateless import EachStep, Embedded, Tried, Unmasked
+from kgate.strided import CausalConv1D, Hold
 
 # These restate a layer's `call` along axis 1, so they serve no subclass that has its own.
 _ALONG_TIME: dict[type, type[Streamer]] = {
@@ -35,6 +36,8 @@ STREAMERS: dict[type, type[Streamer]] = {
     layers.Embedding: Embedded,
     layers.Masking: Unmasked,
     **_ALONG_TIME,
+    CausalConv1D: convolution.Convolving,
+    Hold: moves.Holding,
     keras.Operation: Tried,
 }
 

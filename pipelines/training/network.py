@@ -53,7 +53,7 @@ class Network:
         self._body.supports_masking = True  # It passes a mask on, yet would warn that it does not.
         self._streamed = _streamed(self._body)
         self.streams = self._streamed is not None
-        self._state_sizes = self._streamed.state_sizes if self._streamed else []
+        self._state_sizes = self._streamed.chunk_state_sizes if self._streamed else []
         self.state_size = sum(self._state_sizes)
 
     def set_weights(self, values: Sequence[np.ndarray]) -> None:
@@ -142,10 +142,8 @@ def _streamed(model: keras.Model) -> StreamedModel | None:
     """None for a model that reads backwards."""
     (x,) = model.inputs
     try:
-        streamed = StreamedModel(model, tf.zeros([1, 1, *x.shape[2:]], x.dtype))
+        return StreamedModel(model, tf.zeros([1, 1, *x.shape[2:]], x.dtype))
     except NotStreamable as obstacle:
         if obstacle.backwards:
             return None
         raise
-    streamed.check_chunks()
-    return streamed
