@@ -67,7 +67,8 @@ def convert(
         path, model = Path(model), load_for(model, calibration)
         metadata = metadata or find_metadata(path, model)[0]
     wanted = checked_targets(TARGETS if targets is None else targets)
-    wrapped = wrap(model, calibration, check)
+    in_integers = any(target(key).weights for key in wanted)
+    wrapped = wrap(model, calibration, check, must_stream=in_integers)
     reference, metadata = Reference(wrapped.model), wrapped.described(metadata or Metadata())
     sequences = reference.real_steps(wrapped.calibration, "calibration")
     to_check = None if wrapped.check is None else reference.real_steps(wrapped.check, "check")

@@ -20,23 +20,23 @@ _TRIAL_STEPS = 128
 
 def opened(
     model: keras.Model, inputs: InputParts | None, sequences: Sequence[np.ndarray]
-) -> keras.Model | None:
-    """A functional model on the same weights, or None if none answers as `model` does.
+) -> Iterator[keras.Model]:
+    """Functional models on the same weights that answer as `model` does, the most general first.
 
     `inputs` says how `sequences` are joined, if the model has several.
     """
     is_graph = bool(getattr(model, "inputs", None))
     if is_graph and not hides_layers(model):
-        return flat_graph(model, symbolic_inputs(model))
+        yield flat_graph(model, symbolic_inputs(model))
+        return
     for sources, lengths in _tries(model, inputs, sequences):
         trials = [_trial(sources, inputs, sequences[0], length) for length in lengths]
         try:
             graph = flat_graph(model, sources)
             if model not in graph.layers and all(_agree(graph, model, xs) for xs in trials):
-                return graph
+                yield graph
         except ExportError:
             continue
-    return None
 
 
 def unopened(
@@ -65,7 +65,7 @@ def _tries(
             shapes = [(*[length] * part.each_step, *part.shape) for part in inputs.parts]
         return tree.pack_sequence_as(declared, list(map(keras.Input, shapes)))
 
-    # A subclassed model declares no length. It has one if it takes no other.
+    # A subclassed model declares no length, so the data's may have to serve.
     yield of_length(None), [short, 2 * short + 1]
     if len(lengths := {len(xs) for xs in sequences}) == 1:
         yield of_length(min(lengths)), [*lengths]

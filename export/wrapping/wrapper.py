@@ -11,13 +11,15 @@ from keras import ops, tree
 
 from export.metadata import Metadata, Part
 from export.plumbing.errors import ExportError
-from export.step import one_step
+from export.schedule import MORE
+from export.step import ModelStep, one_step
 from export.verification.reference import Reference
 from export.wrapping.data import STATES_ADVICE, joined_sequences, only_input
 from export.wrapping.inlining import functional, hides_layers
 from export.wrapping.inputs import InputParts, leaf_names, symbolic_inputs
 from export.wrapping.opening import opened, unopened
 from export.wrapping.outputs import joined_outputs
+from kgate.streaming import NotStreamable
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,13 @@ class Wrapped:
         return replace(metadata, input_parts=self.input_parts, output_parts=self.output_parts)
 
 
-def wrap(model: keras.Model, calibration: Any, check: Any = None) -> Wrapped:
-    """Joins several inputs or outputs, and opens what is subclassed. Any other model is kept."""
+def wrap(
+    model: keras.Model, calibration: Any, check: Any = None, *, must_stream: bool = False
+) -> Wrapped:
+    """Joins several inputs or outputs, and opens what is subclassed. Any other model is kept.
+
+    With `must_stream`, a subclassed model that streams only in windows gets the data's length.
+    """
     reference, inputs = Reference(model), None
     if len(tree.flatten(symbolic_inputs(model))) > 1:
         inputs = InputParts.of(model)
@@ -55,14 +62,28 @@ def wrap(model: keras.Model, calibration: Any, check: Any = None) -> Wrapped:
         sequences = reference.real_steps(calibration, "calibration")
         wrapped = Wrapped(model, sequences, check)
 
-    graph = opened(model, inputs, sequences) or unopened(model, inputs, sequences)
-    if graph is None:
-        return wrapped
+    choices = (_joined(wrapped, g, inputs, sequences) for g in opened(model, inputs, sequences))
+    if (first := next(choices, None)) is None:
+        graph = unopened(model, inputs, sequences)
+        return _joined(wrapped, graph, inputs, sequences) if graph else wrapped
+    if getattr(model, "inputs", None):
+        return first
+    if must_stream and not _step(first.model, sequences[0]):
+        first = next((one for one in choices if _step(one.model, sequences[0])), first)
+    window = Reference(first.model).window
+    note = f"The model is exported for windows of {window} steps, the length of its calibration."
+    return replace(first, notes=(*first.notes, note)) if window else first
+
+
+def _joined(
+    wrapped: Wrapped, graph: keras.Model, inputs: InputParts | None, sequences: Sequence[np.ndarray]
+) -> Wrapped:
     timed = [part.each_step for part in inputs.parts].index(True) if inputs else 0
     on_x = _on_x(graph, inputs, graph.inputs[timed].shape[1])
     if len(on_x.outputs) == 1:
         return replace(wrapped, model=functional(on_x.inputs[0], on_x.outputs[0]))
-    names = leaf_names(graph.output, getattr(model, "output_names", None) or graph.output_names)
+    given = getattr(wrapped.model, "output_names", None) or graph.output_names
+    names = leaf_names(graph.output, given)
     y, parts = joined_outputs(
         on_x, names, sequences, lambda: _answers_early(graph, inputs, sequences[0])
     )
@@ -81,14 +102,21 @@ def _on_x(graph: keras.Model, inputs: InputParts | None, length: int | None) -> 
 
 
 def _answers_early(graph: keras.Model, inputs: InputParts | None, example: np.ndarray) -> bool:
-    """Whether a model of fixed length would stream at any length too."""
+    """Whether a model of fixed length could answer each sample at once, at any length."""
     try:
         free = _on_x(graph, inputs, None)
         ys = [ops.reshape(y[:, -1] if None in y.shape[1:2] else y, (1, -1)) for y in free.outputs]
-        one_step(functional(free.inputs[0], ops.concatenate(ys, axis=-1)), example)
+        step = _step(functional(free.inputs[0], ops.concatenate(ys, axis=-1)), example)
     except (ValueError, TypeError):
         return False
-    return True
+    return step is not None and not (step.schedule and step.schedule.table[:, MORE].any())
+
+
+def _step(model: keras.Model, example: np.ndarray) -> ModelStep | None:
+    try:
+        return one_step(model, example, Reference(model).window)
+    except NotStreamable:
+        return None
 
 
 def _of_states(inputs: InputParts, sequences: Sequence[np.ndarray]) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ class Tried(Streamer):
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
         parts = self.layer._flatten_layers() if isinstance(self.layer, layers.Layer) else []
         if any(isinstance(part, layers.RNN) for part in parts):
-            why = "hides an RNN in its `call`; only Sequential and functional models can stream"
+            why = "hides an RNN in a `call` that does more than chain layers and keras.ops"
             raise NotStreamable(self.layer, why)
         timed = [signal for signal in inputs.signals if signal.timed]
         if timed and not self._is_tried:

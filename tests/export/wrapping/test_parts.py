@@ -120,6 +120,17 @@ def test_every_spelling_of_the_data_gives_the_models_answers(length):
     assert len(wrap(model, joined[0]).calibration) == 1
 
 
+def test_constants_start_a_state_and_reach_the_head_on_every_target(tmp_path):
+    model, _ = with_constants()
+    data = [noise(32, 8, 2), noise(32, 3, seed=1), np.arange(32)[:, None] % 2]
+    result = export.convert(model, data, tmp_path)
+    # Only the first step's constants count, and calibration has never seen id 4.
+    xs = np.c_[data[0][0], data[1][:8], [4, *[0] * 7]]
+    expected = model([data[0][:1], data[1][:1], np.array([[4]])])[0]
+    for runner in runners(result):
+        np.testing.assert_allclose(runner.run(xs)[-1], expected, atol=0.03)
+
+
 def test_unfit_data_is_refused_in_one_line():
     model, (series, site, kind) = with_constants()
     for data, words in [
@@ -206,13 +217,14 @@ def test_outputs_of_each_step_beside_one_for_the_sequence(length, tmp_path, monk
 
 
 def test_steps_that_a_stream_cannot_give_as_it_goes_are_all_kept():
-    data = noise(3, 6, 3)
+    data, looks_ahead = noise(3, 6, 3), layers.Conv1D(2, 3, padding="same")
 
     def both_ways():
         return layers.Bidirectional(layers.GRU(2, return_sequences=True))
 
     for model in (
         step_and_sequence(6, head=layers.Flatten()),
+        step_and_sequence(6, head=keras.Sequential([looks_ahead, layers.GRU(2)])),
         step_and_sequence(6, front=both_ways()),
         step_and_sequence(6, front=layers.Conv1D(3, 3, padding="same")),
     ):

@@ -81,6 +81,15 @@ def test_a_model_that_takes_one_length_gets_that_window():
     assert Reference(assert_opens(model).model).window == 12
 
 
+def test_a_model_that_streams_only_in_windows_gets_one_if_it_must_stream():
+    model = built(Chain(in_turn, layers.Bidirectional(layers.GRU(2))))
+    assert not Reference(wrap(model, DATA).model).window
+    assert not Reference(wrap(model, [DATA[0], DATA[1, :5]], must_stream=True).model).window
+    wrapped = wrap(model, DATA, must_stream=True)
+    assert Reference(wrapped.model).window == 12
+    assert "windows of 12 steps" in wrapped.notes[0]
+
+
 def test_several_inputs_and_outputs_of_a_subclassed_model():
     def call(inputs, gru, dense):
         h = gru(inputs["series"])
