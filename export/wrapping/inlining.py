@@ -80,6 +80,9 @@ def _inside(layer: keras.Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         kwargs = {key: value for key, value in kwargs.items() if key != "mask"}
         given = [leaf for leaf in tree.flatten([args, kwargs]) if isinstance(leaf, KerasTensor)]
         return _replayed(_traced(layer, args, kwargs), given)
+    has_mask = any(hasattr(x, "_keras_mask") for x in tree.flatten(args[0]))
+    if not has_mask and any(mask is not None for mask in tree.flatten(kwargs.get("mask"))):
+        raise ValueError("Only the model's own call hands a given mask to its layers.")
     if isinstance(layer, keras.Sequential):
         value = args[0]
         for part in layer.layers:

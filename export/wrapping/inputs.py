@@ -46,6 +46,11 @@ class InputParts:
                     f"Input {name!r} has shape {list(source.shape)}, and only its batch and time "
                     "may be None. Give keras.Input the other sizes."
                 )
+            if _is_mask(model, source):
+                raise ExportError(
+                    f"Input {name!r} is a mask, and a stream has no padding. Export the model "
+                    "without that input, and leave padded steps out."
+                )
             readers = _readers(model, source)
             tables = [one for one in readers if isinstance(one, layers.Embedding)]
             masks = [one.mask_value for one in readers if isinstance(one, layers.Masking)]
@@ -153,6 +158,14 @@ def _readers(model: keras.Model, tensor: KerasTensor) -> list[keras.Operation]:
             moves = type(node.operation).__name__ in _MOVES
             found += _readers(model, node.outputs[0]) if moves else [node.operation]
     return found
+
+
+def _is_mask(model: keras.Model, source: KerasTensor) -> bool:
+    calls = nodes(model)
+    casts = [n for n in calls if type(n.operation).__name__ == "Cast"]
+    forms = [source, *(n.outputs[0] for n in casts if n.input_tensors[0] is source)]
+    masks = tree.flatten([node.arguments.kwargs.get("mask") for node in calls])
+    return any(mask is form for mask in masks for form in forms)
 
 
 def _is_state(model: keras.Model, source: KerasTensor) -> bool:

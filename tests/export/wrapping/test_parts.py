@@ -253,6 +253,13 @@ def test_explicit_states_are_never_taken_for_constants_in_silence():
         wrap(keras.Model([x, h], layers.GRUCell(3)(x, [h])[0]), data[:2])
 
 
+def test_a_mask_is_no_input_of_a_stream():
+    x, mask = keras.Input((None, 2)), keras.Input((None,), dtype="bool", name="real")
+    for body in (layers.GRU(2), keras.Sequential([keras.Input((None, 2)), layers.GRU(2)])):
+        with pytest.raises(export.ExportError, match="Input 'real' is a mask"):
+            wrap(keras.Model([x, mask], body(x, mask=mask)), [noise(3, 4, 2), np.ones((3, 4))])
+
+
 def test_the_command_reads_an_npz_and_a_model_whose_names_recur(tmp_path):
     def branch(name):
         parts = [keras.Input((None, 2)), layers.GRU(2, return_sequences=True, name="gru")]
