@@ -1,6 +1,6 @@
 """The layers that imported models need beside Keras's own. A saved model finds them here."""
 
-from kgate.imported.cells import GeneralLSTMCell, ModelCell
+from kgate.imported.cells import GeneralLSTMCell, ModelCell, StartedRNN
 from kgate.imported.functions import FUNCTIONS, Curve
 from kgate.imported.keras2 import (
     Keras2Concatenate,
@@ -36,6 +36,7 @@ __all__ = [
     "RealSteps",
     "Reduction",
     "Rowwise",
+    "StartedRNN",
     "WithoutMask",
     "keras2_hard_sigmoid",
 ]

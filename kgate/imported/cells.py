@@ -1,4 +1,4 @@
-"""Cells for steps that were defined elsewhere."""
+"""Cells for steps that were defined elsewhere, and a layer that starts one from learnt states."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from keras import activations, ops, tree
 
 from kgate.cells.base import Step, Tensor, register
 from kgate.cells.lstm import LSTMCell
+from kgate.layers import RNN
 
 
 @register
@@ -83,3 +84,18 @@ class GeneralLSTMCell(LSTMCell):
             "coupled": self.coupled,
             "use_peepholes": self.use_peepholes,
         }
+
+
+@register
+class StartedRNN(RNN):
+    """An `RNN` whose initial states are weights, `starts`, in place of zeros."""
+
+    def __init__(self, cell: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(cell, *args, **kwargs)
+        self.starts = [
+            self.add_weight((size,), "zeros", name=f"start_{index}")
+            for index, size in enumerate(self.state_size)
+        ]
+
+    def get_initial_state(self, batch_size: Any) -> list[Tensor]:
+        return [ops.broadcast_to(start, (batch_size, *start.shape)) for start in self.starts]

@@ -106,6 +106,8 @@ class Reduction(keras.layers.Layer):
         self.function, self.axis = function, axis
 
     def call(self, x: Tensor) -> Tensor:
+        if x.shape[self.axis] == 1 and not self.reduces:  # Keras would warn of a single step.
+            return ops.zeros_like(x) + float(self.function == "softmax")
         options = {"keepdims": True} if self.reduces else {}
         return getattr(ops, self.function)(x, axis=self.axis, **options)
 

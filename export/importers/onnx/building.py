@@ -34,7 +34,7 @@ class _Builder:
         self.any_length = any_length
         self.names: Counter[str] = Counter()
         self.tied: dict[Any, tuple[keras.Layer, Signal]] = {}
-        self.with_states: set[Signal] = set()
+        self.items: dict[Signal, set[int]] = {}  # Which of a layer's outputs are read.
 
     def model(self, plan: Subplan, name: str) -> keras.Model:
         fixed = [s.weights[0] for s in plan.signals() if s.kind == "fixed"]
@@ -44,7 +44,9 @@ class _Builder:
 
     def outputs(self, plan: Subplan, inputs: Sequence[Any]) -> list[Any]:
         signals, tensors = plan.signals(), dict(zip(plan.inputs, inputs, strict=True))
-        self.with_states |= {s.inputs[0] for s in signals if s.kind == "item" and s.config["index"]}
+        for signal in signals:
+            if signal.kind == "item":
+                self.items.setdefault(signal.inputs[0], set()).add(signal.config["index"])
         for signal in signals:
             given = [tensors[one] for one in signal.inputs]
             tensors[signal] = getattr(self, signal.kind)(signal, *given)
@@ -183,19 +185,28 @@ class _Builder:
 
     def recurrent(self, signal: Signal, x: Any, *more: Any) -> Any:
         starts, lengths = more[: signal.config["starts"]], more[signal.config["starts"] :]
+        config = signal.config
         options = {
-            "return_sequences": True,
-            "return_state": signal in self.with_states,
-            "go_backwards": signal.config.get("go_backwards", False),
+            "return_sequences": 0 in self.items.get(signal, {0}),
+            "return_state": any(self.items.get(signal, ())),
+            "go_backwards": config.get("go_backwards", False),
             "zero_output_for_mask": bool(lengths),
             "name": self.unique(signal.name),
         }
-        if "step" in signal.config:
-            step = self.model(signal.config["step"], "step")
-            layer = kgate.RNN(imported.ModelCell(step), **options)
+        if "step" in config:
+            layer = kgate.RNN(imported.ModelCell(self.model(config["step"], "step")), **options)
         else:
-            named, cell, config = _cell(signal.config)
-            layer = named(**config, **options) if named else kgate.RNN(cell(**config), **options)
+            named, cell, arguments = _cell(config)
+            if config.get("is_started"):
+                layer = imported.StartedRNN(cell(**arguments), **options)
+            else:
+                layer = (
+                    named(**arguments, **options)
+                    if named
+                    else kgate.RNN(cell(**arguments), **options)
+                )
+        if config.get("is_two_way"):
+            layer = kgate.Bidirectional(layer, name=layer.name)
         given = {"initial_state": list(starts)} if starts else {}
         if lengths:
             given["mask"] = imported.RealSteps()([*lengths, x])

@@ -22,6 +22,7 @@ from export.plumbing.errors import UserError
 
 # Pairs of lengths to read an open time axis at. The later ones serve models of long strides.
 _TRIALS = ((121, 240), (1081, 2160), (16_201, 32_400))
+_BACKWARDS = ("go_backwards", "is_two_way")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class SequencePlan:
         """Whether a device must know the length, to hold a whole sequence."""
         return bool(
             self.over_time("window", "flipped", "repeated")
-            or any(s.config.get("go_backwards") for s in self.over_time("recurrent"))
+            or any(s.config.get(way) for s in self.over_time("recurrent") for way in _BACKWARDS)
             or any(
                 s.config["function"] not in ("mean", "max", "min")
                 for s in self.over_time("over_time")

@@ -1,6 +1,7 @@
 """The LSTM, GRU and RNN ops."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,13 +38,16 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
     if len(node.inputs[1]) != len(directions):
         raise CannotImport("has weights for another number of directions")
     curves = _activations(node, len(directions))
-    results = []
-    for side, backwards in enumerate(directions):
-        cell = _cell(node, side, curves, ids.shape[1])
-        starts = [_start(node, position, side, frame.batch) for position in _states(node)]
+    sides = range(len(directions))
+    cells = [_cell(node, side, curves, ids.shape[1]) for side in sides]
+    starts = [[_start(node, place, side, frame.batch) for place in _states(node)] for side in sides]
+    is_plain = not any(map(any, starts)) and node.input(4) is None and not node.reader.is_in_step
+    if is_plain and len(cells) == 2 and cells[0]["curves"] == cells[1]["curves"]:
+        results = _both_ways(node, ids, cells[0], cells[1])
+    else:
         run = _stepped if node.reader.is_in_step else _looped
-        results.append(run(node, ids, cell, starts, backwards))
-    ys, *states = (np.stack(sides, -2)[..., None, :] for sides in zip(*results, strict=True))
+        results = list(map(partial(run, node, ids), cells, starts, directions))
+    ys, *states = (np.stack(pair, -2)[..., None, :] for pair in zip(*results, strict=True))
     outputs = [frame.batch.at(one.ndim - 2).spread(one).ids for one in (ys, *states)]
     return [Traced(np.moveaxis(one, -2, 0) if batch_first else one) for one in outputs]
 
@@ -137,10 +141,13 @@ def _looped(
 ) -> list[np.ndarray]:
     """The ids of a recurrent layer's outputs, `[time, units]`, and of its last states."""
     signals, units = node.signals, cell["units"]
-    x = as_sequence(node, ids)
+    x = _as_sequence(node, ids)
     given = _filled(node, starts, units) if any(starts) else []
     lengths = _lengths(node, len(ids))
     config = {"go_backwards": backwards, "starts": len(given), **cell}
+    if given and all(one.kind == "fixed" and one.weights[0].ndim == 1 for one in given):
+        weights = [*(one.weights[0] for one in given), *cell["weights"]]
+        config, given = config | {"weights": weights, "starts": 0, "is_started": True}, []
     layer = signals.add("recurrent", [x, *given, *lengths], [units], len(ids), **config)
     ys = own_ids(signals.add("item", [layer], [units], len(ids), index=0))
     states = [
@@ -150,7 +157,23 @@ def _looped(
     return [ys[::-1] if backwards else ys, states[0] if lengths else ys[-1], *states[1:]]
 
 
-def as_sequence(node: OnnxNode, ids: np.ndarray) -> Signal:
+def _both_ways(
+    node: OnnxNode, ids: np.ndarray, forward: dict[str, Any], backward: dict[str, Any]
+) -> list[list[np.ndarray]]:
+    """As `_looped` for each direction, of one `Bidirectional` layer."""
+    signals, units, count = node.signals, forward["units"], len(_states(node))
+    config = forward | {"weights": forward["weights"] + backward["weights"], "is_two_way": True}
+    x, shape = _as_sequence(node, ids), [2 * units]
+    layer = signals.add("recurrent", [x], shape, len(ids), starts=0, **config)
+    ys = np.split(own_ids(signals.add("item", [layer], shape, len(ids), index=0)), 2, axis=1)
+    states = [
+        own_ids(signals.add("item", [layer], [units], None, index=1 + index))
+        for index in range(2 * count)
+    ]
+    return [[ys[0], *states[:count]], [ys[1], *states[count:]]]
+
+
+def _as_sequence(node: OnnxNode, ids: np.ndarray) -> Signal:
     """A signal whose steps are the rows of `ids`, even if they are not the input's steps."""
     try:
         return node.signals.sequence(ids, [ids[0].size])

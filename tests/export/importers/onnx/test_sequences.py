@@ -87,7 +87,7 @@ def like_keras(g, x, exporter):
 MODELS = {
     classifier: "LSTM GRU GetItem Dense Activation",
     last_state: "LSTM LSTM GetItem",
-    both_ways: "GRU GRU Flip Concatenate LSTM LSTM GetItem GetItem Concatenate",
+    both_ways: "Bidirectional Bidirectional Concatenate",
     front: "ZeroPadding1D Conv1D BatchNormalization Activation MaxPooling1D GRU "
     "GlobalAveragePooling1D",
     chomped: "ZeroPadding1D Conv1D Activation Pointwise GetItem",
