@@ -239,7 +239,8 @@ def _is_input(entry: Config) -> bool:
 
 def _is_time_major(entry: Config) -> bool:
     config = _as_dict(entry["config"])
-    return bool(config.get("layer", {"config": config})["config"].get("time_major"))
+    wrapped = config["layer"]["config"] if entry["class_name"] == "Bidirectional" else {}
+    return bool(config.get("time_major") or wrapped.get("time_major"))
 
 
 def _unlisted(value: Any) -> Any:
@@ -248,14 +249,13 @@ def _unlisted(value: Any) -> Any:
 
 def _first_input(config: Config) -> keras.KerasTensor:
     """A Sequential's input, which its first layer states, at any depth, or else its first call."""
-    first = config
-    while "batch_input_shape" not in first and (first.get("layers") or first.get("layer")):
-        entry = first.get("layer") or first["layers"][0]
-        first = _as_dict(entry["config"])
-    if "batch_input_shape" not in first:
-        if not config.get("build_input_shape"):
+    entry = config["layers"][0]
+    while "batch_input_shape" not in (first := _as_dict(entry["config"])):
+        if config.get("build_input_shape"):
+            return _input({"batch_input_shape": config["build_input_shape"]})
+        if entry["class_name"] not in (*_MODELS, "Bidirectional"):
             raise ValueError("it does not give the shape of its input")
-        return _input({"batch_input_shape": config["build_input_shape"]})
+        entry = first.get("layer") or first["layers"][0]
     return _input(first if _is_input(entry) else first | {"name": f"{first['name']}_input"})
 
 

@@ -157,6 +157,14 @@ def test_layers_of_one_name_in_two_nested_models(path, shared):
     assert len(model.weights) == (2 if shared else 4)
 
 
+def test_old_nested_sequentials_have_no_names(path):
+    inner = listed(layer("Dense", "b", units=2, batch_input_shape=[None, 3]))
+    first = listed(layer("Dense", "a", units=3, **FIRST))
+    config = listed(first, layer("TimeDistributed", "t", layer=inner))
+    a, b = drawn("a", kernel=(3, 3), bias=(3,)), drawn("t", kernel=(3, 2), bias=(2,))
+    assert_gives(write(path, config, {"sequential_1": a, "t": b}, "2.1.2"), dense(dense(XS, a), b))
+
+
 def test_a_stateful_layer_carries_on(path):
     config = listed(layer("LSTM", "a", units=2, stateful=True, batch_input_shape=[2, 5, 3], **OLD))
     weights = {"a": recurrent("a", 3, 2, 4)}
