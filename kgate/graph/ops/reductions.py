@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from kgate.graph import rows
 from kgate.graph.axes.moving import gather
+from kgate.graph.axes.windows import Sweep, Window
 from kgate.graph.curves import CURVES, DETACHED
 from kgate.graph.lowering import StepLowering, rows_of, shape_of, size_of
 from kgate.graph.nodes import Node, apply, constant, mapped, scaled
@@ -49,7 +50,9 @@ class SumOp(Op):
                 return scaled(along.sum(x), along.count / x.size)
             case "EuclideanNorm":
                 return mapped(CURVES["Sqrt"], along.sum(apply("multiply", x, x)))
-        return along.extreme("maximum" if op.type == "Max" else "minimum", x)
+            case "Max":
+                return along.largest(x)
+        return scaled(along.largest(scaled(x, -1)), -1)
 
 
 class NormOp(Op):
@@ -131,21 +134,25 @@ class _Rows:
             return Node("linear", len(self.owners), (x,), (self._members().T,))
         return gather([x], self.owners)
 
-    def extreme(self, op: str, x: Node) -> Node:
-        """Of two halves of each row, which may overlap, again and again."""
-        best = x
-        while best.size > self.count:
-            grid = np.arange(best.size).reshape(self.count, -1)
+    def peak(self, x: Node) -> Node:
+        """The largest of each row. In the scan a tie's gradient goes to one element."""
+        length = x.size // self.count
+        if not self.for_scan and length > 1:
+            window = Window(1, Sweep(self.count, self.count), Sweep(length, 1, length), 1)
+            return Node("max_pool", self.count, (x,), window=window)
+        while x.size > self.count:  # Of two halves, which may overlap.
+            grid = np.arange(x.size).reshape(self.count, -1)
             half = -(-grid.shape[1] // 2)
-            best = apply(op, gather([best], grid[:, :half]), gather([best], grid[:, -half:]))
+            x = apply("maximum", gather([x], grid[:, :half]), gather([x], grid[:, -half:]))
+        return x
+
+    def largest(self, x: Node) -> Node:
+        """The same, but elements that tie share the gradient, as in TensorFlow."""
         if not self.for_scan:
-            return best
-        # Elements that tie share the gradient, as in TensorFlow.
-        pair = (x, self.repeated(best))
-        ties = greater(*(pair if op == "maximum" else pair[::-1]), closed=True)
-        return apply(
-            "divide", self.sum(apply("where", ties, x, constant(0, x.size))), self.sum(ties)
-        )
+            return self.peak(x)
+        ties = greater(x, self.repeated(self.peak(x)), closed=True)
+        tied = apply("where", ties, x, constant(0, x.size))
+        return apply("divide", self.sum(tied), self.sum(ties))
 
     def _members(self) -> np.ndarray:
         return np.eye(self.count, dtype=np.float32)[self.owners]
@@ -154,9 +161,11 @@ class _Rows:
 def log_softmax(x: Node, count: int, *, for_scan: bool = False) -> Node:
     """Of each of `count` rows."""
     along = _Rows(count, x.size, for_scan)
-    top = _Rows(count, x.size, False).extreme("maximum", x)
+    top = along.peak(x)
     below = apply("subtract", x, along.repeated(mapped(DETACHED, top) if for_scan else top))
     total = along.sum(mapped(CURVES["Exp"], below))
+    if not for_scan:  # It is never less, and the logarithm's table need not go near its pole.
+        total = Node("clip", count, (total,), bounds=(1.0, math.inf))
     return apply("subtract", below, along.repeated(mapped(CURVES["Log"], total)))
 
 
