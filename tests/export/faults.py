@@ -13,6 +13,8 @@ from export.tflite.flatbuffer import new_operator, new_tensor, op_name, pack, un
 from kgate.graph import OPS, StepGraph
 from tests.export.c import graphs
 
+_TYPES = {schema.TensorType.INT8: np.int8, schema.TensorType.INT32: np.int32}
+
 
 def zeroing_faults(content):
     """The positions of the ops to zero, by the fault's name: each op, and each type of op."""
@@ -29,9 +31,7 @@ def with_zeroed_ops(content, positions):
     for position in positions:
         (output,) = graph.operators[position].outputs
         tensor = graph.tensors[output]
-        zeros = np.zeros(
-            tensor.shape, np.int8 if tensor.type == schema.TensorType.INT8 else np.int16
-        )
+        zeros = np.zeros(tensor.shape, _TYPES.get(tensor.type, np.int16))
         corner, shape = np.int32([0 * tensor.shape, tensor.shape])
         inputs = [new_tensor(model, graph, zeros, tensor.quantization.scale, constant=True)]
         inputs += [new_tensor(model, graph, values, constant=True) for values in (corner, shape)]

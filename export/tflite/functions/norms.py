@@ -30,6 +30,9 @@ _SHORTFALLS = (0.008, 0.00004)
 _ALMOST_ONE = 0.999
 _SHORT_ROW, _LONG_ROW = 128, 512
 _FINER = 64
+# Times three weights of 127, this climbs the whole range in one count. Any more would overflow
+# in CMSIS-NN, which holds twice a product's result in 32 bits before it saturates.
+_STEEPNESS = 86
 
 
 def norm(writer: _OpWriter, node: Node, *parts: _Tensor) -> _Tensor:
@@ -140,7 +143,7 @@ class _Lengths:
 
     def _below(self, x: _Tensor, reads: np.ndarray, limits: np.ndarray) -> _Tensor:
         """1 where the counts that a row of `reads` picks are below their limit, or else 0."""
-        unit = 127 * UNIT_SCALE / x.scale
+        unit = _STEEPNESS * UNIT_SCALE / x.scale
         bias = 127 * reads.sum(axis=1) * limits * unit * x.scale
         return self.ops.product(x, -127 * reads, unit, UNIT_SCALE, bias, relu=True)
 

@@ -10,7 +10,7 @@ from export.bundles.simulation import Simulation
 from export.c import lowering
 from export.quantize.integer import to_int16
 from export.quantize.weights import quantize
-from export.tflite.flatbuffer import unpack
+from export.tflite.flatbuffer import op_name, unpack
 from export.tflite.runtimes import LiteRT, TfliteMicro
 from kgate.graph import Node, StepGraph, evaluate
 from kgate.graph.curves import CURVES, ScalarCurve
@@ -24,12 +24,30 @@ from tests.export.targets.test_micro import assert_follows_cmsis_rules
 EVERY_INT16 = np.arange(-32768, 32768).reshape(64, -1)
 
 
+def assert_products_fit_cmsis_nn(model):
+    """Its multiplier is below 2^7, and it doubles a result in 32 bits before it saturates."""
+    (graph,) = model.subgraphs
+    for op in (op for op in graph.operators if op_name(model, op) == "FULLY_CONNECTED"):
+        x, kernel, offsets, y = (graph.tensors[index] for index in (*op.inputs, *op.outputs))
+        weights = model.buffers[kernel.buffer].data.view(np.int8).reshape(kernel.shape)
+        bias = model.buffers[offsets.buffer].data.view(np.int64)
+        multiplier = float(
+            x.quantization.scale[0] * kernel.quantization.scale[0] / y.quantization.scale[0]
+        )
+        # A step reads sums of squares, which are never negative.
+        least = 0 if op.builtinOptions.fusedActivationFunction else -32768
+        ends = [weights.astype(int) * end for end in (least, 32767)]
+        sums = [bias + pick(ends, axis=0).sum(axis=1) for pick in (np.min, np.max)]
+        assert multiplier < 128 and multiplier * np.abs(sums).max() < 2**30
+
+
 def in_counts(y, x, size, counts):
     """By back end, what `counts` give at a range of `size`; and the exact counts."""
     graph, counts = StepGraph((x,), (y,)), np.asarray(counts, np.int16)
     integer = graphs.with_ranges(graph, {y: size})
     content = micro_file(integer)
     assert_follows_cmsis_rules(content)
+    assert_products_fit_cmsis_nn(unpack(content))
     results = {"c": lowering.lower(quantize(integer, lowering.WEIGHTS)).run(counts)}
     litert = LiteRT(content)
     litert.allocate()
