@@ -78,7 +78,11 @@ def _check_names(names: Sequence[str], ports: Sequence[Port], word: str) -> None
 
 
 def _check_weights(file: OnnxFile, values: Mapping[str, Any]) -> None:
-    ops = [node for node in file.graph.node if node.op_type in (*recurrent.RULES, "Conv")]
+    ops = [
+        node
+        for node in file.graph.node
+        if node.op_type in (*recurrent.RULES, "Conv", "ConvTranspose")
+    ]
     weights = {name for node in ops for name in (*node.input[1:4], *node.input[7:])} - {*values}
     if names := [repr(port.name) for port in file.inputs if port.name in weights]:
         raise UserError(

@@ -1,5 +1,7 @@
 """Products of matrices."""
 
+import math
+import re
 from typing import Any
 
 import numpy as np
@@ -70,4 +72,30 @@ def _gemm(node: OnnxNode) -> Any:
     return add(node, y, c)
 
 
-RULES = {"Gemm": _gemm, "MatMul": _matmul}
+def _einsum(node: OnnxNode) -> Traced:
+    """Two operands, of which each axis is in the other or in the result: a product of matrices."""
+    named = re.fullmatch(r"(\w+),(\w+)->(\w*)", node.get("equation").replace(" ", ""))
+    left, right, result = named.groups() if named else ("", "", "")
+    if not named or any((left + right + result).count(a) not in (2, 3) for a in left + right):
+        raise CannotImport("is supported only as a product of two tensors, with its result named")
+    both, depth = (
+        [a for a in left if a in right and (a in result) == kept] for kept in (True, False)
+    )
+    rows, columns = [a for a in left if a not in right], [a for a in right if a not in left]
+    (a, b), sizes = node.inputs, {}
+    for names, x in ((left, a), (right, b)):
+        sizes.update(zip(names, x.shape, strict=True))
+
+    def arranged(x: Operand, names: str, *groups: list[str]) -> Any:
+        order = [names.index(name) for group in groups for name in group]
+        x = Traced(x.ids.transpose(order)) if isinstance(x, Traced) else x.transpose(order)
+        return reshape(x, [math.prod(sizes[name] for name in group) for group in groups])
+
+    kept = [[name] for name in both]
+    a, b = arranged(a, left, *kept, rows, depth), arranged(b, right, *kept, depth, columns)
+    names = both + rows + columns
+    ids = _product(node, a, b, node.proto.output[0]).ids.reshape([sizes[name] for name in names])
+    return Traced(ids.transpose([names.index(name) for name in result]))
+
+
+RULES = {"Einsum": _einsum, "Gemm": _gemm, "MatMul": _matmul}

@@ -37,6 +37,8 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
     ids, directions = frame.ids[:, 0], _BACKWARDS[node.get("direction", "forward")]
     if len(node.inputs[1]) != len(directions):
         raise CannotImport("has weights for another number of directions")
+    if node.get("hidden_size", node.inputs[2].shape[-1]) != node.inputs[2].shape[-1]:
+        raise CannotImport("has weights for another hidden_size. ONNX has no proj_size")
     curves = _activations(node, len(directions))
     sides = range(len(directions))
     cells = [_cell(node, side, curves, ids.shape[1]) for side in sides]

@@ -62,11 +62,18 @@ def _slides(node: OnnxNode, kernel: tuple[int, ...]) -> list[Slide]:
 def _conv(node: OnnxNode) -> Traced:
     node.require_constant([1, 2])
     x, kernel, bias = node.inputs[0], node.inputs[1], node.input(2)
-    slides, groups = _slides(node, kernel.shape[2:]), node.get("group", 1)
+    return _grouped(node, x, kernel, bias, _slides(node, kernel.shape[2:]))
+
+
+def _grouped(
+    node: OnnxNode, x: Traced, kernel: np.ndarray, bias: np.ndarray | None, slides: list[Slide]
+) -> Traced:
+    groups = node.get("group", 1)
     if x.shape[1] != kernel.shape[1] * groups:
         raise CannotImport(f"takes {kernel.shape[1] * groups} channels, and gets {x.shape[1]}")
     node.signals.reserve([x.shape[0], len(kernel), *(s.count(x.shape[s.axis]) for s in slides)])
-    if groups == 1 or (kernel.shape[1] == 1 and sum(n > 1 for n in x.shape[2:]) == 1):
+    spans = [s for s in slides if x.shape[s.axis] + s.before + s.after > 1]
+    if groups == 1 or (kernel.shape[1] == 1 and len(spans) == 1):
         return _convolved(node, x, kernel, bias, slides, id(kernel))
     biases = [None] * groups if bias is None else np.split(bias, groups)
     parts = zip(np.split(x.ids, groups, 1), np.split(kernel, groups), biases, strict=True)
@@ -75,6 +82,33 @@ def _conv(node: OnnxNode) -> Traced:
         for group, (ids, own, own_bias) in enumerate(parts)
     ]
     return Traced(np.concatenate(ys, 1))
+
+
+def _conv_transpose(node: OnnxNode) -> Traced:
+    """A convolution with the mirrored kernel, over the input with zeros between its values."""
+    node.require_constant([1, 2])
+    x, kernel, bias = node.inputs[0], node.inputs[1], node.input(2)
+    rank, groups = x.ndim - 2, node.get("group", 1)
+    if node.get("output_shape") or node.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+        raise CannotImport("is supported only with its pads written out")
+    strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
+    pads, more = node.get("pads", [0] * 2 * rank), node.get("output_padding", [0] * rank)
+    slides = [Slide(2 + i, kernel.shape[2 + i], 1, dilations[i], 0, 0) for i in range(rank)]
+    ids = x.ids
+    for i, slide in enumerate(slides):
+        ends = slide.span - 1 - pads[i], slide.span - 1 - pads[rank + i] + more[i]
+        length = (ids.shape[slide.axis] - 1) * strides[i] + 1
+        node.signals.reserve([ids.size // ids.shape[slide.axis], length + sum(map(abs, ends))])
+        spaced = np.zeros(
+            (*ids.shape[: slide.axis], length, *ids.shape[slide.axis + 1 :]), np.int64
+        )
+        spaced.swapaxes(0, slide.axis)[:: strides[i]] = ids.swapaxes(0, slide.axis)
+        kept = slice(max(-ends[0], 0), length - max(-ends[1], 0))
+        slides[i] = replace(slide, before=max(ends[0], 0), after=max(ends[1], 0))
+        ids = _part(Traced(spaced), slide.axis, kept).ids
+    mirrored = np.flip(kernel, tuple(range(2, x.ndim)))
+    kernel = np.concatenate([part.swapaxes(0, 1) for part in np.split(mirrored, groups)])
+    return _grouped(node, Traced(ids), kernel, bias, slides)
 
 
 def _convolved(
@@ -89,7 +123,7 @@ def _convolved(
     time, is_depthwise = node.frame([x]).time, x.shape[1] != kernel.shape[1]
     moving = [s for s in slides if s.count(x.shape[s.axis]) > 1]
     if is_depthwise:
-        moving = [s for s in slides if x.shape[s.axis] > 1 or s in moving]
+        moving = [s for s in slides if x.shape[s.axis] + s.before + s.after > 1]
     for slide in slides:
         length = x.shape[slide.axis]
         last = (slide.count(length) - 1) * slide.stride + slide.span - slide.before
@@ -164,10 +198,8 @@ def _as_channels(
     node: OnnxNode, x: Traced, kernel: np.ndarray, slide: Slide, time: int | None
 ) -> tuple[Traced, np.ndarray]:
     """The same convolution with a kernel of one along an axis: each tap is a set of channels."""
-    if slide.size == 1 and slide.count(x.shape[slide.axis]) == x.shape[slide.axis]:
-        return x, kernel
-    if x.shape[1] != kernel.shape[1]:
-        raise CannotImport("is depthwise along an axis of one value, which is not supported")
+    if slide.size == 1 and not slide.before + slide.after:
+        return _part(x, slide.axis, slice(None, None, slide.stride)), kernel
     padded = Traced(slide.padded(x.ids))
     node.signals.reserve([slide.size, *padded.shape])
     if slide.axis == time and slide.count(x.shape[time]) > 1:
@@ -200,11 +232,12 @@ def _pooled(node: OnnxNode, x: Traced, slide: Slide) -> Traced:
     function, axis = "max" if node.op == "MaxPool" else "mean", slide.axis
     if slide.dilation > 1:
         raise CannotImport("has a dilation, which is not supported")
+    # Rounding up adds a last, partial window, unless that would start in the padding.
+    extra = max(min(slide.stride, slide.size - slide.after) - 1, 0) * node.get("ceil_mode", 0)
+    extra *= not node.get("auto_pad", "").startswith("SAME")
     if function == "mean" and node.get("count_include_pad"):
         x, slide = Traced(slide.padded(x.ids)), replace(slide, before=0, after=0, is_same=False)
-    length, rounds_up = x.shape[axis], node.get("ceil_mode")
-    if rounds_up:
-        slide = replace(slide, after=min(slide.after + slide.stride - 1, slide.size - 1))
+    length, slide = x.shape[axis], replace(slide, after=slide.after + extra)
     count, left = slide.count(length), (slide.size - 1) // 2
 
     def run(x: Traced, count: int, stride: int, padding: str) -> Traced:
@@ -239,4 +272,4 @@ def _pooled(node: OnnxNode, x: Traced, slide: Slide) -> Traced:
     return apply(node, "multiply", y, (slide.size / real).reshape(-1, *[1] * (x.ndim - 1 - axis)))
 
 
-RULES = {"AveragePool": _pool, "Conv": _conv, "MaxPool": _pool}
+RULES = {"AveragePool": _pool, "Conv": _conv, "ConvTranspose": _conv_transpose, "MaxPool": _pool}

@@ -26,14 +26,14 @@ def test_convolutions_and_poolings(tmp_path_factory, data):
     def numbers(low, high, count):
         return data.draw(st.lists(st.integers(low, high), min_size=count, max_size=count))
 
-    op = data.draw(st.sampled_from(["Conv", "Conv", "MaxPool", "AveragePool"]))
+    op = data.draw(st.sampled_from(["Conv", "ConvTranspose", "MaxPool", "AveragePool"]))
     rank, g = data.draw(st.integers(1, 2)), Graph()
     kernel, rule = (
         numbers(1, 4, rank),
         data.draw(st.sampled_from(["", "", "SAME_UPPER", "SAME_LOWER"])),
     )
     options = {"kernel_shape": kernel, "strides": numbers(1, 3, rank)}
-    if rule:
+    if rule and op != "ConvTranspose":
         options["auto_pad"] = rule
         assume(np.all(np.less_equal(options["strides"], kernel)))
     else:
@@ -41,10 +41,11 @@ def test_convolutions_and_poolings(tmp_path_factory, data):
     xs = noise(2, 4, *numbers(13, 16, 1), *numbers(7, 9, rank - 1))
     is_open = data.draw(st.booleans())
     inputs = [g.input("x", ["batch", 4, "time" if is_open else xs.shape[2], *xs.shape[3:]])]
-    if op == "Conv":
+    if "Conv" in op:
         options["group"] = groups = data.draw(st.sampled_from([1, 2, 4]))
         options |= {} if rule else {"dilations": numbers(1, 2, rank)}
-        inputs += [g.weight(8, 4 // groups, *kernel), g.weight(8)][: 1 + data.draw(st.booleans())]
+        channels = (8, 4 // groups) if op == "Conv" else (4, 8 // groups)
+        inputs += [g.weight(*channels, *kernel), g.weight(8)][: 1 + data.draw(st.booleans())]
     else:
         options["ceil_mode"] = int(not rule and data.draw(st.booleans()))
         options |= {"count_include_pad": numbers(0, 1, 1)[0]} if op == "AveragePool" else {}
@@ -103,6 +104,8 @@ CASES = {
     "positions": (lambda g, x: g.Add(x, g.weight(4, 10)), False),
     "from the left": (lambda g, x: g.MatMul(g.weight(5, 4), x), True),
     "by a vector": (lambda g, x: g.MatMul(swapped(g, x), g.weight(4)), True),
+    "einsum": (lambda g, x: g.Einsum(x, g.weight(5, 4), equation="bct,dc->bdt"), True),
+    "covariance": (lambda g, x: g.Flatten(g.Einsum(x, g.Tanh(x), equation="bct,bdt->bdc")), False),
     "across time": (lambda g, x: g.MatMul(x, g.weight(10, 3)), False),
     "gemm": (
         lambda g, x: g.Gemm(g.Flatten(x), g.weight(3, 40), 0.5, alpha=2.0, beta=3.0, transB=1),
