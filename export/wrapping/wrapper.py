@@ -68,7 +68,8 @@ def wrap(
         return _joined(wrapped, graph, inputs, sequences) if graph else wrapped
     if getattr(model, "inputs", None):
         return first
-    if must_stream and not _step(first.model, sequences[0]):
+    # A window that is partly masked has no fixed number of steps, so it would not help.
+    if must_stream and reference.layout.padding is None and not _step(first.model, sequences[0]):
         first = next((one for one in choices if _step(one.model, sequences[0])), first)
     window = Reference(first.model).window
     note = f"The model is exported for windows of {window} steps, the length of its calibration."

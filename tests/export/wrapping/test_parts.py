@@ -1,6 +1,7 @@
 """Several inputs and outputs, joined into one `x` and one `y`."""
 
 import json
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from export.metadata import Part
 from export.stream import Stream
 from export.verification.reference import Reference
 from export.wrapping.wrapper import wrap
-from tests.export.doubles.programs import DOUBLES, TflmProgram
+from tests.export.doubles.programs import DOUBLES
 from tests.export.models import AWKWARD, noise, randomised
 
 NAMES = AWKWARD[2], AWKWARD[3]
@@ -72,8 +73,10 @@ def test_the_generated_code_names_the_parts(two_by_two, require, tmp_path):
         'printf("%s %d %d|%s %d %d", MODEL_OUTPUT_0_NAME, MODEL_INPUT_P_OFFSET, '
         "MODEL_INPUT_M_1_SIZE, p.name, p.offset, p.size); }"
     )
-    TflmProgram(folder / "tflm", noise(1, 5))
-    flags = ["-trigraphs", "-Wall", "-Werror", f"-I{folder}", f"-I{folder / 'tflm'}"]
+    (headers := tmp_path / "tensorflow/lite/micro").mkdir(parents=True)
+    for header in DOUBLES.glob("*.h"):
+        shutil.copy(header, headers)
+    flags = ["-trigraphs", "-Wall", "-Werror", f"-I{folder}", "-I."]
     subprocess.run(["g++", *flags, "parts.cc", "-o", "parts"], cwd=tmp_path, check=True)
     printed = subprocess.check_output([tmp_path / "parts"], encoding="utf-8")
     assert printed == f"{NAMES[0]} 4 4|{NAMES[1]} 3 1"
@@ -158,7 +161,7 @@ def test_token_inputs_beside_each_other(tmp_path):
     data = [random.integers(1, 9, (8, 10)), random.integers(0, 3, (8, 10))]
     expected = model(data)
     data[0][1, 6:] = 0
-    result = export.convert(model, data, tmp_path, check=data)
+    result = export.convert(model, data, tmp_path, ["mobile", "c"], check=data)
     assert [len(ys) for ys in result.outputs[:3]] == [10, 6, 10]
     ys = Stream(tmp_path / "mobile.tflite").run(np.stack([data[0][0], data[1][0]], axis=1))
     np.testing.assert_allclose(ys, expected[0], atol=1e-5)
