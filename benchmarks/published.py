@@ -154,8 +154,47 @@ def keras2(
     return figures
 
 
+def frames_with_pauses(data: Path, part: str, clips: int) -> list[np.ndarray]:
+    """Silero's steps: the last 64 samples and 512 new ones.
+
+    Each clip has up to 2 s of pause before it, in its middle and after it, and noise throughout
+    that lies from 0 to 20 dB below the speech.
+    """
+    random, sequences = np.random.default_rng(0), []
+    for clean, noisy in noisy_speech(data, part, clips):
+        pauses = [np.zeros(length) for length in random.integers(8000, 32000, 3)]
+        first, second = np.array_split(clean, 2)
+        speech = np.concatenate([pauses[0], first, pauses[1], second, pauses[2]])
+        noise = np.resize(noisy - clean, len(speech)) * 10 ** (random.uniform(-15, 5) / 20)
+        samples = np.pad(speech + noise, (64, 0)).astype(np.float32)
+        sequences.append(np.lib.stride_tricks.sliding_window_view(samples, 576)[::512])
+    return sequences
+
+
+def silero(
+    data: Path,
+    folder: Path,
+    clips: int = 30,
+    exporter: Callable[[Path, Sequence[np.ndarray], Path], Stage] = by_command,
+) -> dict[str, float]:
+    """How often the C and onnxruntime agree on whether a frame of test speech in noise is voice."""
+    path = data / "models/silero_vad/silero_vad_16k_op15.onnx"
+    ours = exporter(path, frames_with_pauses(data, "train", clips), folder / "silero")
+    stages, test = (
+        (in_onnxruntime(path, sr=np.array(16000)), ours),
+        frames_with_pauses(data, "test", clips),
+    )
+    expected, got = (np.concatenate(list(map(stage, test))) for stage in stages)
+    return {
+        "frames": len(expected),
+        "voice, %": 100 * float(np.mean(expected > 0.5)),
+        "same decision, %": 100 * float(np.mean((expected > 0.5) == (got > 0.5))),
+        "rms error": float(np.sqrt(np.mean(np.square(got - expected)))),
+    }
+
+
 # Each takes the data's folder and one to write in, and gives its figures by name.
-MODELS: dict[str, Callable[[Path, Path], dict[str, float]]] = {"dtln": dtln}
+MODELS: dict[str, Callable[[Path, Path], dict[str, float]]] = {"dtln": dtln, "silero": silero}
 MODELS |= {name: partial(keras2, name) for name in KERAS2_FILES}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from export.quantize.affine import Affine
 from export.quantize.integer import Moments
+from export.quantize.moments import from_sums
 from export.quantize.rollout import Rows, values_in_blocks
 from export.schedule import Kinds
 from kgate.graph import Node, StepGraph
@@ -114,8 +115,9 @@ def patch_moments(
     moments = {}
     for window, parts in sums.items():
         counts, means, squares = zip(*parts, strict=True)
-        covariance = None if squares[0] is None else np.sum(squares, axis=0) / sum(counts)
-        moments[window] = Moments(np.average(means, axis=0, weights=counts), covariance)
+        total = None if squares[0] is None else np.sum(squares, axis=0)
+        centred = from_sums(sum(counts), np.zeros(len(means[0])), total)
+        moments[window] = replace(centred, mean=np.average(means, axis=0, weights=counts))
     return moments
 
 

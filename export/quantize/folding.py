@@ -206,8 +206,8 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
             index, offset = index_of(node), np.concatenate([part.offset for part in parts])
             gain = np.concatenate(gains)[index]
             return Affine(picked(offset, index, 0), gains={replace(node, inputs=nodes): gain})
-        case "sum", [rows]:
-            return _summed(node, rows)
+        case "sum", [whole]:
+            return _summed(node, whole)
         case "linear", _:
             total = Affine(np.zeros(node.size) + (0 if node.bias is None else node.bias))
             for form, matrix in zip(inputs, node.weights, strict=True):

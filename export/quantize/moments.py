@@ -31,10 +31,10 @@ def moments_of(
             sums[node] += block.sum(axis=0)
             if node in squares:
                 squares[node] += block.T @ block
-    return {node: _moments(counts[node] or 1, sums[node], squares.get(node)) for node in sources}
+    return {node: from_sums(counts[node] or 1, sums[node], squares.get(node)) for node in sources}
 
 
-def _moments(count: int, sums: np.ndarray, squares: np.ndarray | None) -> Moments:
+def from_sums(count: int, sums: np.ndarray, squares: np.ndarray | None) -> Moments:
     mean = sums / count
     if squares is None:
         return Moments(mean, None)

@@ -21,6 +21,7 @@ _WORTHWHILE = 0.85
 _GUILTY = 0.3
 _ROUNDS = 3
 
+_TIGHTER = "tighter ranges"
 _SLOW_STATES = "more bits for its slow states"
 # The words for each change, and what it sets in `Ranges`.
 _CHANGES: dict[str, dict[str, Any]] = {
@@ -30,7 +31,7 @@ _CHANGES: dict[str, dict[str, Any]] = {
     _SLOW_STATES: {},
     "tighter states": {"state_room": 1.05},
     "wider states": {"state_room": 8.0},
-    "tighter ranges": {"headroom": 1.25},
+    _TIGHTER: {"headroom": 1.25},
     "wider ranges": {"headroom": 32.0},
 }
 
@@ -88,7 +89,8 @@ class Remedies:
     def best(self, usual: IntegerGraph) -> Candidate:
         """The first attempt that does, or else the closest."""
         best = self._with_enough_bits(usual)
-        for change in _CHANGES:
+        outline = _outline(usual)
+        for change in () if best.is_final else self._likeliest_first(best):
             if best.is_final:
                 break
             # A later change of the same setting takes the place of an earlier one.
@@ -97,15 +99,25 @@ class Remedies:
             )
             changes = (*kept, change)
             integer = self._integer(changes)
-            if _outline(integer) == _outline(self._integer(best.changes)):
+            if _outline(integer) == outline:
                 continue
             # With every matrix at its finest, what is left of the error is the ranges' doing.
             finest = self._attempt(_finer(integer, _matrices(integer), self.weights))
             if finest.result.strain <= 1:
                 return replace(self._with_enough_bits(integer), changes=changes)
             if finest.improves_on(best):
-                best = replace(finest, changes=changes)
+                best, outline = replace(finest, changes=changes), _outline(integer)
         return best
+
+    def _likeliest_first(self, failed: Candidate) -> list[str]:
+        """An attempt at a model with convolutions is slow, so there the blame picks the first."""
+        graph = failed.integer.graph
+        if not any(node.window for node in graph.nodes):
+            return list(_CHANGES)
+        worst = next((s for s in self.blame(failed.built) if s.matrix is None), None)
+        if worst and worst.saturates is None and worst.node not in (*graph.inputs, *graph.outputs):
+            return sorted(_CHANGES, key=lambda change: change != _TIGHTER)
+        return list(_CHANGES)
 
     def _integer(self, changes: tuple[str, ...]) -> IntegerGraph:
         settings = {name: value for words in changes for name, value in _CHANGES[words].items()}

@@ -45,11 +45,15 @@ def take(source: Node, index: np.ndarray) -> Node:
     if node is source or source.op not in MOVES or not node.inputs:
         return node
     through = gather(source.inputs, picked(index_of(source), index_of(node)))
-    if through.op == "gather" and through not in source.inputs:
-        count = len(blocks_of(through))
-        if count > len(blocks_of(node)) + len(blocks_of(source)) or not _is_interleaved(through):
-            return node
-    return through
+    return through if through in source.inputs or is_no_harder(through, [node, source]) else node
+
+
+def is_no_harder(joined: Node, apart: Sequence[Node]) -> bool:
+    """Whether a back end does one move as easily as the several that it stands for."""
+    if joined.op != "gather":
+        return True
+    before = sum(len(blocks_of(node)) for node in apart if node.op in MOVES)
+    return len(blocks_of(joined)) <= before and _is_interleaved(joined)
 
 
 def index_of(move: Node) -> np.ndarray:

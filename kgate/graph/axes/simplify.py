@@ -1,22 +1,41 @@
 """Doing away with moves: those in a row become one, and a transpose waits for its inverse."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from kgate.graph.axes.moving import MOVES, gather, index_of, is_one_to_one, take
+from kgate.graph.axes.moving import (
+    MOVES,
+    ZERO,
+    gather,
+    index_of,
+    is_no_harder,
+    is_one_to_one,
+    picked,
+    take,
+)
 from kgate.graph.axes.narrowing import narrowed
 from kgate.graph.nodes import Node, StepGraph
 from kgate.graph.ops import OPS, ElementwiseOp
 from kgate.graph.passes import rewrite
 
+# The back ends follow the slices of a line of past steps themselves.
+_LINES = ("input", "choose", "push", "rotate")
+
 
 def simplify_moves(graph: StepGraph) -> StepGraph:
     """The same values with fewer moves. A frozen graph of vectors stays as it is."""
+    has_axes = any(node.window for node in graph.nodes)
 
     def rule(node: Node, _: Node) -> Node:
         if node.window:
             return narrowed(node, node.window)
+        if node.op == "concatenate" and has_axes:
+            # Padding, or some channels of each position, spelled in slices and zeros.
+            inputs, index = _looked_through(node, ("gather", "slice"))
+            if len(set(inputs)) == 1 and (inputs[0].op not in _LINES or graph.inputs[0] in inputs):
+                return gather(inputs, index)
         if node.op in MOVES:
             return _joined(node)
         return _before_its_move(node) if isinstance(OPS[node.op], ElementwiseOp) else node
@@ -27,19 +46,26 @@ def simplify_moves(graph: StepGraph) -> StepGraph:
 def _joined(move: Node) -> Node:
     if not any(source.op == "gather" for source in move.inputs):
         return move
-    # As a move of the gathers' own inputs, and of the other inputs as they are.
+    if len(move.inputs) == 1:
+        return take(move.inputs[0], index_of(move))
+    inputs, index = _looked_through(move, ("gather",))
+    whole = gather(inputs, index)
+    return whole if is_no_harder(whole, [move, *move.inputs]) else move
+
+
+def _looked_through(move: Node, ops: Collection[str]) -> tuple[list[Node], np.ndarray]:
+    """The inputs and index of a move, with the inputs of its inputs that are of `ops`."""
     inputs: list[Node] = []
     places = []
     for source in move.inputs:
-        inner, start = source.op == "gather", sum(node.size for node in inputs)
+        if source.op == "constant" and not np.any(source.value) and "slice" in ops:
+            places.append(np.full(source.size, ZERO))
+            continue
+        inner, start = source.op in ops, sum(node.size for node in inputs)
         index = index_of(source) if inner else np.arange(source.size)
-        places.append(np.where(index < 0, index, index + start))
+        places.append(np.where(index == ZERO, ZERO, index + start))
         inputs += source.inputs if inner else [source]
-    if len(move.inputs) == 1:
-        return take(move.inputs[0], index_of(move))
-    whole = np.concatenate(places)
-    joined = take(Node("gather", len(whole), tuple(inputs), index=whole), index_of(move))
-    return joined if joined.op != "gather" or set(joined.inputs) <= set(inputs) else move
+    return inputs, picked(np.concatenate(places), index_of(move))
 
 
 def _before_its_move(node: Node) -> Node:

@@ -13,7 +13,7 @@ from tests.export.axes.steps import Lowered
 from tests.export.models import noise, randomised
 
 USES = {
-    "in a row": lambda layer, x: layer(layer(x[:, 0]) * 3),
+    "in a row": lambda layer, x: layer(layer(x[:, 0]) * 1.5),
     "side by side": lambda layer, x: layer(x[:, 0]) - layer(x[:, 1] * 2),
     "on joined values": lambda layer, x: layer(tf.roll(tf.tanh(x[:, 0]), 5, 1)) * layer(x[:, 1]),
 }

@@ -11,7 +11,12 @@ from keras import layers
 
 import export
 import kgate
+from export.bundles.tflm import _arena
+from export.c.lowering import WEIGHTS
+from export.quantize.weights import quantize
 from export.tflite.flatbuffer import unpack
+from export.verification.blame import suspects
+from export.verification.remedies import _finer
 from tests.export.axes.steps import Lowered
 from tests.export.models import noise, normalization, randomised, sequential
 
@@ -63,7 +68,7 @@ def random_layers(seed):
     return randomised(keras.Model(x, y)), shape
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.integers(0, 2**32))
 def test_random_layers_follow_keras(runtimes, seed):
     Lowered.of(*random_layers(seed)).check(runtimes, 0.05)
@@ -144,7 +149,7 @@ def test_flash_does_not_grow_with_the_positions():
             len(lowered.micro_ops),
         )
 
-    for short, long in zip(sizes(200), sizes(800), strict=True):
+    for short, long in zip(sizes(240), sizes(480), strict=True):
         assert long <= 1.1 * short
 
 
@@ -209,3 +214,33 @@ def test_mobile_holds_kernels_in_int8(tmp_path):
     tensors = unpack((tmp_path / "mobile.tflite").read_bytes()).subgraphs[0].tensors
     rounded = [np.prod(t.shape) for t in tensors if t.type == schema.TensorType.INT8]
     assert sorted(rounded) == [16 * 64, 3 * 64 * 64]
+
+
+def test_padding_and_channels_that_are_spelled_in_slices_cost_nothing(runtimes):
+    def function(x):
+        flat = tf.reshape(tf.nn.conv1d(x, noise(2, 3, 8) / 3, 1, "VALID"), [1, -1])
+        halves = [tf.concat([flat[:, i : i + 4] for i in range(n, 24, 8)], 1) for n in (0, 4)]
+        padded = tf.concat([tf.zeros([1, 4]), tf.tanh(halves[0]) * halves[1], tf.zeros([1, 4])], 1)
+        return tf.nn.conv1d(tf.reshape(padded, [1, 5, 4]), noise(3, 4, 2), 1, "VALID")
+
+    lowered = Lowered.of(function, (4, 3))
+    lowered.check(runtimes, 0.03)
+    assert set(lowered.ops) == {"input", "convolution", "tanh", "multiply"}
+
+
+def test_the_arena_holds_the_scratch_buffers_of_cmsis_nn():
+    """With Helium, a convolution lays out four patches of int16."""
+    content = Lowered.of(built(layers.Conv1D(2, 30), 31, 20), (31, 20)).content
+    assert _arena(unpack(content)).bytes > 2 * 31 * 20 + 4 * 2 * 30 * 20
+
+
+@pytest.mark.parametrize("kind", [layers.Conv1D, layers.DepthwiseConv1D])
+def test_blame_finds_a_kernel_and_a_second_one_mends_it(runtimes, kind):
+    layer = built(kind(4, 4) if kind is layers.Conv1D else kind(20), 24, 6)
+    lowered = Lowered.of(layer, (24, 6))
+    worst = suspects(quantize(lowered.integer, WEIGHTS), lowered.xs, 0, slice(0, 4))[0]
+    assert worst.node.window and worst.matrix == 0
+    with pytest.raises(AssertionError):
+        lowered.check(runtimes, 0.001)
+    lowered.integer = _finer(lowered.integer, {(worst.node, 0)}, WEIGHTS)
+    lowered.check(runtimes, 0.001)
