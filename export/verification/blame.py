@@ -21,6 +21,8 @@ _NOUNS = {
     "subtract": "difference",
     "multiply": "element-wise product",
     "clip": "clipped value",
+    "function": "function's value",
+    "normalize": "normalised value",
     "concatenate": "concatenation",
     "gather": "rearranged value",
     "depthwise": "depthwise convolution",

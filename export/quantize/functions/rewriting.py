@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from export.quantize.functions.algebra import Algebra, substituted
+from export.quantize.functions.centring import with_centred_weights
 from export.quantize.functions.chains import with_tables
 from export.quantize.functions.norms import with_norms
 from export.quantize.functions.quotients import dividing_last, with_quotients
@@ -21,7 +22,8 @@ def for_integers(graph: StepGraph) -> StepGraph:
     """The same values. A graph of sums, products, gates and clips stays as it is."""
     graph = substituted(graph, partial(_decided, Algebra()))
     graph = with_tables(dividing_last(with_norms(graph)))
-    return with_quotients(substituted(graph, _without_choices))
+    graph = with_quotients(substituted(graph, _without_choices))
+    return with_centred_weights(graph)
 
 
 def _decided(algebra: Algebra, node: Node) -> Node:

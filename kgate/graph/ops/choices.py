@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.graph import rows
-from kgate.graph.lowering import StepLowering
+from kgate.graph.lowering import StepLowering, UnsupportedOp
 from kgate.graph.nodes import Node, apply, constant
 from kgate.graph.ops.base import ElementwiseOp, Interval
 
@@ -77,7 +77,7 @@ class WhereOp(ElementwiseOp):
     """The second input where the first is true, and the third elsewhere."""
 
     name = "where"
-    traced_from = rows.elementwise("SelectV2")
+    traced_from = rows.elementwise("Select", "SelectV2")
 
     def value(self, node: Node, truth: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(truth > 0.5, a, b)
@@ -89,6 +89,11 @@ class WhereOp(ElementwiseOp):
         self, node: Node, g: np.ndarray, y: np.ndarray, truth: np.ndarray, *_: np.ndarray
     ) -> list[Any]:
         return [0.0, np.where(truth > 0.5, g, 0), np.where(truth > 0.5, 0, g)]
+
+    def trace(self, lowering: StepLowering, tensor: tf.Tensor) -> Node:
+        if tensor.op.type == "Select" and tensor.op.inputs[0].shape != tensor.shape:
+            raise UnsupportedOp("Select", "of whole rows")
+        return super().trace(lowering, tensor)
 
 
 def greater(a: Node, b: Node, *, closed: bool) -> Node:

@@ -10,6 +10,7 @@ from keras import activations, layers, ops
 
 import export
 import kgate
+from export.c import HostStream
 from kgate.graph import UnsupportedOp
 from tests.export.axes.steps import Lowered
 from tests.export.models import noise, sequential
@@ -27,6 +28,7 @@ FUNCTIONS = {
     "power": lambda x: (abs(x) + 1) ** -1.7,
     "of two": lambda x: 2.0 ** ops.tanh(x),
     "where": lambda x: ops.where(x > 1, ops.sqrt(x), x),
+    "old where": lambda x: tf.compat.v1.where(x > 0, x, 0.3 * x),
 }
 PAIRS = {
     "maximum": ops.maximum,
@@ -131,6 +133,36 @@ def test_random_stacks_at_random_sizes_and_scales(runtimes, data, rows, size, de
     lowered = Lowered.of(stack, (2, rows, size), scale * noise(64, 2 * rows * size, seed=seed))
     spread = np.abs(lowered.expected - np.median(lowered.expected)).max()
     lowered.check(runtimes, 0.01 * (1 + np.abs(lowered.expected).max() / spread), simulated=False)
+
+
+@pytest.mark.parametrize("read_again", [False, True])
+def test_a_mean_is_taken_off_the_weights_of_a_product_that_nothing_else_reads(read_again, runtimes):
+    norm = randomised(layers.LayerNormalization(), (12,))
+
+    def block(x):
+        wide = x @ (noise(9, 20) + 1)
+        z = wide[:, 8:] + ops.tanh(x) @ noise(9, 12, seed=1) - noise(12, seed=2)
+        return norm(z) + ops.tanh(wide[:, :1] / 9) + (z / 9 if read_again else 0)
+
+    lowered = Lowered.of(block, (9,))
+    assert ("sum" in lowered.ops) == read_again
+    lowered.check(runtimes, 0.03)
+
+
+def test_a_running_mean_is_precise_after_thousands_of_steps(tmp_path):
+    class RunningMean(layers.Layer):
+        state_size, output_size = (2, 1), 2
+
+        def call(self, x, states):
+            mean, count = states[0], ops.minimum(states[1] + 1, 4000.0)
+            mean += (x - mean) * (1 / count)
+            return mean, [mean, count]
+
+    data = noise(3, 3000, 2) + noise(3, 1, 2, seed=1)
+    model = sequential(layers.RNN(RunningMean(), return_sequences=True), features=2)
+    export.convert(model, data, tmp_path, ["c"])
+    last = HostStream(tmp_path / "c").run(data[0])[-1]
+    np.testing.assert_allclose(last, data[0].mean(axis=0), atol=0.005)
 
 
 def test_a_logarithm_of_a_softmax_keeps_unlikely_classes(runtimes):
