@@ -1,6 +1,10 @@
 """A counter too large for float32 is right, or refused, on every interface."""
 
+import os
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ import kgate
 from export import c
 from tests.export.c.test_bundles import PEDANTIC
 from tests.export.doubles.programs import DOUBLES, TflmProgram
+from tests.export.doubles.serve import serve
 from tests.export.models import noise, sequential
 
 INPUTS, OUTPUTS = [3_000_000_001, 0, -250_000_004], [0, 3_000_000_001]
@@ -25,6 +30,33 @@ int main(void) {
     model_step_raw(&state, x, y);
     printf("%f %f %f %f", refused[0], refused[1], y[0], y[1]);
     return model_self_test();
+}
+"""
+RAW_CC = """#include <cstdio>
+#include "model_tflm.h"
+const size_t model_bytes = sizeof model_tflm::kModel;
+int main() {
+  static model_tflm::Stream stream;
+  const double xs[][3] = %s;
+  double y[2];
+  if (!stream.init()) return 1;
+  for (const auto& x : xs) {
+    if (!stream.step_raw(x, y)) return 1;
+    std::fprintf(stderr, "%%f %%f ", y[0], y[1]);
+  }
+}
+"""
+RAW_JAVA = """public final class Raw {
+  public static void main(String[] paths) throws Exception {
+    double[][] xs = %s;
+    try (kgate.ModelStream model = new kgate.ModelStream(new java.io.FileInputStream(paths[0]))) {
+      double[] y = model.stepRaw(xs[0]);
+      System.out.println(y[0] + " " + y[1]);
+      for (double[] row : model.runRaw(java.util.Arrays.copyOfRange(xs, 1, xs.length))) {
+        System.out.println(row[0] + " " + row[1]);
+      }
+    }
+  }
 }
 """
 
@@ -70,7 +102,35 @@ def test_the_runtime_bundles_know_the_origins(meter, tmp_path):
     printed = TflmProgram(folder / "tflm", steps).run()
     assert printed.ready  # It stops at the full reading.
     np.testing.assert_allclose(printed.ys + OUTPUTS, expected[:1], rtol=0, atol=0.03)
-    source = folder / "android" / "ModelStream.java"
-    assert "3000000001L, 0L, -250000004L" in source.read_text()
-    javac = ["javac", "-J-XX:TieredStopAtLevel=1", "-Xlint:all", "-Werror", "-d", tmp_path]
-    subprocess.run([*javac, source, DOUBLES / "Interpreter.java"], check=True)
+
+
+def braced(xs):
+    return str((xs + INPUTS).tolist()).replace("[", "{").replace("]", "}")
+
+
+def test_tflite_micro_takes_and_gives_full_numbers(meter, tmp_path):
+    folder, xs, expected = meter
+    bundle = shutil.copytree(folder / "tflm", tmp_path / "tflm")
+    shutil.copytree(DOUBLES, bundle / "tensorflow/lite/micro", dirs_exist_ok=True)
+    includes = "".join(f'#include "{path.name}"\n' for path in bundle.glob("*.cc"))
+    (bundle / "raw.cpp").write_text(includes + RAW_CC % braced(xs))
+    subprocess.run(["g++", "-std=c++17", "-I.", "raw.cpp", "-o", "raw"], cwd=bundle, check=True)
+    pipe = subprocess.PIPE
+    with subprocess.Popen([bundle / "raw"], stdin=pipe, stdout=pipe, stderr=pipe) as driver:
+        serve(driver.stdout, driver.stdin, "litert", None)
+        printed = np.array(driver.stderr.read().split(), float)
+    np.testing.assert_allclose(printed, expected.ravel(), rtol=0, atol=0.03)
+
+
+def test_android_takes_and_gives_full_numbers(meter, tmp_path, require):
+    require("javac", "java")
+    folder, xs, expected = meter
+    (tmp_path / "Raw.java").write_text(RAW_JAVA % braced(xs))
+    sources = [folder / "android/ModelStream.java", DOUBLES / "Interpreter.java", "Raw.java"]
+    javac = ["javac", "-J-XX:TieredStopAtLevel=1", "-Xlint:all", "-Werror", "-d", "."]
+    subprocess.run([*javac, *sources], cwd=tmp_path, check=True)
+    java = ["java", f"-Dpython={sys.executable}", f"-Dserver={DOUBLES / 'serve.py'}"]
+    command = [*java, "-cp", tmp_path, "Raw", folder / "android/mobile.tflite"]
+    environment = os.environ | {"PYTHONPATH": str(Path(export.__file__).parents[1])}
+    printed = np.array(subprocess.check_output(command, env=environment).split(), float)
+    np.testing.assert_allclose(printed, expected.ravel(), rtol=0, atol=0.03)

@@ -10,7 +10,7 @@ from pipelines.data.examples import UNLABELLED, Column, Encoding, Example
 from pipelines.data.labels.spec import LabelSpec, Names, require_inputs, require_labels
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing import limits
-from pipelines.data.plumbing.names import Codebook, listing, natural_order
+from pipelines.data.plumbing.names import Codebook, listing, natural_order, offer
 from pipelines.data.recordings import Corpus, Notes, ReadRequest, Recording, runs
 
 
@@ -25,10 +25,11 @@ class _Classes(LabelSpec):
         )
         if len(classes) < 2:
             found = f"only one class, {listing(classes)}" if classes else "no labels"
-            raise DataError(
-                f"The data has {found}. Classifying needs two; to learn from normal data alone, "
-                "use --task=anomaly."
-            )
+            advice = "to learn from normal data alone, use --task=anomaly"
+            if classes and corpus.audio and corpus.continuous:
+                advice = f"for the sound between spans, pass {offer('classes', classes)} "
+                advice += "--other_class=background"
+            raise DataError(f"The data has {found}. Classifying needs two; {advice}.")
         kept = [r for r in corpus.recordings if r.labels is not None and r.labels.max() >= 0]
         unlabelled = len(corpus.recordings) - len(kept)
         request.notes["sequences left out for having no label"] += unlabelled

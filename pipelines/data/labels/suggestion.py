@@ -1,5 +1,6 @@
 """The task that the shape of the data suggests, where none is named."""
 
+import re
 import statistics
 
 from pipelines.data.labels.classes import distinct_labels
@@ -26,6 +27,9 @@ def suggest_task(corpus: Corpus) -> str:
     require_labels(corpus)
     if not (corpus.columns or corpus.tokens) and corpus.label_columns[0].categories is None:
         return "forecast"
+    spelled = corpus.label_columns[0].categories or ()
+    if len(spelled) > len(corpus.recordings) / 3 and not options.classes and _measure(spelled):
+        return "regress"
     values = distinct_labels(corpus.recordings)
     whole = all(only_label(recording) is not None for recording in corpus.recordings)
     integers = bool((values == values.round()).all()) and len(corpus.label_columns) == 1
@@ -37,6 +41,12 @@ def suggest_task(corpus: Corpus) -> str:
     steps = statistics.median(map(len, corpus.recordings)) / options.samples_per_step
     long = steps > _LONGEST_CLIP or len(corpus.recordings) < 3 * len(values)
     return "classify" if whole and not (corpus.continuous and long) else "tag"
+
+
+def _measure(labels: tuple[str, ...]) -> bool:
+    """Whether the labels that paths or a listing give are numbers, and not all whole."""
+    numbers = all(re.fullmatch(r"-?\d+(\.\d+)?(e-\d+)?", label) for label in labels)
+    return numbers and any("." in label for label in labels)
 
 
 def _reads_its_labels(corpus: Corpus) -> bool:

@@ -9,6 +9,7 @@ _ROWS_PER_VALUE = 5  # With fewer, any column tells the rows apart, and so their
 _EXCEPTIONS = 0.02  # A copy may have slips, or lag by a row.
 _WANDERING = 3  # Changes for each span of the label.
 _SAME_QUANTITY = 0.99999
+_MANY_VALUES = 100
 _FIT_SLACK = 1.25  # The fitted line is a little off the true one.
 _USUAL_SHARE = 0.6
 _RARE_SHARE = 0.1
@@ -22,7 +23,7 @@ def restates_label(sample: RowSample, column: Column, exactly: bool = False) -> 
     values = sample.inputs[column]
     for label, labels in sample.labels.items():
         numbers = label.categories is None and column.categories is None
-        if numbers and _is_rescaled(values, labels):
+        if numbers and (_is_rescaled(values, labels) or _keeps_order(values, labels)):
             return True
         # What is constant in each of a few sequences follows from their labels by chance.
         repeats = sample.spans(labels) > len(distinct(labels)) or not numbers
@@ -93,6 +94,19 @@ def _is_rescaled(values: np.ndarray, labels: np.ndarray) -> bool:
     slope = x @ y / (x @ x)
     rounding = _rounding(pair[0]) + abs(slope) * _rounding(pair[1])
     return bool(np.abs(y - slope * x).max() <= _FIT_SLACK * rounding)
+
+
+def _keeps_order(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether a column sorts the rows exactly as the label does, as its logarithm would."""
+    known = ~(np.isnan(values) | np.isnan(labels))
+    values, labels = values[known], labels[known]
+    if min(len(distinct(values)), len(distinct(labels))) < _MANY_VALUES:
+        return False
+    # Two quantities that only rise keep order too.
+    turns = np.mean(np.diff(np.sign(np.diff(labels))[np.diff(labels) != 0]) != 0)
+    return turns > _RARE_SHARE and any(
+        (np.diff(one[np.lexsort((one, labels))]) >= 0).all() for one in (values, -values)
+    )
 
 
 def _rounding(values: np.ndarray) -> float:

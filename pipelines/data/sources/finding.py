@@ -110,9 +110,7 @@ def _find(
     used = {file.path for file in files}
     if data_format == "wav":
         used |= {*event_files(files, request).values()}
-    if unread := [
-        file.name for file in listed if file.path not in used and file.path.suffix != ".labels"
-    ]:
+    if unread := [file.name for file in listed if file.path not in used]:
         request.notes[f"other files not read ({listing(unread, 3)})"] += len(unread)
     if tabular:
         files = with_sensors_joined(files, request)
@@ -126,7 +124,7 @@ def _main_format(by_format: dict[str, list[File]], place: str, request: ReadRequ
     sizes = {
         key: sum(file.path.stat().st_size for file in files if file.path.exists())
         for key, files in by_format.items()
-        if key and not all(file.path.suffix == ".labels" for file in files)
+        if key
     }
     if not sizes:
         suffixes = listing((s for source in SOURCES.values() for s in source.suffixes), 20)

@@ -14,7 +14,9 @@ _PART_WORDS = {
     VALIDATION: "validation|valid|val|dev",
     TEST: "test|testing",
 }
-_NOT_DATA = re.compile(r"(^|[^a-z])(readme|licen[cs]e|copying|changelog)([^a-z]|$)", re.IGNORECASE)
+_NOT_DATA = re.compile(
+    r"(^|[^a-z])(readme|licen[cs]e|copying|changelog)([^a-z]|$)|\.labels$", re.IGNORECASE
+)
 _SIDECAR = re.compile(r"(.+)[-_.](annotations?|labels?|events?)", re.IGNORECASE)
 _PERSON = re.compile(
     r"(?<![a-z])((?:user|subject|subj|sub|person|participant|patient|speaker|device)[-_ ]?\d+)"

@@ -13,7 +13,8 @@ from pipelines.data.plumbing.textfile import read_lines
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.sources import SOURCES
 from pipelines.data.sources.line_forms import find_line_form
-from pipelines.data.tables.formats.capture import reading_names, readings, without_arrivals
+from pipelines.data.tables.formats.capture import without_arrivals
+from pipelines.data.tables.formats.readings import Readings, readings
 from pipelines.data.tables.layout import HEAD_LINES, find_layout, is_remark
 
 _NUMBER = re.compile(r"\"?[-+]?[.,]?\d[-+\d.,:/eETZ]*\"?|nan", re.IGNORECASE)
@@ -82,8 +83,15 @@ def is_table(head: FileHead) -> bool:
         _names_the_label(head)
         or head.most(_is_row_of_numbers, 0.6)
         or below_banner.most(is_mostly_numbers, 0.8)
-        or bool(reading_names(lines))
+        or bool(Readings(lines).names)
+        or _fill_one_form(below_banner.lines)
     )
+
+
+def _fill_one_form(lines: list[str]) -> bool:
+    """Whether most lines differ only in their numbers, of which a first one may be a label."""
+    forms = Counter(re.sub(r"(?<=.) *-?\d+([.,]\d+)?", "0", line) for line in set(lines))
+    return max(forms.values()) >= max(0.9 * forms.total(), 10)
 
 
 def is_mostly_numbers(text: str) -> bool:

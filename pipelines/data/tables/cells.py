@@ -45,7 +45,7 @@ class Numbers:
     def __init__(self, options: DataOptions) -> None:
         self._options = options
         self._settled = False
-        self._mark = "."
+        self.mark = "."
 
     def settle(self, block: Block, names: Sequence[str]) -> None:
         """Looks for the decimal mark in these columns. `1,234` alone does not tell."""
@@ -68,9 +68,7 @@ class Numbers:
         if block.separator != ";":
             doubts.pop(".", None)
         if shown or (doubts and self._options.decimal):
-            self._mark = (
-                shown.pop() if len(shown) == 1 else _MARKS[self._options.decimal or "point"]
-            )
+            self.mark = shown.pop() if len(shown) == 1 else _MARKS[self._options.decimal or "point"]
             self._settled = True
         elif doubts:
             row, name = next(iter(doubts.values()))
@@ -97,7 +95,7 @@ class Numbers:
         return values
 
     def _from_text(self, block: Block, name: str, absent: Sequence[str]) -> pa.Array:
-        cells, mark = block.columns[name], self._mark
+        cells, mark = block.columns[name], self.mark
         group = "," if mark == "." else "."
         if (numbers := plain_numbers(cells, mark)) is not None:
             return numbers

@@ -18,6 +18,7 @@ from pipelines.data.recordings import Notes, ReadRequest
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import refuse_hexadecimal
 from pipelines.data.tables.formats import capture
+from pipelines.data.tables.formats.readings import Readings, readings
 from pipelines.data.tables.layout import HEAD_LINES, Layout, find_layout, is_enough, is_remark
 
 # Else Arrow starts a thread for each block, to catch a Ctrl-C that Python sees soon enough.
@@ -55,8 +56,8 @@ def text_blocks(
         yield from arrivals.restore(
             text_blocks(map(arrivals.strip, texts), source, wanted, request)
         )
-    elif names := capture.reading_names(lines):
-        yield from capture.reading_blocks(texts, names, source, request.notes)
+    elif (named := Readings(lines)).names:
+        yield from named.blocks(texts, source, request.notes)
     elif capture.is_terminated(lines):
         yield from _cell_blocks(map(capture.without_terminators, texts), source, wanted, request)
     else:
@@ -68,9 +69,9 @@ def _first_lines(text: str) -> list[str]:
 
 
 def _shows_a_row(lines: list[str], wanted: Sequence[str]) -> bool:
-    if not any(map(capture.readings, lines)):
+    if not any(map(readings, lines)):
         return is_enough(lines, wanted)
-    names = capture.reading_names(lines)
+    names = Readings(lines).names
     return bool(wanted) and all(find_name(name, names) for name in wanted)
 
 

@@ -19,6 +19,7 @@ _UNIT = re.compile(
     r"[\[(].*[\])]|[°%µ]\S*|\w{1,4}/\S{1,4}|m?[sgm]|sec|k?Hz|[hk]?Pa|m?[VA]|kWh?|kg|[cm]m|deg\w*|dps"
     r"|rpm|ppm|m?bar|units?|-"
 )
+_ADDRESS = re.compile(r"[: ]0x[\da-f]{8}\b")
 _UNNAMED = re.compile(r"column_\d+")
 Rows = dict[int, list[str]]
 
@@ -185,14 +186,18 @@ def _header_and_start(
         header = max(list(full)[:10], key=lambda index: _distinct(full[index]))
     if header is None:
         data = next(i for i, row in full.items() if 2 * numbers(row) > len(numeric) or row in lower)
+        # A board's boot messages give addresses, as no header does.
+        boot = max((i for i in rows if i < data and _ADDRESS.search(" ".join(rows[i]))), default=-1)
         above = [
             index
             for index, row in rows.items()
-            if index < data and abs(len(row) - width) <= 1 and 2 * numbers(row) < len(numeric)
+            if boot < index < data
+            and abs(len(row) - width) <= 1
+            and 2 * numbers(row) < len(numeric)
             if _distinct(row) >= width / 2 and not (_is_units(row) and index - 1 in rows)
         ]
         if not above:
-            return None, next(index for index, row in content.items() if numbers(row))
+            return None, next(i for i, row in content.items() if i > boot and numbers(row))
         # Titles and group names leave cells empty, or repeat them.
         header = max(above, key=lambda index: (_distinct(rows[index]), index))
     below = rows.get(header + 1, [])

@@ -13,7 +13,7 @@ from pipelines.data.encoding.origins import origin_of
 from pipelines.data.examples import Column
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
-from pipelines.data.plumbing.names import Codebook, find_name, listing, name_key
+from pipelines.data.plumbing.names import Codebook, find_name, listing, name_key, offer
 from pipelines.data.plumbing.textfile import display_name
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.blocks import Block
@@ -76,6 +76,10 @@ class RowDecoder:
             for n in names
         )
 
+    def code(self, name: str, value: str) -> int:
+        """The code of a category, which no row need have."""
+        return self._books[name].code(value)
+
     def decode(self, blocks: Iterator[Block]) -> Iterator[tuple[Block, Rows]]:
         """Decodes one file."""
         roles, numbers = self.roles, Numbers(self._request.options)
@@ -96,7 +100,9 @@ class RowDecoder:
             nothing = dict.fromkeys(lacking, pa.nulls(len(block), pa.string()))
             block = replace(block, columns=block.columns | nothing)
         spelled = {
-            name: require(block, name, f"other files have it: see --ignore_columns={name}")
+            name: require(
+                block, name, f"other files have it: see {offer('ignore_columns', [name])}"
+            )
             for name in self.roles.used
         }
         if count and not (self._request.encoding or self._request.options.feature_columns):

@@ -34,6 +34,14 @@ def test_each_step_of_a_file_without_the_label_gets_an_answer(tmp_path):
     assert header(task)[-1] == "wear" and [row[-1] for row in rows] == [139 / 4] * 9
 
 
+def test_a_function_of_the_label_is_no_input_but_a_noisy_sensor_is(tmp_path):
+    noise = np.array(noise_rows(400, 0))
+    wear = 50 + noise[:, 0].cumsum()
+    rows = np.column_stack([np.log(wear), 1 / wear, wear + noise[:, 1] / 10, wear]).round(5)
+    path = write(tmp_path / "log.csv", [["a", "b", "c", "wear"], *rows])
+    assert read(path, "estimate", label_column="wear").encoding.features == ("c",)
+
+
 def test_labels_that_are_words_or_absent_are_refused(tmp_path):
     assert "not a plain number" in refusal(log(tmp_path, ["lo", "hi"] * 50), "estimate", **FLAGS)
     assert "No row has a value" in refusal(log(tmp_path, [""] * 100), "estimate", **FLAGS)

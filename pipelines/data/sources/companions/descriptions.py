@@ -11,7 +11,7 @@ from pipelines.data.recordings import File, ReadRequest
 from pipelines.data.sources.companions.peek import Peek, peek
 from pipelines.data.sources.paths import find_sidecars
 
-_LARGEST = 8192  # Bytes.
+_LARGEST = 1 << 15  # Bytes.
 _MOST_ROWS = 100
 _FEW_NAMES = 8
 
@@ -34,18 +34,21 @@ def without_descriptions(files: list[File], request: ReadRequest) -> list[File]:
     ]
     if not small or not (main := peek(by_name[largest][0].path, request)) or not main.measured:
         return files
-    left_out = {file for same in small if _describe(same, main, request) for file in same}
+    takes = len(by_name[largest])
+    left_out = {file for same in small if _describe(same, main, takes, request) for file in same}
     events = set(find_sidecars(files)[1].values())
     return [file for file in files if file not in left_out or file.path in events]
 
 
-def _describe(same: list[File], main: Peek, request: ReadRequest) -> bool:
+def _describe(same: list[File], main: Peek, takes: int, request: ReadRequest) -> bool:
     if table := peek(same[0].path, request):
-        wordy = bool(table.roles.categorical or table.roles.text) or not table.measured
+        prose = table.roles.text or "free text" in table.roles.ignored.values()
+        wordy = bool(table.roles.categorical or prose) or not table.measured
         unlike = not main.measured_keys & table.measured_keys
-        return unlike and len(table.block) <= _MOST_ROWS and (wordy or len(table.block) == 1)
+        short = len(table.block) <= _MOST_ROWS or not table.roles.time
+        return unlike and short and (wordy or len(table.block) == 1)
     with suppress(DataError):
         heads = (islice(read_lines(file.path, request.options.text_encoding), 2) for file in same)
-        everywhere = len({file.path.parent for file in same}) == len(same) > 1
+        everywhere = len({file.path.parent for file in same}) == len(same) >= min(takes, 2)
         return everywhere and all(len([*head]) < 2 for head in heads)
     return False

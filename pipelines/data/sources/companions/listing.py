@@ -9,18 +9,21 @@ from functools import cached_property
 from pathlib import Path
 
 from pipelines.data.options import DataError
-from pipelines.data.plumbing.names import find_name, listing
+from pipelines.data.plumbing.names import find_name, listing, offer, value_key
 from pipelines.data.recordings import TRAIN, File, Notes, ReadRequest
 from pipelines.data.sources import SOURCES, paths
 from pipelines.data.tables.blocks import Block
 from pipelines.data.tables.cells import NO_VALUE
-from pipelines.data.tables.roles import Roles, assign_labels, names_a_group, require
+from pipelines.data.tables.events import span_columns
+from pipelines.data.tables.roles import Roles, assign_labels, names_a_group, require, words_of
 from pipelines.data.tables.rows import open_table
 
 _SOUNDS = SOURCES["wav"].suffixes
 _TABLES = (*SOURCES["table"].suffixes, *SOURCES["xlsx"].suffixes)
 _MENTION = re.compile("|".join(map(re.escape, _SOUNDS)).encode(), re.IGNORECASE)
 _SAMPLED = 20
+_MOST_PARTS = 4
+_MOST_SPEAKERS = 0.9  # For each clip.
 Cells = dict[str, list[str]]
 
 
@@ -150,23 +153,58 @@ def _clips(
         group = group if request.encoding else require(first, asked, "from --group_column")
     codes = [name for name, texts in free.items() if name != group and _is_code(texts)]
     label = _label_column(first, free, codes, clips, request) if request.labelled else ""
+    if not request.encoding:
+        _refuse_unread(first, {name: free[name] for name in free if name != label}, request)
     labels = cells[label] if label else [clip.folders[-1:] for clip in clips]
     if not (group or request.encoding or request.options.group_pattern) and (
         {clip.part for clip in clips} == {TRAIN} and not request.options.test_data
     ):
-        _refuse_possible_groups(first, {name: free[name] for name in codes}, labels)
+        _refuse_possible_groups(first, {name: free[name] for name in free if name != label}, labels)
     if label:
-        pairs = zip(clips, cells[label], strict=True)
+        pairs = zip(clips, _filtered(first, cells, label, request), strict=True)
         clips = [replace(clip, label=text, folders=(), labelled_by=label) for clip, text in pairs]
     if group:
         clips = [replace(c, group=text) for c, text in zip(clips, cells[group], strict=True)]
     return clips
 
 
-def _is_code(texts: list[str]) -> bool:
+def _filtered(first: Block, cells: Cells, label: str, request: ReadRequest) -> list[str]:
+    """The labels, and none for the clips that --label_filter leaves out."""
+    name, _, value = request.options.label_filter.partition("=")
+    if not name:
+        return cells[label]
+    tests = map(value_key, cells[require(first, name, "from --label_filter")])
+    kept = [
+        t if test == value_key(value) else "" for t, test in zip(cells[label], tests, strict=True)
+    ]
+    if not any(kept):
+        raise DataError(f"--label_filter={name}={value} matches no clip in {first.source}.")
+    return kept
+
+
+def _refuse_unread(first: Block, others: Cells, request: ReadRequest) -> None:
+    """Columns that seem to give the split, or the piece of a file that is meant."""
+    for name, texts in others.items():
+        if name != request.options.group_column and len(values := sorted(set(texts))) > 1:
+            named = len(values) == 2 and any(map(paths.part_named, words_of(name).split("_")))
+            if named or (len(values) <= _MOST_PARTS and any(map(paths.part_named, values))):
+                raise DataError(
+                    f"{first.source}: {name!r} seems to give the split, but holds "
+                    f"{listing(map(repr, values))}. Write train, validation or test in each row, "
+                    f"or pass {offer('ignore_columns', [name])}."
+                )
+    if span := span_columns([*others]):
+        raise DataError(
+            f"{first.source}: {listing(span)} may mark a piece of each file. If so, list them in "
+            "a file of events beside it, such as take1_events.csv. If the files are cut already, "
+            f"pass {offer('ignore_columns', span)}."
+        )
+
+
+def _is_code(texts: list[str], most: float = 0.5) -> bool:
     """Whether a column sorts the clips into sets, unlike a duration or a transcript."""
     measured = any(re.fullmatch(r"-?\d+[.,]\d+", text) for text in texts)
-    return 1 < len(set(texts)) <= len(texts) / 2 and not measured
+    return 1 < len(set(texts)) <= most * len(texts) and not measured
 
 
 def _label_column(
@@ -177,6 +215,8 @@ def _label_column(
     if options.label_pattern or request.wants(from_inputs=True, optional=False):
         return ""
     assign_labels(roles, first, replace(request, encoding=None))
+    if len(roles.labels) > 1:
+        raise DataError(f"{first.source} lists clips, which take one label each. Name one column.")
     if named := [name for name in roles.labels if name in free]:
         return named[0]
     if request.encoding:
@@ -204,7 +244,10 @@ def _label_column(
 def _refuse_possible_groups(first: Block, codes: Cells, labels: Sequence[object]) -> None:
     """A code that the label does not settle may be a speaker, who must stay in one part."""
     for name, texts in codes.items():
-        if len(set(texts)) > 2 and len(set(zip(texts, labels, strict=True))) > len(set(labels)):
+        # Many speakers may have given one clip each. A transcript has spaces.
+        shared = _is_code(texts, 0.5 if any(" " in text for text in texts) else _MOST_SPEAKERS)
+        free = len(set(zip(texts, labels, strict=True))) > len(set(labels))
+        if shared and free and len(set(texts)) > 2:
             raise DataError(
                 f"{first.source}: several clips share each value of {name!r}. If it is a speaker "
                 f"or a source, keep each in one part with --group_column={name}; if it does not "

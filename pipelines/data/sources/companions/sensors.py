@@ -21,10 +21,13 @@ from pipelines.data.tables.roles import counts_takes, names_a_group
 _MOST_SENSORS = 32
 _SAMPLED = 4
 _OTHER_SIZE = 3  # Readings that are so many times as large are of another quantity.
-_SENSOR_NAME = re.compile(
-    r"(?i)(.*[\W_])?(total|linear|raw)?(acc|accel|acceler\w+|gyr|gyros?|gyroscope\w*|mag|magn"
-    r"|magnet\w+|gravity|orientation|baro|barometer)([\W_\d].*)?"
+_KINDS = (
+    r"acc|accel|acceler[^\W\d_]+|gyr|gyros?|gyroscope[^\W\d_]*|mag|magn|magnet[^\W\d_]+|gravity"
+    r"|orientation|baro|barometer"
 )
+_SENSOR_NAME = re.compile(rf"(?i)(.*[\W_])?(total|linear|raw)?({_KINDS})([\W_\d].*)?")
+# Anywhere in a path, and with any rate after it.
+_SENSOR_WORD = rf"(?i)(?<![a-z])({_KINDS})(?:[-_ ][\d.]+ ?hz)?(?![a-z])"
 # The files of each recording, by the name of the recording and then of the sensor.
 Sets = dict[str, dict[str, File]]
 Peeks = list[dict[str, Peek]]
@@ -76,8 +79,8 @@ def _ways_to_group(files: list[File], request: ReadRequest) -> Iterator[tuple[Se
     in_name = [r"([^/]+)$", r"[-_ .]([^-_ ./]+)$", r"(?:^|(?<=/))([^-_ ./]+)[-_ .](?=[^/]+$)"]
     in_folders = [rf"([^/]+)/(?=(?:[^/]+/){{{level}}}[^/]+$)" for level in range(depth)]
     stems = [re.sub(r"(?i)\.\w+(\.gz)?$", "", file.name) for file in files]
-    for pattern in in_name + in_folders:
-        sets = _grouped(files, stems, re.compile(pattern).search)
+    for pattern in [*in_name, *in_folders, _SENSOR_WORD]:
+        sets = _grouped(files, stems, re.compile(pattern))
         sensors = {sensor for same in sets.values() for sensor in same}
         alike = all(
             len({_said_of(f, request) for f in same.values()}) == 1 for same in sets.values()
@@ -87,13 +90,13 @@ def _ways_to_group(files: list[File], request: ReadRequest) -> Iterator[tuple[Se
             yield sets, pattern in in_folders
 
 
-def _grouped(files: list[File], stems: list[str], search: Callable[[str], re.Match | None]) -> Sets:
+def _grouped(files: list[File], stems: list[str], pattern: re.Pattern[str]) -> Sets:
     sets: Sets = defaultdict(dict)
     for file, stem in zip(files, stems, strict=True):
-        if not (found := search(stem)):
+        if not (found := pattern.search(stem)):
             return {}
-        sets[(stem[: found.start()] + stem[found.end() :]).strip("/")][found[1]] = file
-    return sets
+        sets[pattern.sub("", stem).strip("/")][found[1]] = file
+    return sets if sum(map(len, sets.values())) == len(files) else {}
 
 
 def _said_of(file: File, request: ReadRequest) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from pipelines.data.sources.paths import find_sidecars
 from pipelines.data.tables.blocks import Block, text_block
 from pipelines.data.tables.cells import Numbers
 from pipelines.data.tables.events import Events
-from pipelines.data.tables.roles import require, words_of
+from pipelines.data.tables.roles import words_of
 from pipelines.data.tables.rows import Rows
 from pipelines.data.tables.times import Times
 
@@ -77,7 +77,8 @@ class SoundEvents(Events):
     """Positions are seconds, unless their column's name says samples or milliseconds."""
 
     def __init__(self, example: Path, tables: dict[Path, Path], request: ReadRequest) -> None:
-        super().__init__(example, replace(request, encoding=None))
+        task = request.task or "tag" * bool(request.options.other_class)
+        super().__init__(example, replace(request, encoding=None, task=task))
         if not self.roles.labels:
             raise DataError(f"{example}: name the column of labels with --label_column.")
         self._tables = tables
@@ -92,23 +93,35 @@ class SoundEvents(Events):
         if path not in self._tables:
             raise DataError(f"{path} has no file of labels beside it, as others have.")
         if not self._tables[path].stat().st_size or not len(frames):
-            return np.full((len(frames), len(self.roles.labels)), np.nan)
-        self._file_rate, self._frame_rate = rate, front_end.sample_rate / front_end.hop
-        rows = Rows(frames, None, None, None)
-        return self.labels(self._tables[path], rows, Times(self._request.options))
+            labels = np.full((len(frames), len(self.roles.labels)), np.nan)
+        else:
+            self._file_rate, self._frame_rate = rate, front_end.sample_rate / front_end.hop
+            rows = Rows(frames, None, None, None)
+            labels = self.labels(self._tables[path], rows, Times(self._request.options))
+        if (background := self._request.options.other_class) and self.roles.categorical:
+            labels[np.isnan(labels)] = self.decoder.code(self.roles.labels[0], background)
+        return labels
 
-    def _rows(
+    def _extent(self, rows: Rows) -> str:
+        seconds = len(rows.values) / self._frame_rate
+        return f"{seconds:g} s (name other units as in start_ms or start_sample)"
+
+    def _read(
         self, block: Block, name: str, rows: Rows, times: Times, numbers: Numbers
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The frame that each position is in, and the last frame that starts before it."""
-        name = require(block, name, "from --event_column")
+    ) -> np.ndarray:
+        """In frames."""
         numbers.settle(block, [name])
-        words = set(words_of(name).split("_"))
+        bare = "_" not in words_of(name)  # A plain `end` or `duration` is in the start's unit.
+        words = set(words_of(self._positions[0] if bare else name).split("_"))
         per_second = 1000 if words & {"ms", "millis", "milliseconds"} else 1.0
         per_second = self._file_rate if words & {"sample", "samples", "index"} else per_second
         if np.isnan(positions := numbers.read(block, name)).any():
             raise block.error(int(np.isnan(positions).argmax()), name, "is not a time.")
-        frames = (positions / per_second * self._frame_rate).round(6).clip(-1, 2**40)
+        return positions / per_second * self._frame_rate
+
+    def _rows(self, positions: np.ndarray, name: str, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The frame that each position is in, and the last frame that starts before it."""
+        frames = positions.round(6).clip(-1, 2**40)
         last = len(rows.values) - 1  # The sound goes on for less than a frame after it.
         firsts = np.where(frames <= last + 2, np.minimum(frames // 1, last), frames // 1)
         return firsts.astype(np.int64), np.ceil(frames).astype(np.int64) - 1

@@ -1,90 +1,27 @@
-"""What a serial monitor or plotter saves: arrival times, `name:value` pairs, line terminators."""
+"""What a serial monitor or plotter saves: arrival times and line terminators."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from pipelines.data.plumbing.names import find_name, listing, tidy
-from pipelines.data.recordings import Notes, ReadRequest
-from pipelines.data.tables.blocks import Block, text_block
+from pipelines.data.plumbing.names import find_name
+from pipelines.data.recordings import ReadRequest
+from pipelines.data.tables.blocks import Block
 
 RECEIVED = "received"
 _MOMENT = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d(?:[.:]\d+)?"
-_ARRIVAL = re.compile(rf"^(?:({_MOMENT}) -?>|\[({_MOMENT})\]) ?", re.MULTILINE)
-_DECIMAL = r"[-+]?(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:[eE][-+]?\d+)?"
-_PAIR = re.compile(
-    r"(?<![\w.])([^\W\d][\w.]{0,60}(?: ?[(\[][^)\]]{1,12}[)\]])?)[\"']? *[:=]\s*[\"']?"
-    rf"(?:({_DECIMAL})(?:[^\W\d_a-fA-Fx][a-zA-Z]{{0,3}}|[CFA])?(?![\w.:-])"
-    r"|([\w.:+-]++)(?! *[:=]))"
+# As a monitor writes it, as Zephyr's log does, and ESP-IDF's with its level and milliseconds.
+_ARRIVAL = re.compile(
+    rf"^(?:({_MOMENT}) -?>|\[({_MOMENT})(?:,\d{{3}})?\]|(?:\x1b\[[\d;]*m)?[EWIDV] \((\d+)\)) ?",
+    re.MULTILINE,
 )
-_STRAY_NUMBER = re.compile(r"(?<![\w^])\d")
-_MOST_STRAY_WORDS = 3
-_LONGEST_READING = 10_000
 
 
 def without_arrivals(text: str) -> str:
     return _ARRIVAL.sub("", text)
-
-
-def readings(line: str) -> dict[str, str]:
-    """The values on a line such as `ax:0.98, ay:-0.02`; none if it is any other kind of line.
-
-    Words before the first name qualify all of them, as in `Gyro x: 1, y: 2`.
-    """
-    if len(line) > _LONGEST_READING or not (":" in line or "=" in line):
-        return {}
-    pairs, rest = [*_PAIR.finditer(line := tidy(line))], _PAIR.sub(" ", line)
-    wordy = len(re.findall(r"[^\s,;|\"'{}]+", rest)) > len(pairs) + _MOST_STRAY_WORDS
-    if not any(pair[2] for pair in pairs) or wordy or _STRAY_NUMBER.search(rest):
-        return {}
-    heading, values, seen = re.findall(r"\w+", line[: pairs[0].start()]), {}, Counter[str]()
-    for pair in pairs:
-        seen[name := " ".join([*heading, pair[1]])] += 1
-        values[name if seen[name] == 1 else f"{name}_{seen[name]}"] = pair[2] or pair[3]
-    return values
-
-
-def reading_names(lines: Sequence[str]) -> list[str]:
-    """The names that recur, if most lines below any banner are readings under them."""
-    if not any(re.search(r"[^\d\s] *[:=]", line) for line in lines[len(lines) // 2 - 1 :]):
-        return []  # The quick answer, for a folder of many small tables.
-    found = [readings(line) for line in lines if line.strip()]
-    counts = Counter(name for values in found for name in values)
-    names = [name for name, count in counts.items() if count > max(counts.values()) // 2]
-    lower = found[len(found) // 2 :]
-    recur = len(found) == 1 or max(counts.values(), default=0) > 1
-    mostly = 2 * sum(any(name in values for name in names) for values in lower) > len(lower)
-    return names if recur and mostly else []
-
-
-def reading_blocks(
-    texts: Iterator[str], names: list[str], source: str, notes: Notes
-) -> Iterator[Block]:
-    """A row for each round of the names, whether they are on one line or on several."""
-    row, number = dict[str, str](), 0
-    for text in texts:
-        rows = {}
-        for line in text.removesuffix("\n").split("\n"):
-            number += 1
-            values = readings(line)
-            if others := [name for name in values if name not in names]:
-                notes[f"lines whose other values were not read ({listing(others, 3)})"] += 1
-            if len(others) == len(values):
-                notes["lines without a reading skipped"] += bool(line.strip()) and not others
-                continue
-            if row and (names[0] in values or row.keys() & values.keys()):
-                rows[number - 1], row = row, {}
-            row |= {name: value for name, value in values.items() if name not in others}
-            if len(row) == len(names):
-                rows[number], row = row, {}
-        if rows:
-            columns = {name: [cells.get(name) for cells in rows.values()] for name in names}
-            yield text_block(source, columns, list(rows))
-    notes["cut last lines skipped"] += bool(row)
 
 
 def is_terminated(lines: Sequence[str]) -> bool:
@@ -114,7 +51,7 @@ class Arrivals:
     def strip(self, text: str) -> str:
         for number, line in enumerate(text.split("\n"), self._line):
             if found := _ARRIVAL.match(line):
-                self._times[number] = re.sub(r"(:\d\d:\d\d):", r"\1.", found[1] or found[2])
+                self._times[number] = re.sub(r"(:\d\d:\d\d):", r"\1.", found[found.lastindex or 0])
         self._line += text.count("\n")
         return without_arrivals(text)
 

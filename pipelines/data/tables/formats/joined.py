@@ -18,6 +18,7 @@ from pipelines.data.tables.roles import require
 from pipelines.data.tables.times import Times
 
 _HELD_STEPS = 5  # For so many of its own steps, a sensor's last reading outlives it.
+_OTHER_UNIT = 200  # A clock that runs so many times as long as another counts other units.
 Timed = Iterator[tuple[Block, np.ndarray]]
 
 
@@ -41,9 +42,11 @@ class JoinedTable:
     def __call__(self, path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[Block]:
         sensors = self.sensors
         followers = [_Follower(_timed_blocks(sensor, request)) for sensor in sensors[1:]]
-        rows = 0
+        rows, first, span = 0, np.inf, 0.0
         for block, times in _timed_blocks(sensors[0], request):
             columns, covered = dict(block.columns), np.ones(len(block), bool)
+            first = min(first, times[0])
+            span = times[-1] - first
             for follower in followers:
                 cells, known = follower.at(times)
                 columns |= cells
@@ -53,11 +56,11 @@ class JoinedTable:
                 rows += covered.sum()
                 columns = {name: cells.filter(covered) for name, cells in columns.items()}
                 yield replace(block, columns=columns, lines=block.lines[covered])
-        if not rows:
+        if not rows or any(follower.span > _OTHER_UNIT * span > 0 for follower in followers):
             others = listing(sensor.path.name for sensor in sensors[1:])
             raise DataError(
-                f"{path} and {others} share no time. Put them on one "
-                "clock, or read each as a recording with --sensor_files=apart."
+                f"{path} and {others} share no time, or count it in different units. Put them on "
+                "one clock, or read each as a recording with --sensor_files=apart."
             )
 
 
@@ -93,6 +96,10 @@ class _Follower:
         self._blocks = blocks
         self._columns: dict[str, pa.Array] = {}
         self._times, self._step = np.empty(0), 0.0
+
+    @property
+    def span(self) -> float:
+        return self._step * len(self._times)
 
     def at(self, times: np.ndarray) -> tuple[dict[str, pa.Array], np.ndarray]:
         """The cells at each of the rising `times`, and bool `[rows]`: whether there are any."""

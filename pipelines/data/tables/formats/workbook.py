@@ -7,18 +7,20 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import timedelta
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.utils import get_column_letter
 
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.damage import refusing_damage
 from pipelines.data.plumbing.names import find_name, listing, tidy
 from pipelines.data.recordings import ReadRequest
-from pipelines.data.tables.blocks import Block
+from pipelines.data.tables.blocks import Block, text_block
+from pipelines.data.tables.cells import Numbers
 from pipelines.data.tables.delimited import text_blocks
 from pipelines.data.tables.layout import HEAD_LINES
 
@@ -42,10 +44,14 @@ def _texts(path: Path, wanted: Sequence[str], request: ReadRequest) -> Iterator[
             title = _choose(heads, path, wanted, request)
             width = max(map(len, heads[title]), default=1)
             limits.FEATURES.check(width, path)
+            mark = _decimal_mark(heads[title], path, request)
             rows = chain(heads[title], sheets[title])
             while some := [*islice(rows, max(_CELLS_AT_ONCE // (width or 1), HEAD_LINES))]:
                 writer = csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n")
-                writer.writerows([*map(_spelled, row), *[""] * (width - len(row))] for row in some)
+                writer.writerows(
+                    [*(_spelled(cell, mark) for cell in row), *[""] * (width - len(row))]
+                    for row in some
+                )
                 yield text.getvalue()
 
 
@@ -60,9 +66,21 @@ def _rows(sheet: Any, path: Path) -> Iterator[list[Any]]:
         yield row
 
 
-def _spelled(cell: Any) -> str:
-    if isinstance(cell, timedelta):
-        return str(cell.total_seconds())
+def _decimal_mark(head: list[list[Any]], path: Path, request: ReadRequest) -> str:
+    """That of the numbers that are stored as text, about which the true numbers say nothing."""
+    columns = {
+        get_column_letter(place): [cell if isinstance(cell, str) else None for cell in cells]
+        for place, cells in enumerate(zip_longest(*head), 1)
+    }
+    numbers = Numbers(request.options)
+    numbers.settle(text_block(str(path), columns, [*range(1, len(head) + 1)]), [*columns])
+    return numbers.mark
+
+
+def _spelled(cell: Any, mark: str = ".") -> str:
+    cell = cell.total_seconds() if isinstance(cell, timedelta) else cell
+    if isinstance(cell, float):
+        return str(cell).replace(".", mark)
     return "" if cell is None else tidy(cell) if isinstance(cell, str) else str(cell)
 
 

@@ -31,6 +31,14 @@ def typed(rows):
     return [rows[0], *cells]
 
 
+def test_true_numbers_do_not_settle_the_mark_of_numbers_stored_as_text(tmp_path):
+    rows = [[a, f"{abs(b) + 1:.3f}".replace(".", ",")] for a, b, _ in X.tolist()]
+    path = workbook(tmp_path / "a.xlsx", log=[["u", "v"], *rows])
+    assert "--decimal=comma" in refusal(path, "anomaly")
+    expected = np.column_stack([X[:, 0], np.abs(X[:, 1]) + 1])
+    np.testing.assert_allclose(joined(read(path, "anomaly", decimal="comma")), expected, atol=1e-3)
+
+
 def test_a_workbook_is_read_as_its_csv(tmp_path):
     rows = log_rows()
     path = workbook(tmp_path / "a.xlsx", about=[["By Ana"]], log=[["Log"], [], *typed(rows)])

@@ -1,6 +1,7 @@
 """Text as monitors, plotters and other programs write it gives what a clean file gives."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tests.pipelines.data.samples import as_text, joined, noise_rows, read, refu
 
 ROWS = noise_rows(60, 0)
 VALUES = np.array(ROWS, np.float32)
+BOOT = "ets Jul 29 2019\nmode:DIO, clock div:1\nload:0x3fff0030,len:1184\nentry 0x400805e4\n"
 
 
 def lines(template):
@@ -34,14 +36,39 @@ def lines(template):
         ("u,v\n" + lines("{a},{b},;"), ("u", "v")),
         ('"u","v"\n' + lines('"1{n}",{a},{b}'), ("u", "v")),
         ('"u","v",\n' + lines('"1{n}",{a},{b},'), ("u", "v")),
+        (lines("Acc:\n x = {a}\nGyro:\n x = {b}"), ("Acc x", "Gyro x")),
+        (lines("Acc\nx={a}\nGyro\nx={b}\n"), ("Acc x", "Gyro x")),
+        (lines("acc: {a},{b}"), ("acc_1", "acc_2")),
+        (lines("Temp: {a}°C {b}°F"), ("Temp_1", "Temp_2")),
+        (lines('{{"acc": [{a}, {b}]}}'), ("acc_1", "acc_2")),
+        (lines('{{"acc": {{"x": {a}}}, "gyr": {{"x": {b}}}}}'), ("acc x", "gyr x")),
+        (lines("Left speed: {a}, Right speed: {b}"), ("Left speed", "Right speed")),
+        (lines("Sensor 1: {a}\nSensor 2: {b}"), ("Sensor 1", "Sensor 2")),
+        (lines("温度\uff1a{a}℃ 湿度\uff1a{b}%"), ("温度", "湿度")),
+        (BOOT + lines("\x1b[0;32mI (1{n:02}0) imu: u={a} v={b}\x1b[0m"), ("imu u", "imu v")),
+        (lines("[00:00:{n:02}.000,000] <inf> imu: u: {a}, v: {b}"), ("imu u", "imu v")),
+        (BOOT + as_text(ROWS), ("column_1", "column_2")),
+        (lines("The wind is now {a} and the rain is {b} today"), ("column_5", "column_10")),
+        (re.sub(r"((.*\n){9})", r"\1Link lost\nLink up\n", lines("u:{a} v:{b}")), ("u", "v")),
     ],
-    ids=range(15),
+    ids=range(29),
 )
 def test_a_capture_is_read_as_its_numbers(tmp_path, text, names):
     splits = read(path := write(tmp_path / "a.log", text), "anomaly")
     assert splits.encoding.features == names
     np.testing.assert_array_equal(joined(splits), VALUES)
     np.testing.assert_array_equal([step.x for step in stream(str(path), splits.encoding)], VALUES)
+
+
+def test_whole_numbers_under_one_name_are_no_decimal(tmp_path):
+    counts = (100 * VALUES).astype(int)
+    path = write(tmp_path / "a.log", "".join(f"acc:{a},{b}\n" for a, b in counts))
+    np.testing.assert_array_equal(joined(read(path, "anomaly")), counts)
+
+
+def test_a_reading_that_changes_its_unit_is_refused(tmp_path):
+    text = lines("I: {a} mA") + "I: 1.2 A\n"
+    assert "line 61: I is in A, but earlier in mA" in refusal(write(tmp_path / "a.log", text))
 
 
 def test_a_cut_last_line_is_counted_and_a_cut_inner_line_refused(tmp_path):

@@ -28,6 +28,8 @@ def export(root, suffix, label_of=None):
     for name, x in zip(names, X, strict=True):
         if suffix == "wav":
             soundfile.write(write(root / name, b""), np.tile(x.ravel() / 9, 40), 8000)
+        elif suffix == "csv":
+            write(root / name, [["timestamp", *"uv"], *([16 * t, *row] for t, row in enumerate(x))])
         else:
             sample(root / name, x.tolist())
     if label_of:
@@ -38,7 +40,7 @@ def export(root, suffix, label_of=None):
     return names
 
 
-@pytest.mark.parametrize("suffix", ["json", "cbor", "wav"])
+@pytest.mark.parametrize("suffix", ["json", "cbor", "wav", "csv"])
 @pytest.mark.parametrize("label_of", [None, lambda n: {"type": "label", "label": LABELS[n]}])
 def test_an_export_has_its_labels_and_its_test_part(tmp_path, suffix, label_of):
     names = export(tmp_path, suffix, label_of)

@@ -34,6 +34,8 @@ def takes(root, template, sensors, in_turn=False, size=1, columns=("xy", "xy")):
         ("{label}/{take}/{s}.csv", ("Accelerometer", "Gyroscope"), {}),
         ("{label}/take{take}_{s}.csv", ("acc", "gyro"), {}),
         ("{s}/{label}/{take}.csv", ("acc", "gyro"), {}),
+        ("{label}/take{take}_{s}_wrist.csv", ("acc", "gyro"), {}),
+        ("{label}/{s}/log_{s}_{take}.csv", ("acc", "gyro"), {}),
         ("{label}/{take}/{s}.csv", ("Druck", "Wind"), {"columns": ("pq", "uv")}),
         ("{label}/{s}-{take}.csv", ("Druck", "Wind"), {"in_turn": True, "size": 50}),
     ],
@@ -74,18 +76,26 @@ def test_a_missing_sensor_and_another_clock_are_refused(tmp_path):
     takes(tmp_path, "{label}/{take}/{s}.csv", ("acc", "gyro"))
     sensor(path := tmp_path / "walk/3/gyro.csv", np.arange(9000, 9400, 20))
     assert "share no time" in refusal(tmp_path)
+    sensor(path, np.arange(0, 400_000, 20_000))
+    assert "different units" in refusal(tmp_path)
     path.unlink()
     assert "no file for gyro" in refusal(tmp_path)
 
 
-def test_tables_that_describe_a_recording_are_skipped(tmp_path):
+@pytest.mark.parametrize(
+    "settings",
+    ["Modell,A\nSystem,B\n", "".join(f"Wert {n},{n % 7}\n" for n in range(150))],
+    ids=["short", "long"],
+)
+def test_tables_that_describe_a_recording_are_skipped(tmp_path, settings):
     for label, take in TAKES:
-        sensor(tmp_path / f"{label}/{take}/Rohdaten.csv", np.arange(40))
-        write(tmp_path / f"{label}/{take}/über/Gerät.csv", "was,wert\nModell,A\nSystem,B\n")
+        sensor(tmp_path / f"{label}/{take}/Rohdaten.csv", np.arange(400))
+        write(tmp_path / f"{label}/{take}/über/Gerät.csv", "was,wert\n" + settings)
         write(tmp_path / f"{label}/{take}/Notizen.csv", "")
     splits = read(tmp_path)
     assert (len(everything(splits)), splits.encoding.labels) == (len(TAKES), ("sit", "walk"))
     assert "other files not read" in splits.summary
+    assert len(list(stream(str(tmp_path / "sit/0"), splits.encoding))) == 400
     assert "matches no file" in refusal(tmp_path, file_pattern="nothing")
 
 

@@ -1,0 +1,129 @@
+"""Lines of named values, such as `ax:0.98, ay:-0.02`, as the rows of a table."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import listing, tidy
+from pipelines.data.recordings import Notes
+from pipelines.data.tables.blocks import Block, text_block
+
+_NAME = re.compile(
+    r"(?<![\w.])([^\W\d][\w.]{0,60}(?: \d[\d.]{0,4}(?=: ))?(?: ?[(\[][^)\]]{1,12}[)\]])?)"
+    r"[\"']? *[:=]"
+)
+_UNIT = r"(?:[^\W\d_a-fA-Fx][a-zA-Z]{0,3}|[CFA])?(?![\w.:-])(?: ?(?:[%°]|[^\W\d])[\w/^]*)?"
+_QUANTITY = {
+    marks: re.compile(
+        rf"[ ,\"'(\[]*([-+]?(?:\d++(?:[{marks}]\d++|\.)?|\.\d++)(?:[eE][-+]?\d+)?)({_UNIT})"
+    )
+    for marks in (".", ".,")
+}
+_MAY_NAME = re.compile(r"[^\d\s] *[:=\uff1a]|: ")
+_WORD = re.compile(r"[ \"']*([\w.:+-]+)")
+_NO_DECIMAL_COMMA = re.compile(r"[:=,] ?-?\d+(\.\d|,-\d|,\d+,\d)")
+_STRAY_NUMBER = re.compile(r"(?<![\w^])\d")
+_PREFIX = re.compile(r"^[nuμmchkKM](?=[^\W\d])")
+_MOST_STRAY_WORDS = 3
+_LONGEST_LINE = 10_000
+Values = dict[str, tuple[str, str]]  # Each name's value and unit.
+
+
+def readings(line: str, marks: str = ".,", heading: str = "") -> Values:
+    """The values on a line, whose decimal mark is among `marks`; none for another kind of line.
+
+    Words before a name qualify it and the next ones, as in `Gyro x: 1, y: 2`. Several values
+    under one name are numbered.
+    """
+    if len(line) > _LONGEST_LINE or not re.search("[:=\uff1a]", line):
+        return {}
+    before, *pairs = _NAME.split(tidy(line))
+    words, strays, numbers = re.findall(r"\w+", before), [before], 0
+    values, seen = Values(), Counter[str]()
+    for own, text in zip(pairs[::2], pairs[1::2], strict=True):
+        found, end = list[tuple[str, str]](), 0
+        while quantity := _QUANTITY[marks].match(text, end):
+            found, end = [*found, (quantity[1], quantity[2].strip())], quantity.end()
+        numbers += len(found)
+        if not found and (word := _WORD.match(text)):
+            found, end = [(word[1], "")], word.end()
+        name = " ".join([*heading.split(), *words, own])
+        for value in found:
+            seen[name] += 1
+            values[name if seen[name] == len(found) == 1 else f"{name}_{seen[name]}"] = value
+        strays.append(rest := text[end:])
+        if not text.strip(' {"'):
+            words = [own]
+        elif re.search(r"[,;|] *\w", rest):
+            words = re.findall(r"\w+", re.split("[,;|]", rest)[-1])
+    rest = " ".join(strays)
+    wordy = len(re.findall(r"\w+", rest)) > len(pairs) // 2 + _MOST_STRAY_WORDS
+    return {} if not numbers or wordy or _STRAY_NUMBER.search(rest) else values
+
+
+class Readings:
+    """How a capture that starts with `lines` gives its values.
+
+    Attributes:
+        names: Those that recur, if most lines below any banner are readings under them.
+    """
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self.names: list[str] = []
+        if not any(map(_MAY_NAME.search, lines[len(lines) // 2 - 1 :])):
+            return  # The quick answer, for a folder of many small tables.
+        lines = [line for line in lines if line.strip()]
+        lower = "\n".join(lines[len(lines) // 2 :])
+        self._marks = "." if _NO_DECIMAL_COMMA.search(lower) else ".,"
+        plain = Counter(tidy(line) for line in lines if not re.search(r"[:=] *\S|\d\.\d", line))
+        self._titles, self._heading = set[str](), ""
+        found = [*self._read(lines)]
+        rounds = max(Counter(name for values in found for name in values).values(), default=0)
+        worded = {line: n for line, n in plain.items() if n > 1 and re.search(r"\w", line)}
+        titles = {line: n for line, n in worded.items() if 2 * n > max(worded.values())}
+        # Under `Gyro` and `Acc` in turn `x` is two things, but not after the odd message.
+        if len(titles) > 1 and sum(titles.values()) >= 0.9 * rounds:
+            self._titles = set(titles)
+            found = [*self._read(lines)]
+        counts = Counter(name for values in found for name in values)
+        names = [name for name, count in counts.items() if count > max(counts.values()) // 2]
+        pairs = [*zip(lines, found, strict=True)][len(lines) // 2 :]
+        known = [any(n in values for n in names) for line, values in pairs if plain[tidy(line)] < 2]
+        recur = len(found) == 1 or max(counts.values(), default=0) > 1
+        self.names = names if recur and 2 * sum(known) > len(known) else []
+
+    def _read(self, lines: Iterable[str]) -> Iterator[Values]:
+        for line in lines:
+            if self._titles and tidy(line) in self._titles:
+                self._heading = " ".join(re.findall(r"\w+", line))
+            yield readings(line, self._marks, self._heading)
+
+    def blocks(self, texts: Iterator[str], source: str, notes: Notes) -> Iterator[Block]:
+        """A row for each round of the names, whether they are on one line or on several."""
+        names, row, number, units = self.names, dict[str, str](), 0, dict[tuple[str, str], str]()
+        self._heading = ""
+        for text in texts:
+            rows, lines = {}, text.removesuffix("\n").split("\n")
+            for line, values in zip(lines, self._read(lines), strict=True):
+                number += 1
+                if others := [name for name in values if name not in names]:
+                    notes[f"lines whose other values were not read ({listing(others, 3)})"] += 1
+                if len(others) == len(values):
+                    notes["lines without a reading skipped"] += bool(line.strip()) and not others
+                    continue
+                if row and (names[0] in values or row.keys() & values.keys()):
+                    rows[number - 1], row = row, {}
+                for name in values.keys() - others:
+                    row[name], unit = values[name]
+                    if (first := units.setdefault((name, _PREFIX.sub("", unit)), unit)) != unit:
+                        raise DataError(
+                            f"{source}, line {number}: {name} is in {unit}, but earlier in "
+                            f"{first}. Print it in one unit."
+                        )
+                if len(row) == len(names):
+                    rows[number], row = row, {}
+            if rows:
+                columns = {name: [cells.get(name) for cells in rows.values()] for name in names}
+                yield text_block(source, columns, list(rows))
+        notes["cut last lines skipped"] += bool(row)
