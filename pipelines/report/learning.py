@@ -14,10 +14,16 @@ from pipelines.training.fit import Trained
 
 def sections(outcome: Outcome) -> Iterator[Section]:
     trained, job = outcome.trained, outcome.job
+    kept = f"epoch {trained.best.epoch}, the best on validation data, which a dotted line marks."
+    if trained.scored is not trained.best:
+        kept = (
+            f"the last. Those after epoch {trained.scored.epoch}, which a dotted line marks, "
+            "learnt from the validation data too."
+        )
     yield Section(
         "Learning",
-        f"Trained for {counted(len(trained.history), 'epoch')}. The model has the weights of epoch "
-        f"{trained.best.epoch}, the best on validation data, which a dotted line marks.",
+        f"Trained for {counted(len(trained.history), 'epoch')}. The model has the weights of "
+        f"{kept}",
         [
             _loss(trained),
             _metric(trained, job.metric),
@@ -75,7 +81,7 @@ def _gradients(trained: Trained, clip_norm: float) -> Panel:
 
 def _epochs(trained: Trained) -> Axes:
     axes = charts.new_axes("epoch")
-    axes.axvline(trained.best.epoch, color=charts.GREY, linestyle=":", linewidth=1)
+    axes.axvline(trained.scored.epoch, color=charts.GREY, linestyle=":", linewidth=1)
     axes.set_xlim(0, 1.02 * len(trained.history) + 0.2)
     return axes
 
@@ -83,6 +89,7 @@ def _epochs(trained: Trained) -> Axes:
 def _curve(axes: Axes, trained: Trained, field: str, **style: Any) -> list[float]:
     """Plots a field of `Epoch`, and returns its values."""
     values = [getattr(epoch, field) for epoch in trained.history]
+    values = [value for value in values if value is not None]
     marker = "o" if len(values) < 10 else ""
     axes.plot(range(1, len(values) + 1), values, marker=marker, **style)
     return values

@@ -38,7 +38,7 @@ def sections(outcome: Outcome) -> Iterator[Section]:
     for index in shown:
         sequences = np.asarray(inputs[str(index)])
         place = f" of layer {index + 1} of {len(layers)}" if len(layers) > 1 else ""
-        is_signal = index == 0 and x.ndim == 3
+        is_signal = index == 0 and x.ndim == 3 and outcome.job.config.model.front == "none"
         for direction, layer in _directions(layers[index]).items():
             yield _section(f"Memory{place}{direction}", layer, sequences, is_signal)
 

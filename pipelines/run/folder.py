@@ -102,7 +102,8 @@ class RunFolder:
         """By epoch, up to where the run last finished."""
         history = read_json(self.metrics, history=list)["history"] if self.metrics.exists() else []
         try:
-            return {epoch["epoch"]: float(epoch["validation_loss"]) for epoch in history}
+            losses = {epoch["epoch"]: epoch["validation_loss"] for epoch in history}
+            return {epoch: float(loss) for epoch, loss in losses.items() if loss is not None}
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{self.metrics} is damaged ({error!r}).") from None
 

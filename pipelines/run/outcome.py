@@ -59,6 +59,8 @@ class Outcome:
             "emulation": self.emulation and dataclasses.asdict(self.emulation),
             "parameters": trained.model.count_params(),
             "best_epoch": trained.best.epoch,
+            "validation_epoch": trained.scored.epoch,
+            "augmentation": trained.augmentation,
             "history": [dataclasses.asdict(epoch) for epoch in trained.history],
             "settings": self.job.config.values,
         }

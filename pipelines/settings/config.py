@@ -18,6 +18,7 @@ from pipelines.data.options import DataOptions
 from pipelines.tasks import TASKS
 
 CELLS = ("gru", "lstm", "rnn", "peephole", "coupled", "projected", "fastgrnn")
+FRONTS = ("auto", "none", "conv")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,24 @@ class TaskOptions(Options):
 class ModelOptions(Options):
     """The model"""
 
+    front: str = flag(
+        "auto",
+        "Strided causal convolutions before the recurrent layers. auto: where the data suits them.",
+        choices=FRONTS,
+        absent="none",
+    )
+    stride: int | None = flag(
+        None,
+        "Steps that the front makes one step of. Default: from the data.",
+        between(1, 4_096),
+        absent=None,
+    )
+    filters: int | None = flag(
+        None,
+        "Width of the front's last convolution. Default: 48, or what fits 50 KB of flash.",
+        between(1, 1_024),
+        absent=None,
+    )
     cell: str = flag("gru", "The recurrent cell.", choices=CELLS)
     units: int = flag(64, "Width of each recurrent layer.", between(1, 4_096))
     layers: int = flag(1, "Number of recurrent layers.", between(1, 16))
@@ -79,15 +98,40 @@ class TrainingOptions(Options):
     patience: int = flag(
         10, "Stop after so many epochs without a better validation score; 0 is off.", NOT_NEGATIVE
     )
+    refit: float | None = flag(
+        None,
+        "The last share of the epochs, which learn from the validation data too. With 0 the best "
+        "epoch is kept. Default: 0.5 to label signals, else 0.",
+        RATE,
+        absent=0.0,
+    )
     batch_size: int = flag(32, "Sequences per update, over all replicas.", between(1, 65_536))
     learning_rate: float = flag(0.005, "Adam's peak rate, from which a cosine falls.", POSITIVE)
     clip_norm: float = flag(1.0, "Largest global norm of the gradient; 0 is off.", NOT_NEGATIVE)
-    weight_decay: float = flag(0.0, "Decoupled weight decay, as in AdamW.", NOT_NEGATIVE)
+    weight_decay: float | None = flag(
+        None,
+        "Decoupled weight decay, as in AdamW. Default: 0.05 for classes of signals, else 0.",
+        NOT_NEGATIVE,
+        absent=0.0,
+    )
+    label_smoothing: float | None = flag(
+        None,
+        "Share of each label that is spread over all classes. Default: 0.1 for signals, else 0.",
+        RATE,
+        absent=0.0,
+    )
     carry: float | None = flag(
         None,
         "classify, regress: share of sequences that start from another's final state, so that the "
         "model needs no reset. Default: 0.8 to classify signals, else 0.",
         between(0, 1),
+    )
+    augment: float | None = flag(
+        None,
+        "Strength of all the augmentation that suits the data; 0 is off. Default: 1 for signals "
+        "with classes or with one answer each, else 0.",
+        between(0, 4),
+        absent=0.0,
     )
     noise: float = flag(0.0, "Noise added to each input value, in deviations.", NOT_NEGATIVE)
     random_gain: float = flag(0.0, "Spread of the log gain per recording and channel.", RATE)
@@ -104,6 +148,11 @@ class TrainingOptions(Options):
         0.0, "Train on inputs changed for the worse by this share of their size.", RATE
     )
     seed: int = flag(0, "Seed of the weights, the order and all noise.", between(0, 2**31 - 1))
+
+    @property
+    def validated_epochs(self) -> int:
+        """Those before the refit."""
+        return self.epochs - int(self.epochs * (self.refit or 0.0))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import json
 import sys
 import zipfile
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,15 +25,26 @@ DATA_CHANGED = (
 
 @dataclass(frozen=True)
 class Epoch:
-    """One point of the learning curves. Validation uses the averaged weights."""
+    """One point of the learning curves. Validation uses the averaged weights.
+
+    An epoch that learns from the validation data is not validated, and has None for its scores.
+    """
 
     epoch: int  # From 1.
     loss: float
-    validation_loss: float
-    validation_metric: float
-    criterion: float  # What the best epoch is chosen by; lower is better.
+    validation_loss: float | None
+    validation_metric: float | None
+    criterion: float | None  # What the best epoch is chosen by; lower is better.
     gradient_norm: float  # The mean, before clipping.
     clipped_share: float
+
+
+def validated(history: Iterable[Epoch]) -> list[Epoch]:
+    return [epoch for epoch in history if epoch.criterion is not None]
+
+
+def best_of(history: Iterable[Epoch]) -> Epoch:
+    return min(validated(history), key=lambda epoch: epoch.criterion or 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +54,8 @@ class Checkpoint:
     best_weights: list[np.ndarray]
     history: tuple[Epoch, ...]
     data: int  # A checksum of what is trained on.
+    validation: dict[str, float]  # The metrics of the last epoch that was validated.
+    refits: bool  # Whether some of the updates have learnt from the validation data.
 
 
 class Checkpoints:
@@ -54,6 +68,8 @@ class Checkpoints:
             "data": checkpoint.data,
             "history": [dataclasses.asdict(epoch) for epoch in checkpoint.history],
             "trainer_arrays": len(checkpoint.trainer),
+            "validation": checkpoint.validation,
+            "refits": checkpoint.refits,
         }
         path = self._folder / f"step-{checkpoint.step:012}.npz"
         try:
@@ -98,4 +114,5 @@ def _read(path: Path) -> Checkpoint:
     facts = json.loads(str(text))
     split = facts["trainer_arrays"]
     history = tuple(Epoch(**epoch) for epoch in facts["history"])
-    return Checkpoint(facts["step"], arrays[:split], arrays[split:], history, facts["data"])
+    refit = facts.get("validation", {}), facts.get("refits", False)
+    return Checkpoint(facts["step"], arrays[:split], arrays[split:], history, facts["data"], *refit)

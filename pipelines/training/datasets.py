@@ -10,9 +10,10 @@ from pipelines.data.examples import Encoding, Example
 from pipelines.settings.config import Config
 from pipelines.settings.flagfiles import completed, training_flags
 from pipelines.training.augmentations import Batch
-from pipelines.training.feed import Feed, FlatSequences, prefetched
+from pipelines.training.feed import Feed, prefetched
 from pipelines.training.job import Job, load_splits, prepare
 from pipelines.training.schedule import in_order
+from pipelines.training.sequences import FlatSequences
 
 
 @dataclass(frozen=True)

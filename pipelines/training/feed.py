@@ -4,20 +4,17 @@ All that is random follows from the seed and the number of the epoch. A resumed 
 worker of a cluster, therefore sees the same batches without any state being kept or sent.
 """
 
-import array
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from pipelines.data import store
-from pipelines.data.examples import Example
-from pipelines.data.options import DataError
 from pipelines.training.augmentations import Batch, Draws, augment, chosen
 from pipelines.training.job import Job
-from pipelines.training.schedule import Pieces, Schedule
+from pipelines.training.schedule import Schedule
+from pipelines.training.sequences import FlatSequences, Places
 
 _plain = tf.autograph.experimental.do_not_convert
 
@@ -33,76 +30,6 @@ class Shard(NamedTuple):
     weight: Any  # Shaped like y; 0 on padding.
 
 
-class Places(NamedTuple):
-    """Where each row of a batch lies in a `FlatSequences`; each field is `[batch]`."""
-
-    x_start: Any
-    y_start: Any
-    begin: Any  # In its sequence.
-    length: Any
-
-
-class FlatSequences:
-    """The inputs, targets and weights of some examples, each end to end in the store.
-
-    With `samples`, a step of audio is its hop of samples, and not its features.
-    """
-
-    def __init__(self, job: Job, examples: Sequence[Example], samples: bool = False) -> None:
-        self._job, self._audio = job, job.splits.encoding.audio if samples else None
-        learnt = job.task.training_examples(examples)
-        if audio := self._audio:
-            sounds = store.Lazy(lambda one: replace(one, x=one.inputs(audio.hop)), examples)
-            pairs = zip(learnt, job.task.training_examples(sounds), strict=True)
-            learnt = (replace(example, x=sound.x) for example, sound in pairs)
-        xs, ys, weights = (store.Growing() for _ in range(3))
-        ends = array.array("q", [0, 0])
-        for example in learnt:
-            if example.weight.any():
-                xs.append(example.x)
-                ys.append(example.y)
-                weights.append(example.weight)
-                ends.extend([len(xs), len(ys)])
-        if not len(xs):
-            raise DataError(f"The data gives --task={job.config.task.task} no target.")
-        self._starts = np.reshape(ends, (-1, 2))
-        self.lengths = np.diff(self._starts[:, 0])
-        weight = weights.finish()
-        self.total_weight = weight.sum(dtype=np.float64) * job.head.span
-        self._x, self._y, self._weight = map(_in_place, (xs.finish(), ys.finish(), weight))
-
-    def locate(self, pieces: Pieces) -> Places:
-        x_start, y_start = (starts[pieces.sequence] for starts in self._starts.T)
-        return Places(x_start, y_start, pieces.begin, pieces.length)
-
-    def gather(self, rows: Places, draws: Draws | None = None) -> Batch:
-        """Padding repeats the last step."""
-        job, time = self._job, tf.reduce_max(rows.length)
-        steps = rows.begin[:, None] + tf.minimum(tf.range(time), rows.length[:, None] - 1)
-        x = self._sound(rows) if self._audio else tf.gather(self._x, rows.x_start[:, None] + steps)
-        index = rows.y_start
-        if job.task.per_step:
-            index = (index[:, None] + steps)[..., None] + np.arange(job.head.span)
-        y, weight = tf.gather(self._y, index), tf.cast(tf.gather(self._weight, index), tf.float32)
-        if job.task.per_step:
-            outputs = [job.head.size] if y.dtype.is_floating else []
-            shape = [rows.length.shape[0] or -1, time, *outputs]
-            y, weight = tf.reshape(y, shape), tf.reshape(weight, shape)
-        settings = (job.config.training, job.splits.encoding)
-        return Batch(x, rows.length, y, weight, job.task.per_step, draws, *settings)
-
-    def _sound(self, rows: Places) -> Any:
-        """The samples that each row's windows cover, with silence before and after them."""
-        assert self._audio is not None
-        hop, lead = self._audio.hop, self._audio.window - self._audio.hop
-        hops = -(-lead // hop)
-        steps = rows.begin[:, None] + tf.range(-hops, tf.reduce_max(rows.length))
-        heard = (steps >= 0) & (steps < (rows.begin + rows.length)[:, None])
-        sound = tf.gather(self._x, rows.x_start[:, None] + tf.where(heard, steps, np.int64(0)))
-        sound = tf.where(heard[..., None], sound, 0.0)
-        return tf.reshape(sound, [rows.length.shape[0], -1])[:, hops * hop - lead :]
-
-
 class Update(NamedTuple):
     """All that makes one batch what it is. An epoch's have a further, first axis."""
 
@@ -113,23 +40,37 @@ class Update(NamedTuple):
 
 
 class Feed:
-    """A job's training batches. Unless `stateful`, no row goes on from the batch before."""
+    """A job's training batches. Unless `stateful`, no row goes on from the batch before.
+
+    Attributes:
+        validated_epochs: The epochs after these draw on the validation data too, if `stateful`.
+    """
 
     def __init__(self, job: Job, stateful: bool = True) -> None:
         self._options, self._encoding = job.config.training, job.splits.encoding
-        self._augmentations = chosen(self._options, self._encoding)
-        samples = any(augmentation.on_samples for augmentation in self._augmentations)
-        self._sequences = FlatSequences(job, job.splits.train, samples)
-        self._schedule = Schedule(
-            self._sequences.lengths,
-            self._options.batch_size,
+        self.augmentations = chosen(job)
+        self.strengths = {
+            one.name: one.strength * (self._options.augment or 0.0)
+            for one in self.augmentations
+            if one.name
+        }
+        samples = any(augmentation.on_samples for augmentation in self.augmentations)
+        later = job.splits.validation if stateful and self._options.refit else ()
+        self._sequences = FlatSequences(job, job.splits.train, samples, later)
+        schedule = functools.partial(
+            Schedule,
+            batch_size=self._options.batch_size,
             window=job.config.task.max_length,
             lanes=stateful and not job.config.model.bidirectional,
             carry=stateful * (self._options.carry or 0.0),
         )
-        self.updates = self._schedule.updates
+        lengths = self._sequences.lengths
+        self._whole = schedule(lengths)
+        self.updates = self._whole.updates
+        self._schedule = schedule(lengths[: self._sequences.first_count], updates=self.updates)
+        self.validated_epochs = self._options.validated_epochs
         # The loss is divided by this constant, so a target counts alike in whichever batch it is.
-        weight_per_piece = self._sequences.total_weight / self._schedule.pieces
+        weight_per_piece = self._sequences.total_weight / self._whole.pieces
         self.batch_weight = float(weight_per_piece * self._options.batch_size)
 
     def dataset(self, step: int, shards: Sequence[np.ndarray]) -> tf.data.Dataset:
@@ -173,7 +114,7 @@ class Feed:
 
     def batch(self, update: Update) -> Batch:
         batch = self._sequences.gather(update.rows, update.draws)
-        return augment(batch, update.seed, self._augmentations)
+        return augment(batch, update.seed, self.augmentations)
 
     @property
     def _distorted_channels(self) -> int:
@@ -183,7 +124,7 @@ class Feed:
     def _epoch(self, epoch: int) -> Update:
         options = self._options
         rng = np.random.default_rng([options.seed, abs(int(epoch))])
-        pieces = self._schedule.epoch(rng)
+        pieces = (self._schedule if epoch < self.validated_epochs else self._whole).epoch(rng)
         shape = pieces.length.shape
 
         # A new kind of draw goes last, so that a seed keeps giving the batches that it gave.
@@ -206,10 +147,3 @@ def prefetched(elements: tf.data.Dataset, function: Callable[[Any], Any]) -> tf.
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False
     return elements.map(_plain(function)).prefetch(2).with_options(options)
-
-
-def _in_place(values: np.ndarray) -> Any:
-    """A tensor that shares the array's memory, where `tf.constant` would copy it."""
-    if values.ctypes.data % store.ALIGNMENT:
-        values = store.keep(values)
-    return tf.experimental.dlpack.from_dlpack(values.__dlpack__())

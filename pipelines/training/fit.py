@@ -14,7 +14,15 @@ import tensorflow as tf
 from export.plumbing.errors import UserError
 from pipelines.run.folder import how_to_resume
 from pipelines.tasks.base import Metrics, Task
-from pipelines.training.checkpoints import DATA_CHANGED, Checkpoint, Checkpoints, Epoch, checksum
+from pipelines.training.checkpoints import (
+    DATA_CHANGED,
+    Checkpoint,
+    Checkpoints,
+    Epoch,
+    best_of,
+    checksum,
+    validated,
+)
 from pipelines.training.cluster import Cluster
 from pipelines.training.job import Job
 from pipelines.training.network import KerasRunner
@@ -22,6 +30,7 @@ from pipelines.training.trainer import Trainer
 
 # Long enough to hide the cost of a call of the graph, short enough to answer Ctrl-C.
 _SECONDS_PER_CALL = 0.5
+_STANDARD_ERRORS = 2
 
 
 class DivergedError(UserError):
@@ -30,7 +39,13 @@ class DivergedError(UserError):
 
 @dataclass(frozen=True)
 class Trained:
-    """A model with the weights of its best epoch, and its task calibrated on validation data."""
+    """A trained model, and its task calibrated on validation data.
+
+    Attributes:
+        best: The epoch whose weights the model has: after a refit, the last.
+        scored: The epoch that `validation` is of. Its weights had not learnt the validation data.
+        augmentation: The strength that each named augmentation had.
+    """
 
     model: keras.Model
     runner: KerasRunner
@@ -38,6 +53,8 @@ class Trained:
     history: tuple[Epoch, ...]
     best: Epoch
     validation: Metrics
+    scored: Epoch
+    augmentation: dict[str, float]
 
 
 def fit(
@@ -98,6 +115,7 @@ class _Run:
         self.history: tuple[Epoch, ...] = ()  # `model` has the weights of the best of these.
         self._data = checksum(job.splits)
         self._updates_per_call = 1
+        self._validation: Metrics = {}  # Of the last epoch that was validated.
 
     def resume(self) -> Checkpoint | None:
         checkpoint = self.checkpoints.newest() if self.checkpoints else None
@@ -113,24 +131,54 @@ class _Run:
                 )
             self.trainer.set_state(checkpoint.step, checkpoint.trainer)
             self.model.set_weights(checkpoint.best_weights)
-            self.history = checkpoint.history
+            self.history, self._validation = checkpoint.history, checkpoint.validation
+            # --epochs may have changed. What has been learnt cannot be held out again.
+            feed = self.trainer.feed
+            if checkpoint.refits:
+                feed.validated_epochs = len(validated(self.history))
+            else:
+                begun = math.ceil(checkpoint.step / feed.updates)
+                feed.validated_epochs = max(feed.validated_epochs, begun)
         _take_chiefs_state(self.trainer, self.cluster)
         return checkpoint
 
     def save(self) -> None:
         if self.checkpoints:
             state, best = self.trainer.get_state(), self.model.get_weights()
-            self.checkpoints.save(
-                Checkpoint(self.trainer.step, state, best, self.history, self._data)
-            )
+            facts = self.history, self._data, self._validation, self._refits
+            self.checkpoints.save(Checkpoint(self.trainer.step, state, best, *facts))
 
     @property
     def best(self) -> Epoch:
-        return min(self.history, key=lambda epoch: epoch.criterion)
+        return best_of(self.history)
+
+    @property
+    def _refits(self) -> bool:
+        """Whether any update has learnt from the validation data."""
+        feed = self.trainer.feed
+        return self.trainer.step > feed.validated_epochs * feed.updates
 
     def finished(self) -> bool:
         options, done = self.job.config.training, len(self.history)
-        return done >= options.epochs or 0 < options.patience <= (done and done - self.best.epoch)
+        if done >= options.epochs or not done or self._refits:
+            return done >= options.epochs
+        waited = 0 < options.patience <= done - self.best.epoch
+        if not options.refit:
+            return waited
+        return self._overfits() and (waited or done == self.trainer.feed.validated_epochs)
+
+    def _overfits(self) -> bool:
+        """Whether the newest epoch is worse than the best by more than chance would make it.
+
+        Criteria are scaled so that guessing gets about 1. The variance of one answer's is then no
+        more than about their mean.
+        """
+        newest, best = self.history[-1].criterion or 0.0, self.best.criterion or 0.0
+        window = self.job.config.task.max_length if self.job.task.per_step else None
+        answers = sum(
+            -(-len(one.x) // (window or len(one.x))) for one in self.job.splits.validation
+        )
+        return newest - best > _STANDARD_ERRORS * math.sqrt(abs(newest) / answers)
 
     def advance(self) -> Epoch | None:
         """Trains for a moment. Returns the epoch's record if that ended it."""
@@ -142,39 +190,48 @@ class _Run:
             count * _SECONDS_PER_CALL / (time.perf_counter() - start)
         )
         self._require_finite(sum(self.trainer.totals()))
-        return self._validate() if count == left else None
+        return self._end_epoch() if count == left else None
 
     def result(self) -> Trained:
+        task, kept, scored = self.job.task, self.best, self.best
+        if self._refits:
+            self.model.set_weights(self.trainer.averaged_weights())
+            kept, scored, metrics = self.history[-1], validated(self.history)[-1], self._validation
         self.runner.network.set_weights(self.model.get_weights())
-        predictions = self.job.task.predict(self.runner, self.job.splits.validation)
-        task = self.job.task.calibrated(predictions)
-        metrics = task.metrics(predictions)
-        return Trained(self.model, self.runner, task, self.history, self.best, metrics)
-
-    def _validate(self) -> Epoch:
-        task, totals, weights = (
-            self.job.task,
-            self.trainer.totals(),
-            self.trainer.averaged_weights(),
+        if not self._refits:
+            predictions = task.predict(self.runner, self.job.splits.validation)
+            task = task.calibrated(predictions)
+            metrics = task.metrics(predictions)
+        strengths = self.trainer.feed.strengths
+        return Trained(
+            self.model, self.runner, task, self.history, kept, metrics, scored, strengths
         )
-        self.runner.network.set_weights(weights)
-        predictions = task.predict(self.runner, self.job.splits.validation)
-        loss = task.loss(predictions)
-        self._require_finite(loss)
-        metrics = task.calibrated(predictions).metrics(predictions)
+
+    def _end_epoch(self) -> Epoch:
+        totals, updates = self.trainer.totals(), self.trainer.updates_per_epoch
+        weights = self.trainer.averaged_weights()
+        scores = (None, None, None) if self._refits else self._validate(weights)
         epoch = Epoch(
-            epoch=len(self.history) + 1,
-            loss=totals.loss / totals.weight if totals.weight else 0.0,
-            validation_loss=loss,
-            validation_metric=metrics[self.job.metric],
-            criterion=task.criterion(predictions),
-            gradient_norm=totals.gradient_norm / self.trainer.updates_per_epoch,
-            clipped_share=totals.clipped / self.trainer.updates_per_epoch,
+            len(self.history) + 1,
+            totals.loss / totals.weight if totals.weight else 0.0,
+            *scores,
+            totals.gradient_norm / updates,
+            totals.clipped / updates,
         )
         self.history += (epoch,)
         if self.best is epoch:
             self.model.set_weights(weights)
         return epoch
+
+    def _validate(self, weights: list[np.ndarray]) -> tuple[float, float, float]:
+        """The loss, the leading metric and the criterion."""
+        task = self.job.task
+        self.runner.network.set_weights(weights)
+        predictions = task.predict(self.runner, self.job.splits.validation)
+        loss = task.loss(predictions)
+        self._require_finite(loss)
+        self._validation = task.calibrated(predictions).metrics(predictions)
+        return loss, self._validation[self.job.metric], task.criterion(predictions)
 
     def _require_finite(self, value: float) -> None:
         if not math.isfinite(value):
@@ -189,7 +246,9 @@ class _Run:
 
 def _take_chiefs_state(trainer: Trainer, cluster: Cluster) -> None:
     """Only the chief reads the checkpoint, so the workers need no shared disk."""
-    step = int(cluster.broadcast(np.array(trainer.step)))
+    step, trainer.feed.validated_epochs = map(
+        int, cluster.broadcast(np.array([trainer.step, trainer.feed.validated_epochs]))
+    )
     trainer.set_state(step, [cluster.broadcast(value) for value in trainer.get_state()])
 
 

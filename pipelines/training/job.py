@@ -9,8 +9,12 @@ from pipelines.settings.config import Config, TaskOptions
 from pipelines.tasks import TASKS
 from pipelines.tasks.base import Metrics, Task
 from pipelines.tasks.heads import Head
+from pipelines.training import front
+from pipelines.training.survey import has_classes
 
 _DEFAULTS = {"chrono": 0, "carry": 0.0, "dropout": 0.1, "word_dropout": 0.0}
+_DEFAULTS |= {"augment": 0.0, "refit": 0.0, "weight_decay": 0.0, "label_smoothing": 0.0}
+_SIGNAL_CLASS_DEFAULTS = {"weight_decay": 0.05, "label_smoothing": 0.1}
 # A table of word vectors holds far more weights than the rest, and memorises at once.
 _WORD_DEFAULTS = {"dropout": 0.4, "word_dropout": 0.1}
 
@@ -40,7 +44,10 @@ def prepare(config: Config, splits: Splits) -> Job:
     _check(config, task)
     task = task.fitted(splits.train)
 
-    defaults = _DEFAULTS | task.defaults(splits.train) | {"task": encoding.task}
+    defaults = _DEFAULTS | _signal_defaults(task) | task.defaults(splits.train)
+    defaults["task"] = encoding.task
+    config = config.replace(**front.settings(config.model, task, splits.train))
+    defaults = front.at_stride(defaults, config.model.stride or 1, task.per_step)
     if encoding.vocabulary and encoding.options.tokens != "characters":
         defaults |= _WORD_DEFAULTS
     if config.model.bidirectional:
@@ -53,8 +60,24 @@ def prepare(config: Config, splits: Splits) -> Job:
     task = dataclasses.replace(task, options=config.task)
     naive = task.predict(task.baseline(splits.train), splits.validation)
     baseline_task = task.calibrated(naive)
+    if baseline_task is not task and config.training.refit:
+        if given["refit"]:
+            raise FlagError(
+                f"--refit does not apply to --task={encoding.task}: its threshold must come from "
+                "data that the model has not learnt."
+            )
+        config = config.replace(refit=0.0)
     metric = _leading_metric(task, baseline_task.metrics(naive))
     return Job(config, splits, task, task.head(splits.train), metric, baseline_task)
+
+
+def _signal_defaults(task: Task) -> dict[str, float]:
+    """A number at every step is a measurement, which any change to the inputs would falsify."""
+    if task.encoding.vocabulary or task.predicts_input:
+        return {}
+    if has_classes(task):
+        return {"refit": 0.5, "augment": 1.0} | _SIGNAL_CLASS_DEFAULTS
+    return {"refit": 0.5}
 
 
 def _leading_metric(task: Task, metrics: Metrics) -> str:
@@ -77,8 +100,9 @@ def _check(config: Config, task: Task) -> None:
         "carry": task.per_step and "it always carries the state through a recording",
         "noise": text and "the inputs are tokens; use --word_dropout",
         "word_dropout": not text and "the inputs are not tokens; use --noise",
+        "label_smoothing": not (text or has_classes(task)) and "it does not answer with a class",
     }
-    for flag in ("random_gain", "random_offset", "random_speed"):
+    for flag in ("augment", "random_gain", "random_offset", "random_speed"):
         refused[flag] = refused["noise"] or (task.predicts_input and "it would change the answer")
     for flag, reason in refused.items():
         if reason and config.values[flag]:

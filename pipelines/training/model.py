@@ -7,6 +7,7 @@ import keras
 import kgate
 from pipelines.settings.config import ModelOptions
 from pipelines.tasks.heads import scaling
+from pipelines.training import front
 from pipelines.training.job import Job
 
 
@@ -24,9 +25,13 @@ def build_model(job: Job) -> keras.Model:
         hidden = features = scaling(encoding.mean, encoding.deviation)(x)
     if options.temporal_dropout:
         hidden = kgate.TemporalDropout(options.temporal_dropout)(hidden)
+    for shape in front.convolutions(options, hidden.shape[-1]):
+        hidden = kgate.CausalConv1D(**shape._asdict(), kernel_initializer="he_uniform")(hidden)
     for above in reversed(range(options.layers)):
         layer = _recurrent(options, return_sequences=job.task.per_step or above > 0)
         hidden = _dropout(layer(hidden), options)
+    if job.task.per_step and (stride := options.stride or 1) > 1:
+        hidden = kgate.Hold(stride)([hidden, features])
     return keras.Model(x, job.head.outputs(hidden, features), name=encoding.task)
 
 

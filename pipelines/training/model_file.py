@@ -15,7 +15,7 @@ from export.plumbing.files import replacing
 from export.plumbing.run_files import read_json, write_json
 from pipelines.run.folder import RunFolder, how_to_resume
 from pipelines.tasks.base import Task
-from pipelines.training.checkpoints import DATA_CHANGED, Checkpoint, checksum
+from pipelines.training.checkpoints import DATA_CHANGED, Checkpoint, best_of, checksum, validated
 from pipelines.training.job import Job
 from pipelines.training.network import KerasRunner
 
@@ -76,10 +76,10 @@ class ModelFile:
             return True
         history = checkpoint.history if checkpoint else ()
         losses = self._folder.validation_losses() | {
-            epoch.epoch: epoch.validation_loss for epoch in history
+            epoch.epoch: epoch.validation_loss or 0.0 for epoch in validated(history)
         }
         if history:
-            del losses[min(history, key=lambda epoch: epoch.criterion).epoch]
+            del losses[best_of(history).epoch]
         task = self._job.task
         loss = task.loss(task.predict(KerasRunner(saved), self._job.splits.validation))
         return any(math.isclose(loss, known, rel_tol=1e-6) for known in losses.values())

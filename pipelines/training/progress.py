@@ -1,6 +1,5 @@
 """What a person sees of training: a progress bar, a line per epoch, and TensorBoard logs."""
 
-import dataclasses
 import sys
 from pathlib import Path
 from typing import Self
@@ -32,12 +31,13 @@ class Progress:
         self._bar.update(done - self._bar.n)
 
     def on_epoch(self, epoch: Epoch) -> None:
-        self._bar.write(
-            f"epoch {epoch.epoch:3}  loss {epoch.loss:<9.4g} validation: loss "
-            f"{epoch.validation_loss:<9.4g} {self._metric} {epoch.validation_metric:.4g}"
-        )
+        scores = "learns from the validation data too"
+        if epoch.criterion is not None:
+            metric = f"{self._metric} {epoch.validation_metric:.4g}"
+            scores = f"validation: loss {epoch.validation_loss:<9.4g} {metric}"
+        self._bar.write(f"epoch {epoch.epoch:3}  loss {epoch.loss:<9.4g} {scores}")
         sys.stdout.flush()
-        scalars = dataclasses.asdict(epoch)
+        scalars = {name: value for name, value in vars(epoch).items() if value is not None}
         try:
             self._writer = self._writer or tf.summary.create_file_writer(str(self._logs))
             with self._writer.as_default(step=scalars.pop("epoch")):

@@ -31,16 +31,23 @@ class Schedule:
         lanes: Whether such pieces follow one another in a row of the batch, handing on the state.
             That is truncated backpropagation through time.
         carry: The chance that a whole sequence starts from another's final state.
+        updates: Of an epoch, if it is to be longer than one pass.
     """
 
     def __init__(
-        self, lengths: np.ndarray, batch_size: int, window: int | None, lanes: bool, carry: float
+        self,
+        lengths: np.ndarray,
+        batch_size: int,
+        window: int | None,
+        lanes: bool,
+        carry: float,
+        updates: int = 0,
     ) -> None:
         self._lengths, self._batch_size, self._carry = lengths, batch_size, carry
         self._window = window or int(lengths.max())
         self._lanes = lanes and lengths.max() > self._window
         self.pieces = int(np.ceil(lengths / self._window).sum())
-        self.updates = max(math.ceil(self.pieces / batch_size), LEAST_UPDATES)
+        self.updates = updates or max(math.ceil(self.pieces / batch_size), LEAST_UPDATES)
 
     def epoch(self, rng: np.random.Generator) -> Pieces:
         """`[updates, batch]`. The first batch starts from the zero state."""

@@ -47,9 +47,9 @@ class Trainer:
 
     def __init__(self, model: keras.Model, job: Job, cluster: Cluster) -> None:
         self._options, self._head, self._cluster = job.config.training, job.head, cluster
-        self._feed = Feed(job)
+        self.feed = Feed(job)
         self._shards = cluster.shards(self._options.batch_size)
-        self.updates_per_epoch = self._feed.updates
+        self.updates_per_epoch = self.feed.updates
         self.step = 0
 
         with cluster.strategy.scope():
@@ -107,7 +107,7 @@ class Trainer:
 
     def _trace(self) -> Any:
         """One graph with one signature, which takes the batches from the present step on."""
-        batches = iter(self._feed.dataset(self.step, self._shards))
+        batches = iter(self.feed.dataset(self.step, self._shards))
         signature = (tf.TensorSpec([None, len(Rates._fields)]), tf.TensorSpec([], tf.int64))
         return tf.function(
             lambda rates, step: self._updates(batches, rates, step), signature, autograph=False
@@ -137,7 +137,7 @@ class Trainer:
         with tf.GradientTape() as tape:
             encoded = self._network.encode(batch.x)
             loss, state = self._loss(encoded if nudge is None else encoded + nudge, batch, state)
-        gradients = tape.gradient(loss, self._weights, tf.constant(1 / self._feed.batch_weight))
+        gradients = tape.gradient(loss, self._weights, tf.constant(1 / self.feed.batch_weight))
 
         # Each replica fills in its own rows of the state, so the sum is the whole batch's.
         state = tf.math.unsorted_segment_sum(state, batch.rows, self._options.batch_size)
@@ -164,7 +164,11 @@ class Trainer:
     def _loss(self, encoded: Any, batch: Shard, state: Any) -> tuple[Any, Any]:
         """The weighted sum of the batch's losses, and its final state."""
         outputs, state = self._network(encoded, batch.mask, state, training=True)
-        return tf.reduce_sum(self._head.losses(batch.y, outputs) * batch.weight), state
+        losses = self._head.losses(batch.y, outputs)
+        if share := self._options.label_smoothing:
+            even = tf.reduce_logsumexp(outputs, axis=-1) - tf.reduce_mean(outputs, axis=-1)
+            losses += share * (even - losses)
+        return tf.reduce_sum(losses * batch.weight), state
 
     def _worst_nudge(self, batch: Shard, state: Any) -> Any:
         """The change to each encoded sequence, of a set share of its size, that hurts the most.

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 BEST, TABLE, PLOT = "best.flags", "trials.csv", "trials.png"
 
 _NOT_SAVED = ("run_dir", "resume", "storage")  # A URL may hold a password.
+# Their defaults have changed, but the first release had them, and named its folders by them.
+_ALWAYS_NAMED = {"weight_decay", "recurrent_dropout"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class SearchFolder:
     def of(cls, config: SearchConfig, terms: Mapping[str, str]) -> "SearchFolder":
         """By default it is named after the search, so that the same command finds it again."""
         options, unstated = config.options, unstated_terms()
+        unstated = {name: unstated[name] for name in unstated.keys() - _ALWAYS_NAMED}
         terms = {name: value for name, value in terms.items() if value != unstated.get(name)}
         name = hashlib.sha256(json.dumps([terms, options.study, options.storage]).encode())
         return cls(Path(config.start.run.run_dir or f"runs/tune-{name.hexdigest()[:10]}"))

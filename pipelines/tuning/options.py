@@ -78,7 +78,11 @@ class SearchConfig:
     def of(cls, given: dict[str, Any]) -> "SearchConfig":
         own = TuneOptions.flags()
         training = {name: value for name, value in given.items() if name not in own}
-        return cls(Config().replace(**training), TuneOptions.pick(given))
+        start, options = Config().replace(**training), TuneOptions.pick(given)
+        model = start.model
+        if options.has_budget and model.front == "auto" and not (model.stride or model.filters):
+            start = start.replace(front="none")  # It is sized for 50 KB.
+        return cls(start, options)
 
     @property
     def terms(self) -> dict[str, str]:

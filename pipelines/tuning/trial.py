@@ -9,7 +9,7 @@ import optuna
 from export.plumbing.errors import ExportError
 from pipelines.data.examples import Splits
 from pipelines.settings.config import Config
-from pipelines.training.checkpoints import Epoch
+from pipelines.training.checkpoints import Epoch, best_of
 from pipelines.training.cluster import Cluster
 from pipelines.training.fit import DivergedError, fit
 from pipelines.training.job import prepare
@@ -48,14 +48,16 @@ class Objective:
 
         def on_epoch(epoch: Epoch) -> None:
             history.append(epoch)
+            if epoch.validation_metric is None or epoch.criterion is None:
+                return
             trial.report(self.goal.value(epoch.validation_metric, epoch.criterion), epoch.epoch)
             # Past three quarters of the epochs there is little left to save.
             if epoch.epoch < 0.75 * job.config.training.epochs and trial.should_prune():
                 raise optuna.TrialPruned
 
-        size = result.size
+        size, scored = result.size, None
         try:
-            fit(model, job, cluster=self.cluster, on_epoch=on_epoch)
+            scored = fit(model, job, cluster=self.cluster, on_epoch=on_epoch).scored
             size = size and trained_size(model, job)
             state = Ending.COMPLETE if self.space.load(size) <= 1 else Ending.UNFIT
         except optuna.TrialPruned:
@@ -64,7 +66,7 @@ class Objective:
             state = Ending.DIVERGED
         except ExportError:
             state = Ending.UNFIT
-        best = min(history, key=lambda epoch: epoch.criterion, default=None)
+        best = scored or (best_of(history) if history else None)
         return dataclasses.replace(
             result,
             state=state,

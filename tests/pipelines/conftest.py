@@ -11,4 +11,5 @@ def clips(tmp_path_factory):
     examples = [toys.classify(rng) for _ in range(90)]
     path = tmp_path_factory.mktemp("clips") / "clips.npz"
     np.savez(path, x=[one.x[:5] for one in examples], y=[one.y for one in examples])
-    return [f"--data={path}", "--units=8", "--batch_size=8", "--targets=", "--patience=0"]
+    plain = ["--front=none", "--augment=0", "--patience=0"]
+    return [f"--data={path}", "--units=8", "--batch_size=8", "--targets=", *plain]

@@ -83,6 +83,7 @@ def splits(task):
 
 def job(task, data=None, **flags):
     flags = {"units": 8, "epochs": 2, "batch_size": 8, "learning_rate": 0.03} | flags
+    flags = {"front": "none", "augment": 0.0, "refit": 0.0, "label_smoothing": 0.0} | flags
     return prepare(Config().replace(**flags), data or splits(task))
 
 

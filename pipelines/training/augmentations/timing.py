@@ -1,0 +1,103 @@
+"""Augmentations of time. Stretch, shift and warp add up in a `Timing`, to resample only once."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.training.augmentations.batch import Batch
+from pipelines.training.augmentations.levels import channels, spreads
+
+# At a strength of 1, the most that each does.
+_STRETCH = 0.2  # The log of the speed.
+_SHIFT = 0.08  # The share of its length by which each end of a clip moves.
+_WARP = 0.2  # The share by which each of a few slow waves changes the speed.
+_WAVES = np.pi * np.array([1, 2, 3], np.float32)
+
+
+class Timing(NamedTuple):
+    """Each field is `[batch, ...]`, and changes nothing at 0."""
+
+    log_speed: Any  # [batch, 1]
+    ends: Any  # [batch, 2]: how much later the first and last sample are, as shares of the length
+    waves: Any  # [batch, waves]
+
+
+def stretch(batch: Batch, seed: Any) -> Batch:
+    return _asking(batch, log_speed=_STRETCH * _even(batch, "stretch", 1))
+
+
+def shift(batch: Batch, seed: Any) -> Batch:
+    """Cuts each end of a clip short, or holds its value for longer."""
+    return _asking(batch, ends=min(_SHIFT, 0.3 / batch.strength) * _even(batch, "shift", 2))
+
+
+def warp(batch: Batch, seed: Any) -> Batch:
+    """Hurries some parts and slows others, between ends that stay. Time never runs backwards."""
+    size = min(_WARP, 1 / (len(_WAVES) * batch.strength))
+    return _asking(batch, waves=size * _even(batch, "warp", len(_WAVES)))
+
+
+def retime(batch: Batch, seed: Any) -> Batch:
+    """Carries out `batch.timing`. Categories and per-step targets take their nearest step."""
+    timing, rows, parts = batch.timing, batch.x.shape[0], batch.encoding.options.samples_per_step
+    lengths = tf.cast(batch.lengths[:, None], tf.float32)
+    begin, span = timing.ends[:, :1], 1 + timing.ends[:, 1:] - timing.ends[:, :1]
+    steps = tf.maximum(tf.round(lengths * span * tf.exp(-timing.log_speed)), 1)
+
+    def places(parts: int) -> Any:
+        """Where each new sample lies among the old ones, with `parts` of them a step."""
+        share = tf.minimum((tf.range(tf.reduce_max(steps) * parts) + 0.5) / (steps * parts), 1)
+        bends = tf.sin(share[..., None] * _WAVES) * (timing.waves / _WAVES)[:, None]
+        share = begin + span * (share + tf.reduce_sum(bends, axis=2))
+        return tf.clip_by_value(share * lengths * parts - 0.5, 0, lengths * parts - 1)
+
+    def at(values: Any, place: Any) -> Any:
+        return tf.gather(values, tf.cast(place, tf.int32), batch_dims=1)
+
+    count, place = channels(batch.encoding), places(parts)
+    samples, nearest = tf.reshape(batch.x, [rows, -1, count]), tf.round(place)
+    other = nearest + tf.sign(place - nearest)
+    x, blend = at(samples, nearest), np.sign(spreads(batch.encoding)[:count])
+    x += (at(samples, other) - x) * (tf.abs(place - nearest)[..., None] * blend)
+    x, new_lengths = tf.reshape(x, [rows, -1, count * parts]), tf.cast(steps[:, 0], tf.int64)
+    batch = replace(batch, x=x, lengths=new_lengths, timing=None)
+    if not batch.per_step:
+        return batch
+    nearest = nearest if parts == 1 else tf.round(places(1))
+    return replace(batch, y=at(batch.y, nearest), weight=at(batch.weight, nearest))
+
+
+def change_speed(batch: Batch, seed: Any) -> Batch:
+    """--random_speed: takes the nearest sample at each new time, and moves the targets along."""
+    lengths = batch.lengths[:, None]
+    steps = tf.cast(
+        tf.math.ceil(tf.cast(lengths, tf.float64) / batch.draws.speed[:, None]), "int64"
+    )
+    time = tf.reduce_max(steps)
+
+    def resampled(values: Any, parts: int = 1) -> Any:
+        """Each step is taken apart into its `parts` samples. Padding repeats the last."""
+        rows, step = values.shape[0], values.shape[2:]
+        middles = 2 * tf.range(time * parts) + 1
+        nearest = tf.minimum(middles * lengths // (2 * steps), lengths * parts - 1)
+        samples = tf.reshape(values, [rows, -1, step.num_elements() // parts])
+        return tf.reshape(tf.gather(samples, nearest, batch_dims=1), [rows, -1, *step])
+
+    x = resampled(batch.x, batch.encoding.options.samples_per_step)
+    batch = replace(batch, x=x, lengths=steps[:, 0])
+    if not batch.per_step:
+        return batch
+    return replace(batch, y=resampled(batch.y), weight=resampled(batch.weight))
+
+
+def _asking(batch: Batch, **changes: Any) -> Batch:
+    rows = batch.x.shape[0]
+    timing = batch.timing or Timing(*(tf.zeros([rows, size]) for size in (1, 2, len(_WAVES))))
+    return replace(batch, timing=timing._replace(**changes))
+
+
+def _even(batch: Batch, name: str, count: int) -> Any:
+    """`[batch, count]`, spread evenly as far as the strength to either side of 0."""
+    return batch.strength * tf.math.erf(batch.normal(name, count) * 0.5**0.5)

@@ -1,0 +1,126 @@
+"""The strided causal convolutions before the recurrent layers: whether to have any, and which."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from export.plumbing.flags import FlagError
+from pipelines.data.examples import Example
+from pipelines.settings.config import ModelOptions
+from pipelines.tasks.base import Task
+from pipelines.training import survey
+
+_STEPS_LEFT = 32  # Of a clip, for the recurrent layers.
+# The last steps of a sequence may fall short of a stride, and are then not read. Where they might
+# hold the answer, they are kept to a share as small as this.
+_STEPS_LEFT_WITH_CARE = 256
+_STEPS_PER_LABEL = 100  # So that a stride delays about 1% of a label's steps at most.
+_LONGEST_TAG_STRIDE = 16
+_STRIDES = sorted(2**a * 3**b for a in range(13) for b in range(3) if 2**a * 3**b <= 4_096)
+_FILTERS = (48, 40, 32, 24, 16, 8)
+_LEAST_TAPS = 5
+_FIRST_WEIGHTS = 160  # For each of --filters, however many channels there are.
+# What 50 KB of flash leave for the front beside a GRU of 64 and the code, and what uses that up.
+_ROOM, _BYTES_PER_CLASS, _BYTES_PER_CHANNEL = 19_000, 72, 10
+
+
+class Convolution(NamedTuple):
+    filters: int
+    kernel_size: int
+    strides: int = 1
+    activation: str | None = "relu"
+
+
+def settings(options: ModelOptions, task: Task, train: Sequence[Example]) -> dict[str, Any]:
+    """--front, --stride and --filters, with what was left to the data filled in."""
+    asked = options.front == "conv" or options.stride or options.filters
+    if options.front == "none" or not (asked or _suits(task, train)):
+        return {"front": "none", "stride": None, "filters": None}
+    if task.encoding.vocabulary or task.predicts_input:
+        reason = "the inputs are tokens" if task.encoding.vocabulary else "it predicts each step"
+        raise FlagError(
+            f"--front=conv, --stride and --filters do not apply to --task={task.encoding.task} "
+            f"here: {reason}."
+        )
+    options = replace(options, front="conv", stride=options.stride or _stride(task, train))
+    return {
+        "front": "conv",
+        "stride": options.stride,
+        "filters": options.filters or _filters(options, task),
+    }
+
+
+def at_stride(defaults: dict[str, Any], stride: int, per_step: bool) -> dict[str, Any]:
+    """A task's defaults, which count steps of the data, for recurrent layers that take fewer."""
+    if stride == 1:
+        return defaults
+    if per_step:
+        return defaults | {"max_length": max(defaults["max_length"], 64 * stride)}
+    steps = defaults["chrono"] // stride
+    return defaults | {"chrono": steps if steps > 100 else 0}
+
+
+def convolutions(options: ModelOptions, channels: int) -> list[Convolution]:
+    """Many channels are first mixed down to a few, so that their number costs no more weights."""
+    if options.front != "conv":
+        return []
+    assert options.stride and options.filters
+    *strides, last = _factors(options.stride)
+    thirds = [*[1] * (len(strides) - 1), 2]
+    layers = [
+        Convolution(math.ceil(options.filters * third / 3), max(2 * stride, _LEAST_TAPS), stride)
+        for third, stride in zip(thirds, strides, strict=True)
+    ]
+    layers.append(Convolution(options.filters, max(last, _LEAST_TAPS), last))
+    most, each = _FIRST_WEIGHTS * options.filters, layers[0].filters * layers[0].kernel_size
+    if channels * each > most and channels > (mixed := max(most // (channels + each), 1)):
+        layers.insert(0, Convolution(mixed, 1, activation=None))
+    return layers
+
+
+def _suits(task: Task, train: Sequence[Example]) -> bool:
+    if task.encoding.vocabulary or task.predicts_input:
+        return False
+    if not survey.has_classes(task):
+        return not task.per_step and survey.is_smooth(train)
+    # A recurrent layer that read very many channels itself would not fit.
+    too_wide = 3 * 64 * len(task.encoding.mean) > _room(task) + 3 * 64 * _FILTERS[0]
+    return not task.per_step or too_wide or _stride(task, train) > 1
+
+
+def _stride(task: Task, train: Sequence[Example]) -> int:
+    classes = survey.has_classes(task)
+    if task.per_step:
+        span = survey.label_span(train) if classes else 1
+        most = min(span / _STEPS_PER_LABEL, _LONGEST_TAG_STRIDE)
+    else:
+        left = _STEPS_LEFT if classes and survey.is_smooth(train) else _STEPS_LEFT_WITH_CARE
+        most = 1.5 * survey.usual_length(task, train) / left
+    return max(stride for stride in _STRIDES if stride <= max(most, 1))
+
+
+def _filters(options: ModelOptions, task: Task) -> int:
+    def size(filters: int) -> int:
+        """With what it adds to the recurrent layer, over the widest front."""
+        total, width = 3 * 64 * (filters - _FILTERS[0]), len(task.encoding.mean)
+        for layer in convolutions(replace(options, filters=filters), width):
+            total, width = total + (layer.kernel_size * width + 8) * layer.filters, layer.filters
+        return total
+
+    return next((filters for filters in _FILTERS if size(filters) <= _room(task)), _FILTERS[-1])
+
+
+def _room(task: Task) -> int:
+    encoding = task.encoding
+    return _ROOM - _BYTES_PER_CLASS * len(encoding.labels) - _BYTES_PER_CHANNEL * len(encoding.mean)
+
+
+def _factors(stride: int) -> list[int]:
+    """At least two, the largest first. Only a prime is above 4."""
+    found: list[int] = []
+    while stride > 1:
+        even = [4] if stride > 4 or found else []
+        found.append(next(n for n in [*even, *range(2, stride + 1)] if stride % n == 0))
+        stride //= found[-1]
+    return sorted([*found, *[1] * (2 - len(found))], reverse=True)
