@@ -14,7 +14,7 @@ from functools import cache, reduce
 import numpy as np
 
 from export.quantize.integer import UNIT_SCALE, IntegerGraph, power_of_two
-from export.quantize.updates import choices
+from export.quantize.updates import choices, is_counter
 from kgate.graph import Node, StepGraph
 
 # Where a gate's fine part ends. The coarse part has 128 counts of precision from there on.
@@ -30,6 +30,8 @@ def with_slow_states(integer: IntegerGraph) -> IntegerGraph:
     for index in range(1, len(integer.graph.inputs)):
         graph, builder = integer.graph, _Builder(integer)
         state = graph.inputs[index]
+        if is_counter(state, graph.outputs[index]):
+            continue
         for update in (node for node in choices(graph.outputs[index]) if node.op != "input"):
             if (change := builder.change(state, update)) is not None:
                 integer = builder.with_update(index, update, change)

@@ -85,6 +85,7 @@ class Circuit:
         self._states, self._pick = states, pick
         self.memories: list[Memory] = []
         self.flags: list[Flag] = []
+        self.paces: list[Pace] = []  # Any that flags go by, and that no layer's output has.
         self.made: dict[Any, Signal] = {}  # Buffers, so that two readers share one.
 
     def memory(self, start: np.ndarray) -> Memory:

@@ -68,6 +68,7 @@ class StreamedModel:
         circuit = Circuit(self._clock, None, lambda _, then, otherwise: then)
         y, self._visits = self._wire(first_step, circuit)
         paces = [self._clock, y.pace, *(pace for visit in self._visits for pace in visit.paces)]
+        paces += circuit.paces
         writes = [when for memory in circuit.memories for when in memory.writes]
         try:
             self._passes = passes_of(y, paces, writes, window)

@@ -1,6 +1,5 @@
 """Pooling over time. Where windows do not overlap, one running value does in place of a line."""
 
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -9,12 +8,12 @@ import tensorflow as tf
 from keras import layers
 
 from kgate.cells.base import Tensor
-from kgate.streaming.base import LayerInputs, Stateful, States, Streamer
+from kgate.streaming.base import LayerInputs, Streamer
 from kgate.streaming.circuit import Circuit, Signal
 from kgate.streaming.convolution import Sliding
 from kgate.streaming.pace import Flag, Pace, Ticks
 
-_LONG_WINDOW = 512
+_BLOCK = 64
 
 
 class Pooling(Sliding):
@@ -95,30 +94,34 @@ class GlobalMaximum(Streamer):
         return _summary(self.layer, y, x.pace)
 
 
-class GlobalMean(Stateful):
-    """Each step moves the mean by its share of the steps so far. In 16 bits that share gets coarse,
-    so a long window is summed instead, and has a mean only at its end."""
+class GlobalMean(Streamer):
+    """Each step moves the mean by its share of the steps so far.
 
-    returns_sequences = False
+    In 16 bits the share of one step among thousands would round to nothing. So steps make up the
+    mean of a block, and that moves the mean of all.
+    """
 
-    def start_states(self, inputs: LayerInputs) -> list[np.ndarray]:
-        return [np.zeros((1, *inputs.x.shape[2:])), np.zeros((1, 1))]
-
-    def step(self, x: Tensor, states: States, training: bool) -> tuple[Tensor, States]:
-        mean, count = states[0], states[1] + 1
-        mean += (x - mean) * (1 / count)
-        return mean, [mean, count]
+    has_chunks = False
 
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
         x = inputs.x
         if not x.timed:
             return super().wire(inputs, circuit)
-        if x.pace.fixed <= _LONG_WINDOW:
-            return _summary(self.layer, super().wire(inputs, circuit).value, x.pace)
-        total = circuit.memory(self.start_states(inputs.values)[0])
-        y = total.value + tf.squeeze(x.value, 1) / x.pace.fixed
-        total.write(x.pace.due, y)
-        return replace(_summary(self.layer, y, x.pace), pace=x.pace.final)
+        value = tf.squeeze(x.value, 1)
+        recent, steps = (circuit.memory(np.zeros((1, *size))) for size in (value.shape[1:], [1]))
+        count = steps.value + 1
+        mean = recent.value + (value - recent.value) / count
+        recent.write(x.pace.due, mean)
+        steps.write(x.pace.due, count)
+        if not 0 < x.pace.fixed <= 2 * _BLOCK:
+            circuit.paces.append(ends := x.pace.padded(1 - _BLOCK, 0).every(_BLOCK))
+            earlier, all_steps = circuit.memory(recent.start), circuit.memory(steps.start)
+            total = all_steps.value + 1
+            mean = earlier.value + (mean - earlier.value) * (count / total)
+            earlier.write(ends.due, mean)
+            steps.write(ends.due, tf.zeros_like(count))
+            all_steps.write(x.pace.due, total)
+        return _summary(self.layer, mean, x.pace)
 
 
 def _accumulated(circuit: Circuit, x: Tensor, join: Any, pace: Pace, opens: Flag) -> Tensor:
