@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from export.c import functions, rounding, windows
+from export.c.accumulating import accumulated
 from export.c.memory import allocate
 from export.c.moves import Move
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
@@ -89,6 +90,9 @@ class _Instructions:
                 self.replaced[node] = self.vectors[state]
         self.schedule, self.changes = integer.schedule, state_changes(graph, integer.schedule)
         self.heads = {state: Vector(1, 1.0) for state, one in self.changes.items() if one.slots}
+        self.summed = {state for state, one in self.changes.items() if one.is_summed}
+        self.steps: dict[Node, Vector] = {}  # What each of those would take in.
+        self.accumulating: list[Instruction] = []
         self.depths: dict[Node, int] = {}
         for node in graph.nodes:
             self.depths[node] = 1 + max((self.depths[source] for source in node.inputs), default=0)
@@ -110,8 +114,11 @@ class _Instructions:
             y = self.emit(Push(Vector(y.size, y.scale), (y,), self.schedule.answers))
         elif y in states:
             y = self.emit(_slice(y, 0, y.size))
-        self.instructions += last
-        updates = dict(zip(states, following, strict=True)) | {h: h for h in self.heads.values()}
+        self.instructions += [*self.accumulating, *last]
+        updates = dict(zip(states, following, strict=True))
+        for state in self.summed:
+            del updates[self.vectors[state]]
+        updates |= {v: v for v in (*self.heads.values(), *(op.output for op in self.accumulating))}
         for instruction in self.instructions:
             if isinstance(instruction, Sum) and instruction.remainder:
                 updates[instruction.remainder] = instruction.remainder
@@ -128,7 +135,10 @@ class _Instructions:
                 value = self.at_scale(node.inputs[1] if is_move else node, state.scale)
                 if any(value is self.vectors[other] for other in self.changes):
                     value = self.emit(_slice(value, 0, value.size))
-                made.append(Push(state, (value, head) if head and by else (value,), when))
+                if changes.is_summed:
+                    self.steps[changes.state] = value
+                else:
+                    made.append(Push(state, (value, head) if head and by else (value,), when))
             if head and by:
                 made.append(Turn(head, (), when, by, changes.slots))
         return made
@@ -141,7 +151,8 @@ class _Instructions:
         for gate in self.vectors:
             if gate.op == "sigmoid" and gate not in needed_alone:
                 (argument,) = gate.inputs
-                if argument.op == "linear" and self.uses[argument] == 1:
+                is_own = self.uses[argument] == 1 and self.summed.isdisjoint(argument.inputs)
+                if argument.op == "linear" and is_own:
                     alike[argument.inputs].append(gate)
         groups = [g[i : i + most] for g in alike.values() for i in range(0, len(g) - 1, most)]
         return {gate: group for group in groups for gate in group}
@@ -194,6 +205,15 @@ class _Instructions:
         """What computes `node`: at `scale`, if the op has a choice."""
         scale = self.shared[node][0] if node in self.shared else scale
         match node.op:
+            case "linear" if (line := node.inputs[0]) in self.summed:
+                when, step, count = (
+                    self.changes[line].values[0][0],
+                    self.steps[line],
+                    self.heads[line],
+                )
+                update, total = accumulated(self.linears[node], step, count, when, scale)
+                self.accumulating.append(update)
+                return total
             case "linear":
                 return rounding.linear(self.layer_inputs(node), self.linears[node], scale)
             case "sigmoid" | "tanh":

@@ -22,8 +22,9 @@ from export.schedule import Schedule
 _MAX_TOKENS = 65536
 # The kernels that each kind of instruction needs, in the order in which they build on each other.
 _KERNELS = {
-    "sum": {"sum", "linear", "convolution"},
-    "linear": {"linear", "convolution"},
+    "sum": {"sum", "linear", "convolution", "accumulate"},
+    "linear": {"linear", "convolution", "accumulate"},
+    "accumulate": {"accumulate"},
     "activation": {"activation"},
     "lookup": {"lookup"},
     "softmax": {"softmax"},

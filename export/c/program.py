@@ -101,15 +101,18 @@ class Linear(Instruction):
         return tuple(len(matrix.weights) for matrix in self.matrices)
 
     def run(self, values: Values) -> np.ndarray:
+        return self.sums(values)[..., : self.output.size] >> self.shift
+
+    def sums(self, values: Values) -> np.ndarray:
         total = self.bias
         for source, matrix in zip(self.inputs, self.matrices, strict=True):
             x = values[source][..., matrix.start : matrix.start + len(matrix.weights)]
             total = total + (x @ matrix.weights * matrix.scales >> 16)
-        return total[..., : self.output.size] >> self.shift
+        return total
 
     @property
-    def table(self) -> np.ndarray:
-        """Biases, weights and scales as int16, in the order that the kernel reads them."""
+    def blocks(self) -> np.ndarray:
+        """For each four rows: biases, weights and scales as int16, as the kernel reads them."""
         blocks = len(self.bias) // 4
         parts = [self.bias.astype("<i4").view("<i2")]
         for matrix in self.matrices:
@@ -118,9 +121,12 @@ class Linear(Instruction):
             if len(matrix.weights) % 8 == 1:
                 pairs[-1] = matrix.weights[-1].astype(np.int8).view("<i2")
             parts += [pairs.reshape(-1, 2, blocks, 2).transpose(2, 0, 3, 1), matrix.scales]
-        table = np.hstack([part.reshape(blocks, -1) for part in parts]).ravel()
+        return np.hstack([part.reshape(blocks, -1) for part in parts])
+
+    @property
+    def table(self) -> np.ndarray:
         # Helium loads whole groups of 8 columns, and must stay inside the table.
-        return np.pad(table, (0, 8 if self.columns[-1] % 8 > 1 else 0))
+        return np.pad(self.blocks.ravel(), (0, 8 if self.columns[-1] % 8 > 1 else 0))
 
     @property
     def weight_bytes(self) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.c import functions
+from export.c.accumulating import Accumulate, Accumulated
 from export.c.model import Model, plan
 from export.c.moves import Move
 from export.c.program import Gather, Instruction, Linear, Softmax, Sum
@@ -20,7 +21,7 @@ from export.quantize.integer import IntegerGraph
 _STEP_BYTES = 180
 _KERNEL_BYTES = {"sum": 90, "linear": 580, "activation": 680, "lookup": 100, "softmax": 400}
 _KERNEL_BYTES |= {"move": 260, "window": 330, "convolution": 330, "depthwise": 400, "dot": 330}
-_KERNEL_BYTES |= {"largest": 220, "average": 520}
+_KERNEL_BYTES |= {"largest": 220, "average": 520, "accumulate": 640}
 _KERNEL_BYTES |= functions.KERNEL_BYTES
 _CALL_BYTES = 22
 _SLIDING_BYTES = 76
@@ -121,6 +122,8 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
             return 2 * _CALL_BYTES
         case Gather():
             return _CALL_BYTES * len(instruction.ranges)
+        case Accumulate() | Accumulated():
+            return 2 * _CALL_BYTES + 12 + 4 * terms
         case Choose() | Push() | Tap() | Turn():
             return _CALL_BYTES + _RING_BYTES
     return _CALL_BYTES

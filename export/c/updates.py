@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,12 +24,15 @@ class StateChanges:
     Attributes:
         values: what it becomes, and when. A push or a rotation of the state itself is a `move`.
         slots: if it is a ring, their number; otherwise 0.
+        is_summed: whether only linear layers read it, once it is full. They can then sum as it
+            fills, and it need not be kept.
     """
 
     state: Node
     values: list[tuple[Kinds, Node]]
     moves: set[Node]
     slots: int = 0
+    is_summed: bool = False
 
     def turn(self, move: Node) -> int:
         """By how many slots a move turns the ring."""
@@ -60,7 +63,7 @@ def state_changes(graph: StepGraph, schedule: Schedule | None) -> dict[Node, Sta
         own = {*moves, *(node for _, node, is_value in parts if not is_value)}
         readers = [reader for reader in graph.readers[state] if reader not in own]
         if _is_sound(ring, readers, needed, schedule) and state not in graph.outputs:
-            found[state] = ring
+            found[state] = replace(ring, is_summed=_can_be_summed(ring, readers, needed, schedule))
         else:
             found[state] = StateChanges(state, values, {n for n in moves if n.op == "push"})
     return found
@@ -93,3 +96,18 @@ def _is_sound(
         whole[list(needed[reader])] |= ring.slot_of(reader) is None
     kinds = turns[passes := schedule.passes(schedule.horizon)[0]]
     return not ((kinds.cumsum() - kinds) % ring.slots)[whole[passes]].any()
+
+
+def _can_be_summed(
+    ring: StateChanges, readers: list[Node], needed: Mapping[Node, Kinds], schedule: Schedule
+) -> bool:
+    are_linear = all(r.op == "linear" and set(r.inputs) == {ring.state} for r in readers)
+    if not are_linear or 2 * sum(reader.size for reader in set(readers)) >= ring.state.size:
+        return False
+    (when, node), *others = ring.values
+    if others or node not in ring.moves or node.op != "push" or not schedule.loop[2]:
+        return False
+    passes = schedule.passes(schedule.horizon)[0]
+    pushes = np.isin(passes, list(when))
+    is_read = np.isin(passes, [kind for reader in readers for kind in needed[reader]])
+    return bool(((pushes.cumsum() - pushes)[is_read] == ring.slots).all())

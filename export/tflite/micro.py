@@ -273,6 +273,9 @@ class _OpWriter:
     def _op(
         self, name: str, inputs: list[_Tensor], size: int, scale: float, options: Any = None
     ) -> _Tensor:
+        # Both runtimes end the process if a sum is asked for on a far finer scale than its terms.
+        if name in ("ADD", "SUB") and scale < (finest := max(x.scale for x in inputs) * 2**-13):
+            return self._rescaled(self._op(name, inputs, size, finest, options), scale)
         output = self._variable(size, scale)
         self._write(name, inputs, output, options)
         return output

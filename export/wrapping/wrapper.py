@@ -86,7 +86,12 @@ def _joined(
     given = getattr(wrapped.model, "output_names", None) or graph.output_names
     names = leaf_names(graph.output, given)
     y, parts = joined_outputs(
-        on_x, names, sequences, lambda: _answers_early(graph, inputs, sequences[0])
+        on_x,
+        names,
+        sequences,
+        lambda: all(
+            _answers_early(graph, inputs, sequences[0], n) for n in (None, on_x.inputs[0].shape[1])
+        ),
     )
     return replace(wrapped, model=functional(on_x.inputs[0], y), output_parts=parts)
 
@@ -102,15 +107,19 @@ def _on_x(graph: keras.Model, inputs: InputParts | None, length: int | None) -> 
         return functional(x, tree.flatten(outputs))
 
 
-def _answers_early(graph: keras.Model, inputs: InputParts | None, example: np.ndarray) -> bool:
-    """Whether a model of fixed length could answer each sample at once, at any length."""
+def _answers_early(
+    graph: keras.Model, inputs: InputParts | None, example: np.ndarray, length: int | None
+) -> bool:
+    """Whether a model of that length would answer its samples as they come."""
     try:
-        free = _on_x(graph, inputs, None)
-        ys = [ops.reshape(y[:, -1] if None in y.shape[1:2] else y, (1, -1)) for y in free.outputs]
+        free = _on_x(graph, inputs, length)
+        ys = [ops.reshape(y[:, -1] if y.ndim > 2 else y, (1, -1)) for y in free.outputs]
         step = _step(functional(free.inputs[0], ops.concatenate(ys, axis=-1)), example)
     except (ValueError, TypeError):
         return False
-    return step is not None and not (step.schedule and step.schedule.table[:, MORE].any())
+    if step is None or step.schedule is None:
+        return step is not None
+    return not step.schedule.table[:, MORE].any() and step.schedule.stride != length
 
 
 def _step(model: keras.Model, example: np.ndarray) -> ModelStep | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import layers, ops
 
 from kgate.cells.base import Tensor
 from kgate.streaming.base import LayerInputs, Stateful, States
@@ -118,6 +119,25 @@ class Separable(Convolving):
     def combined(self, taps: list[Tensor]) -> Tensor:
         spread = _by_channel(taps, tf.convert_to_tensor(self.layer.depthwise_kernel))
         return spread @ tf.convert_to_tensor(self.layer.pointwise_kernel)[0]
+
+
+class Planar(Convolving):
+    """The 2D convolutions, whose first axis is time."""
+
+    def combined(self, taps: list[Tensor]) -> Tensor:
+        layer, x = self.layer, tf.stack(taps, 1)
+        stride, dilation = layer.strides[1], layer.dilation_rate[1]
+        if layer.padding == "same":
+            span = (layer.kernel_size[1] - 1) * dilation + 1
+            total = max(span - (x.shape[2] - 1) % stride - 1, 0)
+            x = tf.pad(x, [(0, 0), (0, 0), (total // 2, total - total // 2), (0, 0)])
+        options = (stride, stride), "valid", "channels_last", (1, dilation)
+        if isinstance(layer, layers.SeparableConv2D):
+            y = ops.separable_conv(x, layer.depthwise_kernel, layer.pointwise_kernel, *options)
+        else:
+            is_depthwise = isinstance(layer, layers.DepthwiseConv2D)
+            y = (ops.depthwise_conv if is_depthwise else ops.conv)(x, layer.kernel, *options)
+        return tf.squeeze(y, 1)
 
 
 def _by_channel(taps: list[Tensor], kernel: Tensor) -> Tensor:

@@ -1,29 +1,30 @@
 """Pooling over time. Where windows do not overlap, one running value does in place of a line."""
 
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from keras import layers
+from keras import ops
 
 from kgate.cells.base import Tensor
 from kgate.streaming.base import LayerInputs, Streamer
-from kgate.streaming.circuit import Circuit, Signal
+from kgate.streaming.circuit import Circuit, Signal, shaped
 from kgate.streaming.convolution import Sliding
 from kgate.streaming.pace import Flag, Pace, Ticks
 
-_BLOCK = 64
+_BLOCK, _LONGEST_SUM = 64, 1024
 
 
 class Pooling(Sliding):
-    """`MaxPooling1D` and `AveragePooling1D`. Padding counts in neither."""
+    """Max and average pooling, in one dimension or two. Padding counts in neither."""
 
     has_chunks = False
 
     def __init__(self, layer: Any) -> None:
         super().__init__(layer, layer.pool_size[0])
-        self._is_mean = isinstance(layer, layers.AveragePooling1D)
+        self._is_mean = layer.pool_mode == "average"
 
     def combined(self, taps: list[Tensor]) -> Tensor:
         if self._is_mean:
@@ -31,12 +32,16 @@ class Pooling(Sliding):
         return reduce(tf.maximum, taps)
 
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
-        x = inputs.x
+        x, layer = inputs.x, self.layer
+        if x.timed and len(layer.pool_size) > 1:  # Each step is pooled along its own axis first.
+            sizes = (1, layer.pool_size[1]), (1, layer.strides[1])
+            pool = ops.average_pool if self._is_mean else ops.max_pool
+            x = replace(x, value=pool(x.value, *sizes, layer.padding, "channels_last"))
+            inputs = LayerInputs([x], {})
         if not x.timed or self.taps == 1:
             return super().wire(inputs, circuit)
         self.place_padding(inputs, circuit)
-        pool = self._running if self.stride >= self.taps else self._overlapping
-        y = pool(inputs, circuit)
+        y = (self._running if self.stride >= self.taps else self._overlapping)(inputs, circuit)
         if self._is_mean and self.layer.padding == "same":
             factor = tf.ones([1, 1])
             for count in range(1, self.taps):
@@ -90,15 +95,18 @@ class GlobalMaximum(Streamer):
         x = inputs.x
         if not x.timed:
             return super().wire(inputs, circuit)
-        y = _accumulated(circuit, tf.squeeze(x.value, 1), tf.maximum, x.pace, x.pace.starts)
-        return _summary(self.layer, y, x.pace)
+        y = _accumulated(
+            circuit, _over_own_axes(tf.reduce_max, x), tf.maximum, x.pace, x.pace.starts
+        )
+        return _summary(self.layer, y, x, x.pace)
 
 
 class GlobalMean(Streamer):
     """Each step moves the mean by its share of the steps so far.
 
     In 16 bits the share of one step among thousands would round to nothing. So steps make up the
-    mean of a block, and that moves the mean of all.
+    mean of a block, and that moves the mean of all. A window is simply summed, which is far
+    cheaper, and has a mean only at its end.
     """
 
     has_chunks = False
@@ -107,21 +115,28 @@ class GlobalMean(Streamer):
         x = inputs.x
         if not x.timed:
             return super().wire(inputs, circuit)
-        value = tf.squeeze(x.value, 1)
-        recent, steps = (circuit.memory(np.zeros((1, *size))) for size in (value.shape[1:], [1]))
-        count = steps.value + 1
-        mean = recent.value + (value - recent.value) / count
-        recent.write(x.pace.due, mean)
-        steps.write(x.pace.due, count)
-        if not 0 < x.pace.fixed <= 2 * _BLOCK:
-            circuit.paces.append(ends := x.pace.padded(1 - _BLOCK, 0).every(_BLOCK))
-            earlier, all_steps = circuit.memory(recent.start), circuit.memory(steps.start)
-            total = all_steps.value + 1
-            mean = earlier.value + (mean - earlier.value) * (count / total)
-            earlier.write(ends.due, mean)
-            steps.write(ends.due, tf.zeros_like(count))
-            all_steps.write(x.pace.due, total)
-        return _summary(self.layer, mean, x.pace)
+        value = _over_own_axes(tf.reduce_mean, x)
+        recent = circuit.memory(np.zeros((1, value.shape[1])))
+        if 0 < x.pace.fixed <= _LONGEST_SUM:
+            recent.write(x.pace.due, mean := recent.value + value / x.pace.fixed)
+            return _summary(self.layer, mean, x, x.pace.final)
+        earlier = circuit.memory(recent.start)
+        steps, all_steps = (circuit.memory(np.zeros((1, 1))) for _ in range(2))
+        count, total = steps.value + 1, all_steps.value + 1
+        block_mean = recent.value + (value - recent.value) / count
+        mean = earlier.value + (block_mean - earlier.value) * (count / total)
+        circuit.paces.append(ends := x.pace.padded(1 - _BLOCK, 0).every(_BLOCK))
+        for memory, after in ((recent, block_mean), (steps, count), (all_steps, total)):
+            memory.write(x.pace.due, after)
+        earlier.write(ends.due, mean)
+        steps.write(ends.due, tf.zeros_like(count))
+        return _summary(self.layer, mean, x, x.pace)
+
+
+def _over_own_axes(reduced: Any, x: Signal) -> Tensor:
+    """A step as `[batch, channels]`."""
+    step = tf.squeeze(x.value, 1)
+    return reduced(step, 1) if step.shape.rank > 2 else step
 
 
 def _accumulated(circuit: Circuit, x: Tensor, join: Any, pace: Pace, opens: Flag) -> Tensor:
@@ -132,5 +147,6 @@ def _accumulated(circuit: Circuit, x: Tensor, join: Any, pace: Pace, opens: Flag
     return circuit.choose(pace.due, now, so_far.value)
 
 
-def _summary(layer: Any, y: Tensor, pace: Pace) -> Signal:
-    return Signal(tf.expand_dims(y, 1) if layer.keepdims else y, pace, timed=False)
+def _summary(layer: Any, y: Tensor, x: Signal, pace: Pace) -> Signal:
+    kept = [1] * (x.value.shape.rank - 2) * layer.keepdims
+    return Signal(shaped(y, [1, *kept, y.shape[-1]]), pace, timed=False)

@@ -62,6 +62,37 @@ def within_a_step(rng, x, open_ended):
     return layers.Dense(width(rng), rng.choice(["tanh", "relu"]))(layers.BatchNormalization()(x))
 
 
+def normalised(rng, x, open_ended):
+    h = layers.Dense(width(rng) + 3, rng.choice(["gelu", "elu", "softplus"]))(x)
+    return layers.PReLU(shared_axes=1)(layers.LayerNormalization()(h))
+
+
+def reduced(rng, x, open_ended):
+    size = ops.sqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + 0.5)
+    return ops.concatenate([x / size, ops.log(size), ops.sum(x, -1, keepdims=True) / 3], -1)
+
+
+def normalised_cell(rng, x, open_ended):
+    kind = rng.choice([kgate.GRU, kgate.LSTM])
+    return kind(width(rng) + 4, layer_norm=True, return_sequences=True)(x)
+
+
+def over_own_axis(rng, x, open_ended):
+    h = layers.Reshape((-1, 6, 2))(layers.Dense(12)(x))
+    h = layers.TimeDistributed(layers.Conv1D(3, 3, padding="same", activation="tanh"))(h)
+    return layers.Reshape((-1, 9))(layers.TimeDistributed(layers.MaxPooling1D())(h))
+
+
+def planar(rng, x, open_ended):
+    h, padding = layers.Reshape((-1, 7, 2))(layers.Dense(14)(x)), str(rng.choice(["same", "valid"]))
+    strides = int(rng.integers(1, 3)) if padding == "valid" or not open_ended else 1
+    kind = rng.choice([layers.Conv2D, layers.SeparableConv2D, layers.DepthwiseConv2D])
+    filters = [] if kind is layers.DepthwiseConv2D else [3]
+    h = kind(*filters, (3, 2), strides, padding, activation="tanh")(h)
+    h = rng.choice([layers.MaxPooling2D, layers.AveragePooling2D])(2, padding=padding)(h)
+    return layers.Reshape((-1, h.shape[2] * h.shape[3]))(h)
+
+
 def autoencoder(rng, x, open_ended):
     if open_ended:
         return x
@@ -86,31 +117,54 @@ def head(rng, x, open_ended):
         lambda: ops.concatenate([x[:, 0], recurrent(rng, x[:, 1::2], open_ended, False)], -1),
         lambda: x if open_ended else layers.Flatten()(x),
     ]
-    return layers.Dense(3)(rng.choice(choices)())
+    return rng.choice(choices)()
 
 
 def width(rng):
     return int(rng.integers(3, 10))
 
 
-ALONG_TIME = [
+BLOCKS = [
     *[convolution] * 4,
     *[pooling, residual, recurrent] * 2,
     *[edges, down_and_up, within_a_step, autoencoder, gated_by_the_mean],
+    *[normalised, reduced, normalised_cell, over_own_axis, planar],
 ]
 
 
-def random_stack(seed, blocks=ALONG_TIME):
-    """A model, and sequences for it. Half of the models have a fixed length."""
+def random_stack(seed):
+    """A model, and sequences for it with its inputs joined. Half have a fixed length."""
     rng = np.random.default_rng(seed)
     open_ended, length, features = rng.random() < 0.5, int(rng.integers(24, 48)), width(rng)
     h = x = keras.Input((None if open_ended else length, features))
+    inputs = [x]
+    if rng.random() < 0.25:  # A second signal, and a constant for each sequence.
+        inputs += [keras.Input((x.shape[1], 2)), keras.Input((2,))]
+        start = layers.Dense(5, "tanh")(inputs[2])
+        h = layers.GRU(5, return_sequences=True)(
+            ops.concatenate(inputs[:2], -1), initial_state=start
+        )
+    shapes = [(1, length, *one.shape[2:]) if one.ndim > 2 else (1, 2) for one in inputs]
     for _ in range(rng.integers(1, 5)):
-        steps = keras.Model(x, ops.copy(h)).compute_output_shape((1, length, features))[1]
-        h = rng.choice(blocks)(rng, h, open_ended) if steps > 12 else h
-    model = randomised(keras.Model(x, head(rng, h, open_ended)))
+        steps = keras.Model(inputs, ops.copy(h)).compute_output_shape(shapes)[1]
+        h = rng.choice(BLOCKS)(rng, h, open_ended) if steps > 12 else h
+    h = head(rng, h, open_ended)
+    outputs = [layers.Dense(3)(h)] if rng.random() < 0.75 else [layers.Dense(n)(h) for n in (1, 2)]
     lengths = length + open_ended * rng.integers(9, size=48)
-    return model, [rng.normal(size=(n, features)).astype(np.float32) for n in lengths]
+    joined = features + 4 * (len(inputs) > 1)
+    sequences = [rng.normal(size=(n, joined)).astype(np.float32) for n in lengths]
+    for xs in sequences:
+        xs[:, features + 2 :] = xs[0, features + 2 :]
+    return randomised(keras.Model(inputs, outputs)), sequences
+
+
+def keras_answer(model, xs):
+    """With the inputs and the outputs joined."""
+    edges = np.cumsum([one.shape[-1] for one in model.inputs])[:-1]
+    parts = zip(np.split(xs[None], edges, axis=-1), model.inputs, strict=True)
+    given = [part if one.ndim > 2 else part[:, 0] for part, one in parts]
+    ys = model(given if len(given) > 1 else given[0])
+    return np.concatenate(keras.tree.flatten(ys), axis=-1)[0]
 
 
 def runners(folder, runtimes):
@@ -140,12 +194,14 @@ def assert_streams_as_keras(model, sequences, folder, runtimes=("litert",), shar
     assert all(target.verified for target in result.targets.values())
     deviation = np.concatenate([np.reshape(ys, (-1, 3)) for ys in result.outputs]).std(axis=0)
     for xs in unseen:
-        expected = np.asarray(model(xs[None]))[0]
+        expected = keras_answer(model, xs)
         for name, runner in runners(folder, runtimes).items():
             got, wanted = new_answers(runner, xs), expected
             if got[-1].size == expected.size:
                 got = got[-1].reshape(expected.shape)
-            elif model.input_shape[1] is None:  # The last steps wait for what they look ahead to.
+            elif (
+                model.inputs[0].shape[1] is None
+            ):  # The last steps wait for what they look ahead to.
                 assert len(expected) - 12 <= len(got) <= len(expected), name
                 wanted = expected[: len(got)]
             error = np.sqrt(np.mean(np.square((got - wanted) / deviation)))

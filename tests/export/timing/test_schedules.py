@@ -16,6 +16,7 @@ from export.audio import LogMel
 from export.schedule import Place
 from export.step import one_step
 from export.tflite.flatbuffer import all_operators, op_name, stored_metadata, unpack
+from export.wrapping.wrapper import wrap
 from tests.export.c.builds import harsh_steps, replay
 from tests.export.models import noise, normalization, randomised, sequential
 from tests.export.timing.stacks import (
@@ -111,6 +112,24 @@ def test_a_window_is_kept_only_where_the_model_needs_it():
     assert kept(layers.Bidirectional(layers.GRU(4))) == 1000 * 6 + 3 * 4
 
 
+def test_the_c_sums_a_flattened_window_as_it_comes(tmp_path, require):
+    require("arm-none-eabi-gcc", "qemu-system-arm")
+    parts = layers.Dense(33, "tanh"), layers.Flatten(), layers.Dense(3)
+    result = assert_streams_as_keras(
+        sequential(*parts, shape=(200, 6)), list(noise(40, 200, 6)), tmp_path
+    )
+    for cost in c.emulate(tmp_path / "c").step.values():
+        assert cost.ram < 700 and cost.slowest < 1.5 * cost.instructions
+        assert cost.flash <= result.targets["c"].size < 1.25 * 200 * 33 * 4
+
+
+def test_a_mean_stays_precise_over_thousands_of_steps(tmp_path, runtimes):
+    model = sequential(layers.GlobalAveragePooling1D(), layers.Dense(3), features=2)
+    lengths = (6000, 3, 700, 4000, 50, 5000, 200, 20, 1000)
+    drifting = [noise(n, 2, seed=n) + np.linspace(0, 2 * noise(2, seed=n + 1), n) for n in lengths]
+    assert_streams_as_keras(model, drifting, tmp_path, runtimes[-1:], share=0.02)
+
+
 def test_a_long_line_is_a_ring(tmp_path, require):
     require("arm-none-eabi-gcc", "qemu-system-arm")
     model = sequential(layers.Conv1D(3, 3, padding="causal", dilation_rate=300))
@@ -167,9 +186,10 @@ def test_data_too_short_for_an_answer_is_left_out_or_named(tmp_path):
 @given(seed=st.integers(0, 2**16))
 def test_a_schedule_is_walked_as_it_is_listed(seed):
     model, sequences = random_stack(seed)
-    if schedule := one_step(model, sequences[0], model.input_shape[1] or 0).schedule:
-        place, (kinds, samples) = Place(), schedule.passes(model.input_shape[1] or 200)
-        assert samples[-1] + 1 == (model.input_shape[1] or 200)
+    model, window = wrap(model, sequences, None).model, model.inputs[0].shape[1] or 0
+    if schedule := one_step(model, sequences[0], window).schedule:
+        place, (kinds, samples) = Place(), schedule.passes(window or 200)
+        assert samples[-1] + 1 == (window or 200)
         for kind in kinds:
             assert schedule.order[place.at] == kind
             place = schedule.after(place)

@@ -260,6 +260,7 @@ INLINE void store_block(int16_t *y, const block *sums, int32_t shift)
 }
 
 #endif
+{% if program.instructions | selectattr("kernel_layer") | rejectattr("kind", "eq", "accumulate") | list %}
 
 KERNEL void linear(const layer *l, int16_t *memory)
 {
@@ -282,3 +283,4 @@ KERNEL void linear(const layer *l, int16_t *memory)
         store_block(y, &sums, shift);
     } while ((y += 4) < end);
 }
+{% endif %}

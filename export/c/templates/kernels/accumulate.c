@@ -1,0 +1,34 @@
+/* Adds one step's products to the int32 sums of a layer over a whole window. `w` is that step's
+ * table, which has no biases, and the layer's `rows` counts the halves of its sums. */
+KERNEL void accumulate(const layer *l, const int16_t *w, int16_t *memory)
+{
+    term terms[sizeof l->inputs / sizeof *l->inputs];
+    const term *const last = terms + l->terms;
+    int16_t *halves = memory + l->output;
+    const int16_t *const end = halves + l->rows;
+    uint32_t i = 0;
+
+    do start_term(&terms[i], memory + l->inputs[i].start, l->inputs[i].columns);
+    while (++i < l->terms);
+    do {
+        block sums;
+        const term *t = terms;
+        start_block(&sums, halves);
+        do w = add_term(&sums, w, &t);
+        while (t != last);
+#ifdef HELIUM
+        vstrhq_s16(halves, vreinterpretq_s16_s32(sums));
+#else
+        for (i = 0; i < 4; i++) {
+            halves[2 * i] = (int16_t)sums.row[i];
+            halves[2 * i + 1] = (int16_t)(sums.row[i] >> 16);
+        }
+#endif
+    } while ((halves += 8) < end);
+}
+
+KERNEL void accumulated(int16_t *y, const int16_t *halves, const int32_t *bias, size_t rows, int32_t shift)
+{
+    for (; rows--; halves += 2)
+        *y++ = (int16_t)saturate(((int32_t)halves[1] * 65536 + (uint16_t)halves[0] + *bias++) >> shift);
+}
