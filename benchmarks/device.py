@@ -2,7 +2,7 @@
 
     python -m benchmarks.device
 
-Each model is one recurrent layer and Dense(12), with random weights. The counts repeat exactly.
+Most models are one recurrent layer and Dense(12), with random weights. The counts repeat exactly.
 """
 
 import tempfile
@@ -82,7 +82,20 @@ def measure(cell: str, inputs: int, units: int) -> tuple[int, dict[str, c.Cost]]
     return sum(w.numpy().size for w in matrices), emulate(model).step
 
 
+def strided() -> tuple[float, c.Emulation]:
+    """Two strided convolutions before a GRU: the multiply-adds a sample, and the cost."""
+    keras.utils.set_random_seed(0)
+    front = [keras.layers.Conv1D(n, 5, 2, "causal", activation="relu") for n in (32, 48)]
+    parts = [*front, kgate.GRU(64), keras.layers.Dense(OUTPUTS)]
+    model = keras.Sequential([keras.Input((None, 6)), *parts])
+    first, *later = (w.numpy().size for w in model.weights if w.name.endswith("kernel"))
+    return first / 2 + sum(later) / 4, emulate(model)
+
+
 def main() -> None:
+    needed, emulation = strided()
+    print(f"Strided convolutions before a GRU: {needed:,.0f} multiply-adds a sample")
+    print(emulation.table(), end="\n\n")
     cases = [(cell, *size) for cell in ("gru", "lstm") for size in SIZES + OTHER_SIZES]
     cases += [(cell, 40, 64) for cell in CELLS if cell not in ("gru", "lstm")]
     print("cell inputs units core instructions per-multiply-add code weights RAM TFLM/C")

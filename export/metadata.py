@@ -9,7 +9,7 @@ import numpy as np
 
 from export.audio import LogMel
 from export.plumbing.errors import UserError
-from export.schedule import Schedule
+from export.schedule import StepSchedule
 
 FORMAT = 2
 METADATA_NAME = "kgate"
@@ -87,7 +87,7 @@ class Metadata:
     output_base_gain: tuple[float, ...] = ()
     input_parts: tuple[Part, ...] = ()
     output_parts: tuple[Part, ...] = ()
-    schedule: Schedule | None = None
+    schedule: StepSchedule | None = None
 
     @property
     def parts(self) -> dict[str, tuple[Part, ...]]:
@@ -114,7 +114,7 @@ class Metadata:
         for key in _PARTS:
             fields[key] = [Part(**p | {"shape": tuple(p["shape"])}) for p in fields.get(key, ())]
         if "schedule" in fields:
-            fields["schedule"] = Schedule.from_json(fields["schedule"])
+            fields["schedule"] = StepSchedule.from_json(fields["schedule"])
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(audio=audio and LogMel(**audio), **fields)
 

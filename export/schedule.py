@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Kinds = frozenset[int]
-MORE, ANSWERS, FLAGS = 0, 1, 2  # The columns of `Schedule.kinds`.
+MORE, ANSWERS, FLAGS = 0, 1, 2  # The columns of `StepSchedule.kinds`.
 
 
-class Place(NamedTuple):
+class Cursor(NamedTuple):
     """Where a stream stands: the next pass's index in the order, and the loop's turns so far."""
 
     at: int = 0
@@ -23,7 +23,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class StepSchedule:
     """What the passes of a sequence, or of a window, are.
 
     Attributes:
@@ -38,13 +38,13 @@ class Schedule:
     loop: tuple[int, ...]
 
     @classmethod
-    def of(cls, order: Sequence[int], loop: Sequence[int], *columns: Kinds) -> "Schedule":
+    def of(cls, order: Sequence[int], loop: Sequence[int], *columns: Kinds) -> "StepSchedule":
         kinds = range(max(order) + 1)
         table = tuple(tuple(int(kind in column) for column in columns) for kind in kinds)
         return cls(table, tuple(order), tuple(loop))
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Schedule":
+    def from_json(cls, fields: Mapping[str, Any]) -> "StepSchedule":
         return cls(
             tuple(map(tuple, fields["kinds"])), *map(tuple, (fields["order"], fields["loop"]))
         )
@@ -68,15 +68,15 @@ class Schedule:
     def _column(self, index: int) -> Kinds:
         return frozenset(np.flatnonzero(self.table[:, index]).tolist())
 
-    def with_flags(self, flags: Iterable[Kinds]) -> "Schedule":
+    def with_flags(self, flags: Iterable[Kinds]) -> "StepSchedule":
         kinds = self.of(self.order, self.loop, self._column(MORE), self.answers, *flags).kinds
         return replace(self, kinds=kinds)
 
-    def after(self, place: Place) -> Place:
+    def after(self, place: Cursor) -> Cursor:
         start, stop, turns = self.loop
         if place.at + 1 == stop and place.turns + 1 != turns:
-            return Place(start, place.turns + bool(turns))
-        return Place(place.at + 1, place.turns)
+            return Cursor(start, place.turns + bool(turns))
+        return Cursor(place.at + 1, place.turns)
 
     def passes(self, samples: int) -> tuple[np.ndarray, np.ndarray]:
         """The kind and the sample of each pass, for so many samples from the start."""
@@ -111,7 +111,7 @@ class Schedule:
         )
 
 
-EVERY_SAMPLE = Schedule(((0, 1),), (0,), (0, 1, 0))  # What a model without a schedule does.
+EVERY_SAMPLE = StepSchedule(((0, 1),), (0,), (0, 1, 0))  # What a model without a schedule does.
 
 
 class Work(NamedTuple):

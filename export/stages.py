@@ -18,7 +18,7 @@ from export.quantize.channels import Channels
 from export.quantize.functions.rewriting import for_integers
 from export.quantize.integer import IntegerGraph
 from export.runner import Runner
-from export.schedule import Schedule
+from export.schedule import StepSchedule
 from export.sequences import in_windows
 from export.step import ModelStep, one_step
 from export.tflite.chunking import in_chunks
@@ -28,7 +28,7 @@ from export.verification.checks import OutputScales, answer_rows, outputs_of
 from export.verification.prefixes import Prefixes
 from export.verification.reference import Reference
 from kgate.graph import UnsupportedOp
-from kgate.streaming import NotStreamable
+from kgate.streaming import FIX_THE_LENGTH, NotStreamable
 
 _FEWEST_ANSWERS = 32
 # Unless told otherwise, files run on as many steps as this many multiplications allow.
@@ -59,6 +59,9 @@ class Stages:
         try:
             return one_step(self.reference.model, self.sequences[0], self._whole_window)
         except NotStreamable as obstacle:
+            if self.reference.window and not self._whole_window:
+                advice = "The model's mask makes its length vary; without the mask it can stream"
+                obstacle.args = (str(obstacle).replace(FIX_THE_LENGTH, advice),)
             return obstacle
 
     @property
@@ -67,7 +70,7 @@ class Stages:
         return self.reference.window if self.reference.layout.padding is None else 0
 
     @property
-    def schedule(self) -> Schedule | None:
+    def schedule(self) -> StepSchedule | None:
         return self.step.schedule if isinstance(self.step, ModelStep) else None
 
     @property

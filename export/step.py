@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from export.quantize.updates import needed_nodes
-from export.schedule import Schedule
+from export.schedule import StepSchedule
 from kgate.graph import Node, StepGraph, expand, freeze, rewrite
 from kgate.streaming import StreamedModel
 
@@ -31,7 +31,7 @@ class ModelStep:
     specs: tuple[tf.TensorSpec, ...]
     each_step: bool
     state_layers: tuple[str, ...] = ()
-    schedule: Schedule | None = None
+    schedule: StepSchedule | None = None
 
     @property
     def flag_specs(self) -> tuple[tf.TensorSpec, ...]:
@@ -50,7 +50,7 @@ class ModelStep:
         return next((f", which layer {scope[0]!r} uses" for scope in scopes if scope[1:]), "")
 
 
-def _without_idle_choices(graph: StepGraph, schedule: Schedule) -> StepGraph:
+def _without_idle_choices(graph: StepGraph, schedule: StepSchedule) -> StepGraph:
     """Takes out each choice that comes out the same whenever it is needed."""
     needed = needed_nodes(graph, schedule)
 
@@ -87,6 +87,6 @@ def one_step(model: keras.Model, example: np.ndarray, window: int = 0) -> ModelS
     times, schedule = streamed.timetable, None
     if times:
         columns = (times.more, times.answers, times.reads, *streamed.flags)
-        schedule = Schedule.of(times.order, times.loop, *columns)
+        schedule = StepSchedule.of(times.order, times.loop, *columns)
     layers = tuple(streamed.state_layers)
     return ModelStep(function, specs, streamed.returns_sequences, layers, schedule)

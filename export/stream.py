@@ -13,7 +13,7 @@ from export.origins import Origins
 from export.plumbing.errors import UserError, first_line
 from export.quantize.integer import to_int16
 from export.runner import Runner, with_origins
-from export.schedule import ANSWERS, FLAGS, MORE, Place, Schedule
+from export.schedule import ANSWERS, FLAGS, MORE, Cursor, StepSchedule
 from export.sequences import token_ids
 from export.tflite.flatbuffer import IDENTIFIER, stored_metadata
 from export.tflite.runtimes import LiteRT, TfliteMicro
@@ -84,7 +84,7 @@ class Stream(Runner):
         if (len(self._fill) or 1) != self._x["shape"][1 if known.streaming else 2 :].prod():
             raise ValueError("its metadata does not fit its input")
 
-    def _read_flags(self, schedule: Schedule | None) -> list[list[np.ndarray]]:
+    def _read_flags(self, schedule: StepSchedule | None) -> list[list[np.ndarray]]:
         """The file's last inputs, for each kind of pass."""
         return [list(row[FLAGS:, None]) for row in schedule.table] if schedule else []
 
@@ -99,7 +99,7 @@ class Stream(Runner):
     def state(self, saved: Sequence[np.ndarray]) -> None:
         self._states = [state.copy() for state in saved]
         if self.metadata.schedule:
-            self._latest, self._pass = self._states.pop(), Place(*self._states.pop().tolist())
+            self._latest, self._pass = self._states.pop(), Cursor(*self._states.pop().tolist())
         self._place = int(self._states.pop()) if self.metadata.window else 0
 
     @property
@@ -120,7 +120,7 @@ class Stream(Runner):
 
     def _forget(self) -> None:
         self._states = [np.zeros(like["shape"], like["dtype"]) for like in self._states_like]
-        self._place, self._pass = 0, Place()  # In the window, and in the schedule.
+        self._place, self._pass = 0, Cursor()  # In the window, and in the schedule.
 
     def step(self, x: ArrayLike) -> np.ndarray:
         """Raw features `[features]`, a token id or a hop of samples, to `[outputs]`."""
@@ -160,7 +160,7 @@ class Stream(Runner):
             outputs += raw[:, self.metadata.output_base] * self._base_gain
         return outputs
 
-    def _run_passes(self, inputs: np.ndarray, schedule: Schedule) -> np.ndarray:
+    def _run_passes(self, inputs: np.ndarray, schedule: StepSchedule) -> np.ndarray:
         ys = np.empty((len(inputs), len(self._latest)), np.float32)
         for t, x in enumerate(inputs[:, None]):
             if self.metadata.window and self._place == self.metadata.window:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from export.c import rounding
-from export.c.program import Instruction, Linear, Update, Values, Vector
+from export.c.program import InPlace, Instruction, Linear, Values, Vector
 from export.quantize.weights import RoundedLinear
 
 
 @dataclass(frozen=True, eq=False)
-class Accumulate(Update):
+class Accumulate(InPlace):
     """Adds to the sums what the layer for this step makes of it. The second input counts steps."""
 
     layers: tuple[Linear, ...]

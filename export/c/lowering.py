@@ -205,11 +205,11 @@ class _Instructions:
         """What computes `node`: at `scale`, if the op has a choice."""
         scale = self.shared[node][0] if node in self.shared else scale
         match node.op:
-            case "linear" if (line := node.inputs[0]) in self.summed:
+            case "linear" if (state := node.inputs[0]) in self.summed:
                 when, step, count = (
-                    self.changes[line].values[0][0],
-                    self.steps[line],
-                    self.heads[line],
+                    self.changes[state].values[0][0],
+                    self.steps[state],
+                    self.heads[state],
                 )
                 update, total = accumulated(self.linears[node], step, count, when, scale)
                 self.accumulating.append(update)

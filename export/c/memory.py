@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from export.c.program import Program, Sum, Update, Vector
+from export.c.program import InPlace, Program, Sum, Vector
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def allocate(program: Program) -> Memory:
         live.append(program.y)
 
     for step, instruction in enumerate(program.instructions):
-        if isinstance(instruction, Update):
+        if isinstance(instruction, InPlace):
             continue
         output = instruction.output
         free_from = step + instruction.in_place

@@ -17,7 +17,7 @@ from export.plumbing.errors import ExportError
 from export.quantize.integer import IntegerGraph
 from export.quantize.level import Level
 from export.quantize.weights import quantize
-from export.schedule import Schedule
+from export.schedule import StepSchedule
 
 _MAX_TOKENS = 65536
 # The kernels that each kind of instruction needs, in the order in which they build on each other.
@@ -69,7 +69,7 @@ class Model:
     parts: dict[str, tuple[Part, ...]]
 
     @property
-    def schedule(self) -> Schedule | None:
+    def schedule(self) -> StepSchedule | None:
         return self.program.schedule and self.program.schedule.with_flags(self.program.flags)
 
     @property
@@ -79,7 +79,7 @@ class Model:
 
     def render(self, template: str, folder: Path = TEMPLATES, **values: object) -> str:
         shorthands = {"NAME": self.name.upper(), "at": self.memory.places, "kernels": self.kernels}
-        shorthands |= {"layers": self.program.layers, "schedule": self.schedule}
+        values |= {"layers": self.program.layers, "schedule": self.schedule}
         return render(template, folder, **vars(self), **shorthands, **values)
 
 

@@ -11,7 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
-from export.schedule import EVERY_SAMPLE, FLAGS, Kinds, Schedule, Work, when_needed
+from export.schedule import EVERY_SAMPLE, FLAGS, Kinds, StepSchedule, Work, when_needed
 
 # Entry 257 is read only for the input -32768, and then with weight zero.
 TANH_TABLE = np.ceil(32768 * np.tanh(np.arange(258) / 32)).astype(np.int64)
@@ -73,7 +73,7 @@ class Instruction:
 
 
 @dataclass(frozen=True, eq=False)
-class Update(Instruction):
+class InPlace(Instruction):
     """Changes its output, which outlasts the pass, where it lies. It runs only `when` it says."""
 
     when: Kinds
@@ -271,17 +271,17 @@ class Program:
     y: Vector
     states: Mapping[Vector, Vector]
     instructions: tuple[Instruction, ...]
-    schedule: Schedule | None = None
+    schedule: StepSchedule | None = None
 
     @cached_property
     def due(self) -> dict[Instruction, Kinds]:
         """The kinds of pass in which each instruction runs."""
         every = (self.schedule or EVERY_SAMPLE).every
-        keys = {op: op if isinstance(op, Update) else op.output for op in self.instructions}
+        keys = {op: op if isinstance(op, InPlace) else op.output for op in self.instructions}
         wanted = [(value, every) for value in (self.y, *self.states.values())]
         needed = when_needed(
             [Work([key], op.inputs, op.chooses) for op, key in keys.items()],
-            [*wanted, *((op, op.when) for op in keys if isinstance(op, Update))],
+            [*wanted, *((op, op.when) for op in keys if isinstance(op, InPlace))],
         )
         return {op: needed[key] if self.schedule else every for op, key in keys.items()}
 

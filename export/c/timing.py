@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from export.c.program import Instruction, Update, Values
+from export.c.program import InPlace, Instruction, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Tap(Instruction):
 
 
 @dataclass(frozen=True, eq=False)
-class Push(Update):
+class Push(InPlace):
     """Drops a line's oldest step, and makes the input its newest. A ring's head is a second input,
     which a `Turn` then moves on."""
 
@@ -51,7 +51,7 @@ class Push(Update):
 
 
 @dataclass(frozen=True, eq=False)
-class Turn(Update):
+class Turn(InPlace):
     """Moves a ring's head `by` slots."""
 
     by: int

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from export.quantize.updates import TIMING, needed_nodes
-from export.schedule import EVERY_SAMPLE, Kinds, Schedule
+from export.schedule import EVERY_SAMPLE, Kinds, StepSchedule
 
 if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
@@ -47,7 +47,7 @@ class StateChanges:
         return (slot, start) if start + reader.size <= size else None
 
 
-def state_changes(graph: StepGraph, schedule: Schedule | None) -> dict[Node, StateChanges]:
+def state_changes(graph: StepGraph, schedule: StepSchedule | None) -> dict[Node, StateChanges]:
     """For each state that is not simply replaced in every pass."""
     schedule, found = schedule or EVERY_SAMPLE, {}
     needed = needed_nodes(graph, schedule)
@@ -83,7 +83,7 @@ def _parts(graph: StepGraph, node: Node, when: Kinds) -> Iterator[tuple[Kinds, N
 
 
 def _is_sound(
-    ring: StateChanges, readers: list[Node], needed: Mapping[Node, Kinds], schedule: Schedule
+    ring: StateChanges, readers: list[Node], needed: Mapping[Node, Kinds], schedule: StepSchedule
 ) -> bool:
     """Whether the head is at the first slot whenever the ring is read or written whole."""
     if not _FEWEST_SLOTS <= ring.slots <= _MOST_SLOTS:
@@ -99,7 +99,7 @@ def _is_sound(
 
 
 def _can_be_summed(
-    ring: StateChanges, readers: list[Node], needed: Mapping[Node, Kinds], schedule: Schedule
+    ring: StateChanges, readers: list[Node], needed: Mapping[Node, Kinds], schedule: StepSchedule
 ) -> bool:
     are_linear = all(r.op == "linear" and set(r.inputs) == {ring.state} for r in readers)
     if not are_linear or 2 * sum(reader.size for reader in set(readers)) >= ring.state.size:

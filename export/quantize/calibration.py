@@ -26,7 +26,7 @@ from export.quantize.rollout import (
 )
 from export.quantize.state_ranges import harmless_ranges, widest_ranges
 from export.quantize.updates import needed_nodes
-from export.schedule import Schedule
+from export.schedule import StepSchedule
 from kgate.graph import Node, StepGraph, evaluate
 
 # Of more data than this, only some sequences are run, each of them whole.
@@ -94,7 +94,7 @@ class Calibration:
     endless: bool
     from_samples: bool
     _usual: _Inputs
-    schedule: Schedule | None = None
+    schedule: StepSchedule | None = None
 
     @classmethod
     def of(
@@ -104,7 +104,7 @@ class Calibration:
         channels: Channels,
         endless: bool = True,
         from_samples: bool = False,
-        schedule: Schedule | None = None,
+        schedule: StepSchedule | None = None,
     ) -> "Calibration":
         """Takes a frozen step graph, and `[time, features]` sequences or `[time]` ids.
 

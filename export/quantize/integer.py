@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from export.schedule import Schedule
+from export.schedule import StepSchedule
 
 if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
@@ -55,7 +55,7 @@ class IntegerGraph:
     output_scale: np.ndarray
     output_base: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     output_base_gain: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
-    schedule: Schedule | None = None
+    schedule: StepSchedule | None = None
 
     @property
     def token_count(self) -> int:

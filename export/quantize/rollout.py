@@ -12,7 +12,7 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from export.schedule import Kinds, Schedule
+from export.schedule import Kinds, StepSchedule
 from kgate.graph import Node, StepGraph, evaluate
 from kgate.graph.ops.timing import among
 
@@ -71,7 +71,7 @@ def visit(
     sequences: Sequence[np.ndarray],
     encode: Callable[[np.ndarray], np.ndarray],
     store: Callable[[Rows], Rows] = list,
-    schedule: Schedule | None = None,
+    schedule: StepSchedule | None = None,
 ) -> Visits:
     """Runs every step of every sequence from the zero state.
 
@@ -106,7 +106,7 @@ def visit(
     return Visits(walk.split(walk.sample), walk.split(walk.extremes), peaks)
 
 
-def by_pass(xs: np.ndarray, schedule: Schedule) -> np.ndarray:
+def by_pass(xs: np.ndarray, schedule: StepSchedule) -> np.ndarray:
     """A row for each pass: its sample, and then its kind."""
     kinds, samples = schedule.passes(len(xs))
     return np.column_stack([xs.reshape(len(xs), -1)[samples], kinds]).astype(np.float32)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export.schedule import Kinds, Schedule, Work, when_needed
+from export.schedule import Kinds, StepSchedule, Work, when_needed
 
 if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 TIMING = ("choose", "push", "rotate")
 
 
-def needed_nodes(graph: StepGraph, schedule: Schedule) -> dict[Node, Kinds]:
+def needed_nodes(graph: StepGraph, schedule: StepSchedule) -> dict[Node, Kinds]:
     y, *states = graph.outputs
     works = [Work([n], n.inputs, n.when if n.op == "choose" else None) for n in graph.nodes]
     return when_needed(works, [(y, schedule.answers), *((s, schedule.every) for s in states)])

@@ -13,7 +13,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.metadata import Metadata
-from export.schedule import Kinds, Schedule, Work, when_needed
+from export.schedule import Kinds, StepSchedule, Work, when_needed
 from export.tflite.flatbuffer import (
     all_operators,
     dtype_of,
@@ -25,7 +25,7 @@ from export.tflite.flatbuffer import (
 
 
 @dataclass(eq=False)
-class _Op:
+class _NeededOp:
     """`kinds` are those that it is needed in. A select has a `when`, and two `inputs`."""
 
     operator: schema.OperatorT
@@ -45,7 +45,7 @@ class _Branch:
     """`selects` maps a select's output to its value if the branch runs, and if it does not."""
 
     kinds: Kinds
-    ops: list[_Op] = field(default_factory=list)
+    ops: list[_NeededOp] = field(default_factory=list)
     selects: dict[int, tuple[int, int]] = field(default_factory=dict)
 
     @property
@@ -111,7 +111,9 @@ def without_branches(model: schema.ModelT) -> schema.ModelT:
     return flat
 
 
-def _needed_ops(model: schema.ModelT, schedule: Schedule, flags: dict[int, Kinds]) -> list[_Op]:
+def _needed_ops(
+    model: schema.ModelT, schedule: StepSchedule, flags: dict[int, Kinds]
+) -> list[_NeededOp]:
     """Without the selects that come out the same whenever they are needed."""
     graph, ops = model.subgraphs[0], []
     for operator in graph.operators or ():
@@ -119,7 +121,7 @@ def _needed_ops(model: schema.ModelT, schedule: Schedule, flags: dict[int, Kinds
         if op_name(model, operator).startswith("SELECT") and inputs[0] in flags:
             shapes = {tuple(graph.tensors[i].shape) for i in (*inputs[1:], *operator.outputs)}
             inputs, when = (inputs[1:], flags[inputs[0]]) if len(shapes) == 1 else (inputs, None)
-        ops.append(_Op(operator, inputs, list(map(int, operator.outputs)), when))
+        ops.append(_NeededOp(operator, inputs, list(map(int, operator.outputs)), when))
     y, *states = map(int, graph.outputs)
     wanted = [(y, schedule.answers), *((state, schedule.every) for state in states)]
     needed = when_needed([Work(op.outputs, op.inputs, op.when) for op in ops], wanted)
@@ -133,7 +135,7 @@ def _needed_ops(model: schema.ModelT, schedule: Schedule, flags: dict[int, Kinds
     return [op for op in ops if op.kinds and op.outputs[0] not in same]
 
 
-def _branches(ops: Sequence[_Op], every: Kinds) -> Iterator[_Branch]:
+def _branches(ops: Sequence[_NeededOp], every: Kinds) -> Iterator[_Branch]:
     """Each takes the first op that is left, and all that can run with it."""
     left = list(ops)
     while left:
@@ -147,7 +149,7 @@ def _branches(ops: Sequence[_Op], every: Kinds) -> Iterator[_Branch]:
         yield branch
 
 
-def _take(branch: _Branch, op: _Op, every: Kinds) -> bool:
+def _take(branch: _Branch, op: _NeededOp, every: Kinds) -> bool:
     """Adds the op to the branch, if it belongs there."""
     if op.when is None:
         if op.kinds == branch.kinds:

@@ -15,7 +15,7 @@ import numpy as np
 
 from export.results import Check
 from export.runner import Runner
-from export.schedule import Schedule
+from export.schedule import StepSchedule
 
 FLOAT_TOLERANCE = 0.002
 INT8_TOLERANCE = 0.1
@@ -121,7 +121,7 @@ def outputs_of(
     sequences: Sequence[np.ndarray],
     *,
     last_only: bool = False,
-    schedule: Schedule | None = None,
+    schedule: StepSchedule | None = None,
 ) -> tuple[np.ndarray, ...]:
     """Runs each sequence from the start state. With a schedule, each answer is given once."""
     outputs = runner.run_each(sequences)

@@ -26,10 +26,12 @@ def joined_outputs(
     names: Sequence[str],
     sequences: Sequence[np.ndarray],
     answers_early: Callable[[], bool],
+    comes_whole: Callable[[KerasTensor], bool],
 ) -> tuple[KerasTensor, tuple[Part, ...]]:
     """`y` and its parts, for a flat functional model of one input.
 
-    `answers_early` tells whether a model of fixed length has answers before its window is full.
+    `answers_early` tells whether a model of fixed length has answers before its window is full,
+    and `comes_whole` whether a stream would give all the steps of such a `y` as one answer.
     """
     x, ys = model.inputs[0], [_as_float(y) for y in model.outputs]
     for name, y in zip(names, ys, strict=True):
@@ -38,8 +40,11 @@ def joined_outputs(
                 f"Output {name!r} has shape {list(y.shape)}, so it has no fixed place among the "
                 "others. Give the model a fixed length, or leave that output out."
             )
-    if x.shape[1] and all(y.ndim > 2 and y.shape[1] == x.shape[1] for y in ys):
-        return _side_by_side(names, ys, [True] * len(ys), _each_step)
+    if x.shape[1] and all(y.ndim > 2 and y.shape[1] == ys[0].shape[1] for y in ys):
+        y, parts = _side_by_side(names, ys, [True] * len(ys), _each_step)
+        if comes_whole(y):
+            return _side_by_side(names, ys, [False] * len(ys), lambda y, _: _flat(y))
+        return y, parts
 
     trials = _trials(sequences, x.shape[1])
     timed = [y.ndim > 2 if x.shape[1] else None in y.shape[1:2] for y in ys]
@@ -49,7 +54,7 @@ def joined_outputs(
     ]
     lengths = {found.shape[1] for found in answers if found is not None}
     grows = [found is not None and _only_last_step_changes(found) for found in answers]
-    if len(lengths) == 1 and all(grows if x.shape[1] else timed):
+    if len(lengths) == 1 and not x.shape[1] and all(timed):
         return _side_by_side(names, ys, timed, _each_step)
     if x.shape[1]:
         grows = grows if any(grows) and answers_early() else [False] * len(ys)

@@ -85,14 +85,16 @@ def _joined(
         return replace(wrapped, model=functional(on_x.inputs[0], on_x.outputs[0]))
     given = getattr(wrapped.model, "output_names", None) or graph.output_names
     names = leaf_names(graph.output, given)
-    y, parts = joined_outputs(
-        on_x,
-        names,
-        sequences,
-        lambda: all(
-            _answers_early(graph, inputs, sequences[0], n) for n in (None, on_x.inputs[0].shape[1])
-        ),
-    )
+    (x,), example = on_x.inputs, sequences[0]
+
+    def answers_early() -> bool:
+        return all(_answers_early(graph, inputs, example, n) for n in (None, x.shape[1]))
+
+    def comes_whole(y: keras.KerasTensor) -> bool:
+        step = _step(functional(x, y), example)
+        return step is not None and not step.each_step
+
+    y, parts = joined_outputs(on_x, names, sequences, answers_early, comes_whole)
     return replace(wrapped, model=functional(on_x.inputs[0], y), output_parts=parts)
 
 

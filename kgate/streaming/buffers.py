@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from kgate.cells.base import Tensor
 from kgate.graph import stated
-from kgate.streaming.circuit import Circuit, Memory, NotStreamable, Signal, flat, shaped
+from kgate.streaming.circuit import Circuit, NotStreamable, Register, Signal, flat, shaped
 from kgate.streaming.pace import Flag, Pace
 
 _MOST_VALUES = 2**22
@@ -34,7 +34,7 @@ def _rotated(line: Tensor, start: int) -> Tensor:
     return stated(after, "rotate", (line,), start=start)
 
 
-def _recorded(circuit: Circuit, value: Tensor, when: Flag, steps: int) -> tuple[Memory, int]:
+def _recorded(circuit: Circuit, value: Tensor, when: Flag, steps: int) -> tuple[Register, int]:
     """A line of the latest `steps` values, and the size of one."""
     step = flat(tf.cast(value, tf.float32))
     size = step.shape[1]

@@ -37,7 +37,7 @@ class Signal:
     steady: bool = False
 
 
-class Memory:
+class Register:
     """A state. It is kept flat, as its distance from `start`, so that zeros start a sequence.
 
     Attributes:
@@ -83,16 +83,16 @@ class Circuit:
     ) -> None:
         self.clock, self.window = clock, clock.fixed
         self._states, self._pick = states, pick
-        self.memories: list[Memory] = []
+        self.memories: list[Register] = []
         self.flags: list[Flag] = []
         self.paces: list[Pace] = []  # Any that flags go by, and that no layer's output has.
         self.made: dict[Any, Signal] = {}  # Buffers, so that two readers share one.
 
-    def memory(self, start: np.ndarray) -> Memory:
+    def memory(self, start: np.ndarray) -> Register:
         """A new state. `start` is `[1, ...]`."""
         start = np.asarray(start, np.float32)
         flat = tf.zeros([1, start.size]) if self._states is None else next(self._states)
-        self.memories.append(Memory(self, flat, start))
+        self.memories.append(Register(self, flat, start))
         return self.memories[-1]
 
     def choose(self, when: Flag, then: Tensor, otherwise: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import Circuit, flat
 
 
-class Sliding(Stateful):
+class Tapped(Stateful):
     """A layer whose output comes from `taps` steps that lie `dilation` apart.
 
     Attributes:
@@ -67,7 +67,7 @@ class Sliding(Stateful):
         return [*earlier, x], [pushed(line, flat(x), zeros_are_read=self.before > 0)]
 
 
-class Convolving(Sliding):
+class Convolving(Tapped):
     """`Conv1D`."""
 
     def __init__(self, layer: Any) -> None:
@@ -110,7 +110,7 @@ class Convolving(Sliding):
         return tf.concat([tf.concat(x, 1) @ w for x, w in zip(inputs, kernels, strict=True)], 1)
 
 
-class Depthwise(Convolving):
+class ByChannel(Convolving):
     def combined(self, taps: list[Tensor]) -> Tensor:
         return _by_channel(taps, tf.convert_to_tensor(self.layer.kernel))
 

@@ -87,6 +87,7 @@ class StreamedModel:
         self.state_sizes = [start.size for start in self._starts]
         self.state_layers = [memory.layer.name for memory in circuit.memories]
 
+    @tf.autograph.experimental.do_not_convert
     def step(
         self, x: Tensor, states: Sequence[Tensor], flags: Sequence[Tensor] = ()
     ) -> tuple[Tensor, States]:

@@ -11,13 +11,13 @@ from keras import ops
 from kgate.cells.base import Tensor
 from kgate.streaming.base import LayerInputs, Streamer
 from kgate.streaming.circuit import Circuit, Signal, shaped
-from kgate.streaming.convolution import Sliding
+from kgate.streaming.convolution import Tapped
 from kgate.streaming.pace import Flag, Pace, Ticks
 
 _BLOCK, _LONGEST_SUM = 64, 1024
 
 
-class Pooling(Sliding):
+class Pooling(Tapped):
     """Max and average pooling, in one dimension or two. Padding counts in neither."""
 
     has_chunks = False

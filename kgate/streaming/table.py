@@ -15,7 +15,7 @@ from kgate.strided import CausalConv1D, Hold
 # These restate a layer's `call` along axis 1, so they serve no subclass that has its own.
 _ALONG_TIME: dict[type, type[Streamer]] = {
     layers.Conv1D: convolution.Convolving,
-    layers.DepthwiseConv1D: convolution.Depthwise,
+    layers.DepthwiseConv1D: convolution.ByChannel,
     layers.SeparableConv1D: convolution.Separable,
     layers.MaxPooling1D: pooling.Pooling,
     layers.AveragePooling1D: pooling.Pooling,

@@ -158,13 +158,13 @@ def random_stack(seed):
     return randomised(keras.Model(inputs, outputs)), sequences
 
 
-def keras_answer(model, xs):
-    """With the inputs and the outputs joined."""
+def keras_outputs(model, xs):
+    """Each of them, for inputs that are joined."""
     edges = np.cumsum([one.shape[-1] for one in model.inputs])[:-1]
     parts = zip(np.split(xs[None], edges, axis=-1), model.inputs, strict=True)
     given = [part if one.ndim > 2 else part[:, 0] for part, one in parts]
     ys = model(given if len(given) > 1 else given[0])
-    return np.concatenate(keras.tree.flatten(ys), axis=-1)[0]
+    return [np.asarray(y)[0] for y in keras.tree.flatten(ys)]
 
 
 def runners(folder, runtimes):
@@ -192,18 +192,16 @@ def assert_streams_as_keras(model, sequences, folder, runtimes=("litert",), shar
     unseen, seen = sequences[:3], sequences[3:]
     result = export.convert(model, seen, folder)
     assert all(target.verified for target in result.targets.values())
-    deviation = np.concatenate([np.reshape(ys, (-1, 3)) for ys in result.outputs]).std(axis=0)
+    deviation = np.sqrt(np.vstack(result.outputs).var(axis=0).mean())
     for xs in unseen:
-        expected = keras_answer(model, xs)
+        outputs = keras_outputs(model, xs)
         for name, runner in runners(folder, runtimes).items():
-            got, wanted = new_answers(runner, xs), expected
-            if got[-1].size == expected.size:
-                got = got[-1].reshape(expected.shape)
-            elif (
-                model.inputs[0].shape[1] is None
-            ):  # The last steps wait for what they look ahead to.
-                assert len(expected) - 12 <= len(got) <= len(expected), name
-                wanted = expected[: len(got)]
-            error = np.sqrt(np.mean(np.square((got - wanted) / deviation)))
+            got, wanted = new_answers(runner, xs), np.concatenate(outputs, axis=-1)
+            if got[-1].size == wanted.size:
+                got, wanted = got[-1], np.concatenate(outputs, axis=None)
+            elif model.inputs[0].shape[1] is None:  # The last steps wait for later samples.
+                assert len(wanted) - 12 <= len(got) <= len(wanted), name
+                wanted = wanted[: len(got)]
+            error = np.sqrt(np.mean(np.square(got - wanted))) / deviation
             assert error <= (1e-3 if "float" in name else share), name
     return result

@@ -13,7 +13,7 @@ from keras import layers, ops
 import export
 from export import c
 from export.audio import LogMel
-from export.schedule import Place
+from export.schedule import Cursor
 from export.step import one_step
 from export.tflite.flatbuffer import all_operators, op_name, stored_metadata, unpack
 from export.wrapping.wrapper import wrap
@@ -188,7 +188,7 @@ def test_a_schedule_is_walked_as_it_is_listed(seed):
     model, sequences = random_stack(seed)
     model, window = wrap(model, sequences, None).model, model.inputs[0].shape[1] or 0
     if schedule := one_step(model, sequences[0], window).schedule:
-        place, (kinds, samples) = Place(), schedule.passes(window or 200)
+        place, (kinds, samples) = Cursor(), schedule.passes(window or 200)
         assert samples[-1] + 1 == (window or 200)
         for kind in kinds:
             assert schedule.order[place.at] == kind
