@@ -107,7 +107,11 @@ class IntegerTarget(Target):
     """Its `form` is an IntegerGraph, of the `ops` that it has kernels for."""
 
     weights: ClassVar[WeightFormat]
-    ops: ClassVar[Collection[str]]
+
+    @property
+    @abc.abstractmethod
+    def ops(self) -> Collection[str]:
+        """A subclass may give them as a plain attribute."""
 
     def accept(self, stages: "Stages") -> None:
         for node in stages.integer.graph.nodes:

@@ -1,5 +1,6 @@
 """micro.tflite and tflm/: int8 weights and int16 values, for TFLite Micro."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,6 @@ from export.quantize.weights import WeightFormat, quantize
 from export.stream import Stream
 from export.targets.base import Built, Bundle, Draft, IntegerTarget, Runtimes
 from export.targets.float import with_arena
-from export.tflite import micro
 from export.tflite.branching import with_branches
 from export.tflite.flatbuffer import pack
 from export.tflite.runtimes import NO_TFLITE_MICRO, TfliteMicro
@@ -26,9 +26,15 @@ class Micro(IntegerTarget):
     bundles = (Bundle("tflm", "_tflm.h", _SOURCES),)
     # With int16 inputs CMSIS-NN refuses weight scales by row, and sums a convolution in 32 bits.
     weights = WeightFormat(per_row=False, doubled=4, heaviest=2**16 - 1)
-    ops = micro.OPS
+
+    @property
+    def ops(self) -> Collection[str]:
+        from export.tflite import micro
+
+        return micro.OPS
 
     def content(self, integer: IntegerGraph, metadata: "Metadata") -> bytes:
+        from export.tflite import micro
         from export.tflite.joining import join_inputs
 
         x = integer.graph.inputs[0]

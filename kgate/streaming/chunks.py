@@ -21,7 +21,7 @@ class ChunkMode:
     mask: Tensor | None = None
     training: bool = False
     every_step: bool = False
-    seen: Tensor | None = None
+    seen: Tensor = None
 
     @property
     def lengths(self) -> Tensor:
