@@ -88,7 +88,9 @@ class Streamer:
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         """The outputs and next states for a batch of chunks. A padded step changes no state."""
-        more: dict[str, Any] = {"training": mode.training} if isinstance(self.layer, keras.Layer) else {}
+        more: dict[str, Any] = (
+            {"training": mode.training} if isinstance(self.layer, keras.Layer) else {}
+        )
         if isinstance(self.layer, keras.layers.BatchNormalization) and inputs.x.shape.rank > 2:
             more["mask"] = mode.mask
         return self.layer(*inputs.args, **{**inputs.kwargs, **more}), states
