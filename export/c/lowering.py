@@ -22,7 +22,7 @@ import numpy as np
 from export.c import functions, rounding, windows
 from export.c.accumulating import accumulated
 from export.c.memory import allocate
-from export.c.moves import Move
+from export.c.moves import Move, repeated_constant
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
 from export.c.rounding import Polynomial
 from export.c.sharing import common_scales
@@ -275,6 +275,9 @@ class _Instructions:
     def expand(self, node: Node) -> Polynomial:
         """A constant, sum, difference or product as a polynomial of degree 2 at most."""
         if node.op == "constant":
+            repeated = repeated_constant(np.asarray(node.value), self.scales[node], self.emit)
+            if repeated:
+                return {(repeated,): np.ones(node.size)}
             return {(): np.asarray(node.value, np.float64)}
         # The deeper side goes first, so that the other's result does not wait in memory meanwhile.
         order = sorted((0, 1), key=lambda i: -self.depths[node.inputs[i]])

@@ -20,6 +20,7 @@ from export.quantize.weights import quantize
 from export.schedule import StepSchedule
 
 _MAX_TOKENS = 65536
+_WORTH_A_DIVISION = 128
 # The kernels that each kind of instruction needs, in the order in which they build on each other.
 _KERNELS = {
     "sum": {"sum", "linear", "convolution", "accumulate"},
@@ -46,6 +47,20 @@ class Conversions:
     x_gain: np.ndarray
     y_offset: np.ndarray
     y_gain: np.ndarray
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        """What is stored of each. A value for each channel at many positions is stored once."""
+        from kgate.graph.axes.blocks import period
+
+        short = {
+            name: values[: period(values)] for name, values in vars(self).items() if len(values)
+        }
+        return vars(self) | {
+            name: values
+            for name, values in short.items()
+            if len(values) + _WORTH_A_DIVISION <= len(getattr(self, name))
+        }
 
 
 @dataclass(frozen=True)

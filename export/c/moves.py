@@ -1,11 +1,12 @@
 """The instruction that moves elements along any axis, by a table of loops."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from export.c import rounding
 from export.c.program import Instruction, Values, Vector
 
 if TYPE_CHECKING:
@@ -43,3 +44,20 @@ class Move(Instruction):
             targets, sources = block.places()
             result[targets] = values[source][sources]
         return result
+
+
+def repeated_constant(
+    values: np.ndarray, scale: float, emit: Callable[[Instruction], Vector]
+) -> Vector | None:
+    """A long constant that is the same along its last axis, spread from a short table.
+
+    This is None for any other. A sum repeats a table along the first axes by itself.
+    """
+    from kgate.graph.axes.blocks import blocks, unrepeated
+
+    kept, index = unrepeated(values)
+    if len(kept) == 1 or index[1]:
+        return None
+    short = emit(rounding.elementwise({(): kept.astype(float)}, scale))
+    copies = tuple((short, block) for block in blocks(np.arange(len(index)), index))
+    return emit(Move(Vector(len(index), short.scale), (short,), copies))

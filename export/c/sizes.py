@@ -130,5 +130,5 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
 
 
 def _conversion_bytes(model: Model) -> int:
-    tables = [values for values in vars(model.conversions).values() if len(np.unique(values)) > 1]
+    tables = [values for values in model.conversions.tables.values() if len(np.unique(values)) > 1]
     return _CONVERSION_BYTES + sum(table.nbytes for table in tables)

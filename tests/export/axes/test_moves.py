@@ -6,7 +6,12 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from export import c
+from export.c import HostStream
 from export.c.moves import Move
+from export.metadata import Metadata
+from export.plumbing.files import write_files
+from export.targets.c import GeneratedC
 from tests.export.axes.steps import Lowered
 from tests.export.models import noise
 
@@ -106,3 +111,21 @@ def test_litert_does_not_overwrite_a_value_through_its_reshape(runtimes):
         return tf.nn.softmax(scaled) + scaled
 
     Lowered.of(function, (3, 4)).check(runtimes, 0.01)
+
+
+@pytest.mark.parametrize("shape", [(7,), (12, 1), (9, 1, 1)])
+def test_a_constant_that_is_broadcast_is_stored_once(runtimes, shape):
+    gains = noise(*shape)
+    lowered = Lowered.of(lambda x: tf.tanh(tf.tanh(x) * gains + gains), (9, 12, 7))
+    lowered.check(runtimes, 0.01)
+    assert lowered.program.weight_bytes < 2 * 2 * 756 + 150  # Those are the inputs' own scales.
+
+
+def test_the_c_converts_each_channel_by_one_entry(require, tmp_path):
+    require("gcc")
+    xs = (noise(48, 100, 3) * [1, 2, 3] + [5, 0, -5]).astype(np.float32).reshape(48, -1)
+    lowered = Lowered.of(lambda x: tf.nn.conv1d(x, noise(2, 3, 2), 1, "VALID"), (100, 3), xs)
+    write_files(tmp_path, GeneratedC().draft(lowered.integer, Metadata(), "model").contents)
+    got = HostStream(tmp_path / "c").run(lowered.xs)
+    np.testing.assert_allclose(got, lowered.expected, atol=0.03 * lowered.expected.std())
+    assert c.footprint(lowered.integer).flash < 4000

@@ -41,7 +41,9 @@ def test_best_flags_repeat_the_best_trial(searched, tmp_path):
     train.main([f"--flagfile={folder / 'best.flags'}", f"--run_dir={tmp_path}"])
     run = json.loads((tmp_path / "metrics.json").read_text())
     assert run["validation"]["accuracy"] == float(best["validation_accuracy"]) > 0.8
-    assert run["history"][run["validation_epoch"] - 1]["criterion"] == float(best["validation_loss"])
+    assert run["history"][run["validation_epoch"] - 1]["criterion"] == float(
+        best["validation_loss"]
+    )
     assert run["parameters"] == int(best["parameters"])
     assert run["settings"]["name"] == "wake"
 

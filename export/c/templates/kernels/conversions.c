@@ -1,9 +1,10 @@
-{% macro channels(table, values) %}
+{% macro channels(table) %}
+{% set values = conversions.tables[table] %}
 {% if values | unique | list | length > 1 %}
 static const float {{ table }}[] = {
 {{ values.tolist() | map("c_float") | c_values }}
 };
-#define {{ table | upper }}(i) {{ table }}[i]
+#define {{ table | upper }}(i) {{ table }}[{{ "i" if values | length == conversions[table] | length else "(i) %% %d" % values | length }}]
 {% else %}
 #define {{ table | upper }}(i) ({{ values[0] | c_float }})
 {% endif %}
@@ -11,11 +12,11 @@ static const float {{ table }}[] = {
 /* Each conversion adds and then multiplies. A compiler may fuse the other order into one rounding,
  * and cores would then differ in the last bit. */
 {% if not token_count %}
-{{ channels("x_offset", conversions.x_offset) -}}
-{{ channels("x_gain", conversions.x_gain) -}}
+{{ channels("x_offset") -}}
+{{ channels("x_gain") -}}
 {% endif %}
-{{ channels("y_offset", conversions.y_offset) -}}
-{{ channels("y_gain", conversions.y_gain) }}
+{{ channels("y_offset") -}}
+{{ channels("y_gain") }}
 void {{ name }}_quantize(const float *x, int16_t *x_q)
 {
 {% if token_count %}
