@@ -132,7 +132,11 @@ def _sliced(circuit: Circuit, x: Signal, part: slice) -> Signal | None:
         ends = pace.counts + stop if stop < 0 else np.minimum(pace.counts, stop)
         pace = replace(pace, counts=ends.clip(0))
     steps = replace(x, pace=pace.padded(-start, 0).every(stride))
-    return steps if pace.fixed else delayed(circuit, steps, _wait(steps.pace))
+    if pace.fixed or not (wait := _wait(steps.pace)):
+        return steps
+    # A step is recorded when it comes, before it is known whether the end will crop it.
+    coming = replace(x, pace=x.pace.padded(-start, 0).every(stride))
+    return replace(delayed(circuit, coming, wait), pace=steps.pace.later(wait))
 
 
 def _wait(pace: Pace) -> int:
