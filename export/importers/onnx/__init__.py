@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from export.importers.onnx.file import OnnxFile
 from export.importers.onnx.plan import Subplan
-from export.importers.onnx.ports import Roles, sort_ports
+from export.importers.onnx.ports import Roles, size_of, sort_ports
 from export.importers.onnx.sequences import SequenceReader
 from export.importers.onnx.steps import plan_step
 from export.plumbing.console import import_tensorflow
@@ -87,6 +87,10 @@ def _plan(
     if reading and not reading.over_time("recurrent"):
         is_row = len(reader.shape) == 2 and not reader.main.is_integer and time_axis is None
         reading = None if is_step or (is_row and not any(reading.merit)) else reading
+    if reading and is_step and width and not reader.main.is_integer:
+        # Data whose rows each fill the whole input says that the graph is one step.
+        is_whole = width == size_of(reader.shape) or isinstance(reader.shape[-1], str)
+        reading = None if is_whole and width != reading.plan.inputs[0].size else reading
     if not reading or (is_step and reading.length == 1):
         return plan_step(file, roles, width), True
     any_length = not length and reader.takes_any_length(reading)

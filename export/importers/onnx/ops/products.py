@@ -82,7 +82,8 @@ def _einsum(node: OnnxNode) -> Traced:
         [a for a in left if a in right and (a in result) == kept] for kept in (True, False)
     )
     rows, columns = [a for a in left if a not in right], [a for a in right if a not in left]
-    (a, b), sizes = node.inputs, {}
+    a, b = node.inputs
+    sizes: dict[str, int] = {}
     for names, x in ((left, a), (right, b)):
         sizes.update(zip(names, x.shape, strict=True))
 

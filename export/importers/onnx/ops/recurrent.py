@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from export.importers.onnx.elements import BatchAxis, CannotImport, Traced, own_ids, varies
-from export.importers.onnx.nodes import OnnxNode
+from export.importers.onnx.elements import CannotImport, Traced, own_ids, varies
+from export.importers.onnx.nodes import Frame, OnnxNode
 from export.importers.onnx.ops.pointwise import CURVES
 from export.importers.onnx.plan import Signal
 from export.importers.onnx.signals import NotStepwise
@@ -32,26 +32,34 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
     if not isinstance(x, Traced) or x.ndim != 3:
         raise CannotImport("needs a sequence of three axes that comes from the model's input")
     frame = node.frame([Traced(x.ids.swapaxes(0, 1)) if batch_first else x], [0, 2])
-    if frame.shape[1] > 1:
+    count, directions = frame.shape[1], _BACKWARDS[node.get("direction", "forward")]
+    if count > 1 and not (node.reader.is_in_step and frame.batch.size == 1):
         raise CannotImport("runs over several sequences for each one of the batch")
-    ids, directions = frame.ids[:, 0], _BACKWARDS[node.get("direction", "forward")]
     if len(node.inputs[1]) != len(directions):
         raise CannotImport("has weights for another number of directions")
     if node.get("hidden_size", node.inputs[2].shape[-1]) != node.inputs[2].shape[-1]:
         raise CannotImport("has weights for another hidden_size. ONNX has no proj_size")
     curves = _activations(node, len(directions))
-    sides = range(len(directions))
-    cells = [_cell(node, side, curves, ids.shape[1]) for side in sides]
-    starts = [[_start(node, place, side, frame.batch) for place in _states(node)] for side in sides]
+    cells = [_cell(node, side, curves, frame.shape[2]) for side in range(len(directions))]
+    rows = [_one_sequence(node, frame, row, cells, directions) for row in range(count)]
+    outputs = [np.stack(parts, -2) for parts in zip(*rows, strict=True)]
+    outputs = [frame.batch.at(one.ndim - 2).spread(one).ids for one in outputs]
+    return [Traced(np.moveaxis(one, -2, 0) if batch_first else one) for one in outputs]
+
+
+def _one_sequence(
+    node: OnnxNode, frame: Frame, row: int, cells: list[dict[str, Any]], directions: list[bool]
+) -> list[np.ndarray]:
+    """The ids of its outputs, `[time, directions, units]`, and of its last states."""
+    ids, sides = frame.ids[:, row], range(len(cells))
+    starts = [[_start(node, place, side, frame, row) for place in _states(node)] for side in sides]
     is_plain = not any(map(any, starts)) and node.input(4) is None and not node.reader.is_in_step
     if is_plain and len(cells) == 2 and cells[0]["curves"] == cells[1]["curves"]:
         results = _both_ways(node, ids, cells[0], cells[1])
     else:
         run = _stepped if node.reader.is_in_step else _looped
         results = list(map(partial(run, node, ids), cells, starts, directions))
-    ys, *states = (np.stack(pair, -2)[..., None, :] for pair in zip(*results, strict=True))
-    outputs = [frame.batch.at(one.ndim - 2).spread(one).ids for one in (ys, *states)]
-    return [Traced(np.moveaxis(one, -2, 0) if batch_first else one) for one in outputs]
+    return [np.stack(pair, -2) for pair in zip(*results, strict=True)]
 
 
 def _states(node: OnnxNode) -> list[int]:
@@ -88,6 +96,7 @@ def _cell(node: OnnxNode, side: int, curves: Iterator[Any], inputs: int) -> dict
         weights.append(node.inputs[7][side].reshape(3, units)[[0, 2, 1]])
     return {
         "weights": weights,
+        "tie": object(),
         "op": node.op,
         "units": units,
         "curves": [next(curves) for _ in defaults],
@@ -99,14 +108,16 @@ def _cell(node: OnnxNode, side: int, curves: Iterator[Any], inputs: int) -> dict
     }
 
 
-def _start(node: OnnxNode, position: int, side: int, batch: BatchAxis) -> Signal | None:
+def _start(node: OnnxNode, position: int, side: int, frame: Frame, row: int) -> Signal | None:
     """An initial state, or None for zeros."""
     value, units = node.input(position), node.inputs[2].shape[-1]
     if value is None:
         return None
     rows = (value.ids if isinstance(value, Traced) else value).take(side, node.get("layout", 0))
-    if rows.shape != (batch.size, units):
+    batch, count = frame.batch, frame.shape[1]
+    if rows.shape != (batch.size * count, units):
         raise CannotImport(f"has an initial state of shape {value.shape}, which does not fit")
+    rows = rows[row::count]
     if isinstance(value, Traced):
         first = batch.at(0).first(Traced(rows))
         assert isinstance(first, Traced)
@@ -146,7 +157,7 @@ def _looped(
     x = _as_sequence(node, ids)
     given = _filled(node, starts, units) if any(starts) else []
     lengths = _lengths(node, len(ids))
-    config = {"go_backwards": backwards, "starts": len(given), **cell}
+    config: dict[str, Any] = {"go_backwards": backwards, "starts": len(given), **cell}
     if given and all(one.kind == "fixed" and one.weights[0].ndim == 1 for one in given):
         weights = [*(one.weights[0] for one in given), *cell["weights"]]
         config, given = config | {"weights": weights, "starts": 0, "is_started": True}, []
@@ -164,7 +175,8 @@ def _both_ways(
 ) -> list[list[np.ndarray]]:
     """As `_looped` for each direction, of one `Bidirectional` layer."""
     signals, units, count = node.signals, forward["units"], len(_states(node))
-    config = forward | {"weights": forward["weights"] + backward["weights"], "is_two_way": True}
+    config: dict[str, Any] = forward | {"is_two_way": True}
+    config |= {"weights": forward["weights"] + backward["weights"]}
     x, shape = _as_sequence(node, ids), [2 * units]
     layer = signals.add("recurrent", [x], shape, len(ids), starts=0, **config)
     ys = np.split(own_ids(signals.add("item", [layer], shape, len(ids), index=0)), 2, axis=1)
@@ -191,10 +203,10 @@ def _stepped(
     signals, units = node.signals, cell["units"]
     if _lengths(node, len(ids)):
         raise CannotImport("has sequence lengths within one step of the model")
-    states, ys, tie = _filled(node, starts, units), [], object()
+    states, ys = _filled(node, starts, units), []
     for row in ids[::-1] if backwards else ids:
         inputs = [signals.vector(row, row.shape), *states]
-        step = signals.add("cell", inputs, [units], None, tie=tie, **cell)
+        step = signals.add("cell", inputs, [units], None, **cell)
         states = [signals.add("item", [step], [units], None, index=i) for i in range(len(states))]
         ys.append(own_ids(states[0]))
     return [np.stack(ys[::-1] if backwards else ys), *map(own_ids, states)]

@@ -96,6 +96,10 @@ CASES = {
     "minimum": (lambda g, x: g.ReduceMin(x, [2]), True),
     "mean of all": (lambda g, x: g.ReduceMean(x, [1, 2], keepdims=0), True),
     "norm": (lambda g, x: g.Div(x, g.ReduceL2(x, [1])), True),
+    "absolute": (lambda g, x: g.Add(g.ReduceL1(x, [1]), g.ReduceSumSquare(x, [1])), True),
+    "peak": (lambda g, x: g.GlobalMaxPool(x), True),
+    "rms": (lambda g, x: swapped(g, g.RMSNormalization(swapped(g, x), g.weight(4))), True),
+    "halves": (lambda g, x: g.SequenceAt(g.SplitToSequence(x, 3, axis=1), 0), True),
     "sum": (lambda g, x: g.ReduceSum(x, [-1]), False),
     "centred": (lambda g, x: g.Sub(x, g.GlobalAveragePool(x)), False),
     "pool of all": (lambda g, x: g.AveragePool(x, kernel_shape=[10]), False),
@@ -121,7 +125,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_an_op_along_time_and_the_lengths_that_it_takes(name, tmp_path):
     def file(length):
-        g = Graph()
+        g = Graph(opset=23)
         return g.save(tmp_path / f"{length}.onnx", write(g, g.input("x", [3, 4, length])))
 
     write, takes_any = CASES[name]

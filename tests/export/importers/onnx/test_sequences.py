@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import export
+from export.c import HostStream
 from export.importers.table import load_for
 from tests.export.importers.onnx.graphs import END, Graph, assert_close, noise, run
 
@@ -248,3 +249,24 @@ model = keras.saving.load_model(sys.argv[1] + "/m.keras", safe_mode=True)
 np.testing.assert_allclose(model(data["xs"]), data["ys"], atol=1e-5)
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+def spectrogram(g, x, exporter):
+    """A Conv2d over time and features, whose taps along time are crops of the sequence."""
+    y = g.Conv(g.Unsqueeze(x, [1]), g.weight(2, 1, 3, 3), g.weight(2), pads=[1, 1, 1, 1])
+    y = g.Reshape(g.Transpose(g.Relu(y), perm=[2, 0, 1, 3]), [0, 0, -1])
+    return g.Gather(torch_layer(g, "GRU", y, 6, 4, exporter)[0], -1)
+
+
+def learnt_start(g, x, exporter):
+    start = g.Expand(g.weight(1, 1, 4), g.Concat([1], g.Shape(x, end=1), [4], axis=0))
+    return g.Gather(torch_layer(g, "GRU", swapped(g, x), 3, 4, exporter, starts=[start])[0], -1)
+
+
+@pytest.mark.parametrize("write", [spectrogram, learnt_start, both_ways])
+def test_a_file_streams_in_c_as_onnxruntime_runs_it(write, tmp_path, require):
+    require("cc")
+    path, xs = written(tmp_path, write), noise(20, TIME, 3)
+    export.convert(path, xs, tmp_path, ["c"])
+    ours = [ys[-1] for ys in HostStream(tmp_path / "c").run_each(xs)]
+    np.testing.assert_allclose(ours, *run(path, x=xs), atol=0.02)

@@ -61,6 +61,28 @@ def test_a_step_becomes_a_cell(write, batch, tmp_path):
     assert_close(model(xs), run_steps(written(tmp_path / "one.onnx", write), xs))
 
 
+def across_bands(g):
+    """A GRU both ways over the bands of one frame, and then one through time for each band."""
+    x, h = g.input("x", [1, 3, 2]), g.input("h", [1, 3, 4])
+    y, _ = g.recurrent("GRU", g.Transpose(x, perm=[1, 0, 2]), 2, 2, sides=2)
+    y, h = g.recurrent("GRU", g.Reshape(y, [1, 3, 4]), 4, 4, "", h)
+    return y, (h, [1, 3, 4])
+
+
+def chunks(g):
+    x, h = g.input("x", [3, 1, 2]), g.input("h", [1, 1, 4])
+    y, h = g.recurrent("GRU", x, 2, 4, "", h)
+    return y, (h, [1, 1, 4])
+
+
+@pytest.mark.parametrize(("write", "weights"), [(across_bands, 9), (chunks, 3)])
+def test_an_op_may_run_along_a_steps_own_axis(write, weights, tmp_path):
+    path, xs = written(tmp_path / "m.onnx", write), noise(2, 4, 6)
+    model = export.load_model(path, example=(None, 6))
+    assert len(model.trainable_weights) == weights
+    assert_close(model(xs), run_steps(path, xs))
+
+
 def test_a_packed_state_is_held_as_its_parts(tmp_path):
     (layer,) = export.load_model(written(tmp_path / "m.onnx", packed_lstm)).layers[1:]
     assert layer.cell.state_size == [4, 4]
