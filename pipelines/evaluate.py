@@ -33,18 +33,20 @@ class EvaluateOptions(InferenceOptions):
 
 def main(arguments: Sequence[str]) -> None:
     options, folder, task = open_run(arguments, __doc__, EvaluateOptions)
-    from pipelines.data.loading import load_encoded
+    from pipelines.data.loading import load_encoded, require_groups
     from pipelines.inference.devices import open_runner
-    from pipelines.inference.scoring import metric_cells, score
+    from pipelines.inference.scoring import by_group, group_table, metric_cells, score
 
     runners = {target: open_runner(folder, task, target) for target in options.targets}
     dataset = load_encoded(options.data, task.encoding)
+    require_groups(dataset.examples, task.encoding.options, folder.load_task().encoding.options)
     print(dataset.summary, end="\n\n", flush=True)
     scores = {target: score(task, runner, dataset.examples) for target, runner in runners.items()}
-    print(table(metric_cells(task, scores)))
+    groups = by_group(task, scores, dataset.examples)
+    print(table(metric_cells(task, scores)) + group_table(task, groups))
     if options.output:
         metrics = {target: one.metrics for target, one in scores.items()}
-        write_json(Path(options.output), {"test": metrics})
+        write_json(Path(options.output), {"test": metrics, "groups": groups})
 
 
 if __name__ == "__main__":

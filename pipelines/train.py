@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from export.plumbing.console import import_tensorflow, one_line_errors
 from export.plumbing.errors import UserError
 from pipelines.run.folder import RunFolder, claim
-from pipelines.run.stages import dry_run, follow_chief, join_cluster, train_and_deploy
+from pipelines.run.stages import follow_chief, join_cluster, read_data, train_and_deploy
 from pipelines.settings.config import Config
 from pipelines.settings.flagfiles import completed, flagfile, training_flags
 
@@ -23,7 +23,7 @@ COMMON = (
     *("data", "validation_data", "test_data", "label_column", "group_column", "window"),
     *("task", "metric", "horizon", "cell", "units", "layers", "dropout"),
     *("epochs", "batch_size", "learning_rate", "seed", "run_dir", "resume", "targets", "emulate"),
-    "dry_run",
+    *("dry_run", "folds"),
 )
 
 
@@ -32,16 +32,14 @@ def main(arguments: Sequence[str]) -> None:
     from pipelines.training.job import load_splits, prepare
 
     if config.run.dry_run:
-        dry_run(config)
+        read_data(config)
         return
     cluster = join_cluster(config)
     if cluster and not cluster.is_chief:
         follow_chief(prepare(config, load_splits(config)), cluster)
         return
     with claim(config.run) as folder:
-        splits = load_splits(config)
-        print(splits.summary, flush=True)
-        job = prepare(config, splits)
+        job = read_data(config)
         import_tensorflow()
         outcome = train_and_deploy(job, folder, cluster, config)
     show(outcome, folder)
@@ -62,8 +60,7 @@ def read_config(arguments: Sequence[str]) -> Config:
 
 
 def show(outcome: "Outcome", folder: RunFolder) -> None:
-    print(f"\nOn the test set, with the weights of epoch {outcome.trained.best.epoch}:")
-    print(outcome.table())
+    print(f"\n{outcome.text()}")
     print(f"\nThe run is in {folder.path}; open {folder.report.name} there.", flush=True)
     if outcome.failure:
         raise UserError(f"{outcome.failure} The trained model is kept as {folder.model}.")

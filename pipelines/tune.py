@@ -14,7 +14,7 @@ from typing import Any
 
 from export.plumbing.console import import_tensorflow, one_line_errors
 from pipelines.run.folder import require_named_data
-from pipelines.run.stages import dry_run
+from pipelines.run.stages import read_data
 from pipelines.settings.flagfiles import completed, flagfile, training_flags
 from pipelines.tuning.folder import BEST, PLOT, TABLE, SearchFolder
 from pipelines.tuning.options import SearchConfig, TuneOptions
@@ -30,7 +30,7 @@ def main(arguments: Sequence[str]) -> None:
     given = read_flags(arguments)
     config = checked(given)
     if config.start.run.dry_run:
-        dry_run(config.start)
+        read_data(config.start)
         return
     import_tensorflow()
     from pipelines.training.cluster import connect

@@ -25,6 +25,7 @@ class Example:
         y: The target, in the form that the task's `LabelSpec` gives; None if there is none.
         missing: Bool `[time, features]`, true where `x` was filled in; None if nothing was.
         samples: For audio, gives back the float32 PCM `[samples]` that `x` was computed from.
+        group: The person or device, if the data names one.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Example:
     y: np.ndarray | None = None
     missing: np.ndarray | None = None
     samples: Callable[[], np.ndarray] | None = None
+    group: str = ""
 
     @property
     def labelled(self) -> np.ndarray:
@@ -50,7 +52,7 @@ class Example:
         """Some of the steps, without a copy. A `y` with as many rows as `x` is cut with it."""
         y = self.y[steps] if self.y is not None and self.y.shape[:1] == self.x.shape[:1] else self.y
         missing = None if self.missing is None else self.missing[steps]
-        return Example(self.name, self.x[steps], y, missing)
+        return Example(self.name, self.x[steps], y, missing, group=self.group)
 
 
 def is_label(y: np.ndarray) -> np.ndarray:
@@ -59,16 +61,18 @@ def is_label(y: np.ndarray) -> np.ndarray:
 
 def stored(examples: Iterable[Example]) -> Sequence[Example]:
     """The examples, with their arrays in the store. Of many, each is put together on demand."""
-    shelf, sounds = store.Shelf(), []
+    shelf, sounds, groups = store.Shelf(), [], []
     for example in examples:
         name = np.frombuffer(example.name.encode(errors="surrogatepass"), np.uint8)
         for array in (name, example.x, example.y, example.missing):
             shelf.append(array)
         sounds.append(example.samples)
+        groups.append(example.group)
 
     def make(index: int) -> Example:
         name, x, y, missing = (shelf[4 * index + part] for part in range(4))
-        return Example(name.tobytes().decode(errors="surrogatepass"), x, y, missing, sounds[index])
+        text = name.tobytes().decode(errors="surrogatepass")
+        return Example(text, x, y, missing, sounds[index], groups[index])
 
     made = store.Lazy(make, range(len(sounds)))
     return made if len(made) > _MOST_OBJECTS else tuple(made)
@@ -138,6 +142,7 @@ class Encoding:
         label_origins: As `Column.origin`, for each number that is regressed.
         grid: The rate of the rows, if they had times at a steady one.
         windowed: Whether a stream is cut into `options.window`s, as the first release's was not.
+        group_column: The column that held the groups, whether or not a flag named it.
     """
 
     task: str
@@ -153,6 +158,7 @@ class Encoding:
     label_origins: tuple[float, ...] = ()
     grid: Grid | None = None
     windowed: bool = False
+    group_column: str = ""
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -189,13 +195,19 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Splits:
-    """Three disjoint, non-empty parts, and a few printable lines on what was read."""
+    """Three disjoint parts, and a few printable lines on what was read. A release has no `test`."""
 
     train: Sequence[Example]
     validation: Sequence[Example]
     test: Sequence[Example]
     encoding: Encoding
     summary: str = ""
+    test_method: str = ""  # How that part was chosen, such as "by group".
+
+    @property
+    def shown(self) -> Sequence[Example]:
+        """What pictures of the model at work are drawn from."""
+        return self.test or self.validation
 
 
 @dataclass(frozen=True)

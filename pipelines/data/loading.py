@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from pipelines.data import splitting, store
+from pipelines.data import folds, splitting, store
 from pipelines.data.encoding.features import ColumnMatch, StepEncoder, fit_columns
 from pipelines.data.encoding.grid import learn_grid, on_grid
 from pipelines.data.encoding.ranges import check_ranges, fit_ranges
@@ -20,22 +20,31 @@ from pipelines.data.sources.finding import DEFAULT_DATA, read_corpus
 from pipelines.data.summary import summarize
 
 
-def load(options: DataOptions, task: str | None = None) -> Splits:
+def load(options: DataOptions, task: str | None = None, fold: folds.Fold | None = None) -> Splits:
     """Reads, splits and encodes the data for a task; without one, for the task it suggests."""
     request = ReadRequest(options, task or "")
     corpus = read_recordings(request)
     request = replace(request, task=task or suggest_task(corpus))
     spec = request.label_spec
     corpus, names = spec.prepare(corpus, request)
-    split = splitting.split(corpus, spec, len(names) if spec.kind == "class" else 0, request.notes)
+    classes = names if spec.kind == "class" else ()
+    if fold:
+        split = folds.split(corpus, spec, len(classes), request.notes, fold, classes)
+    else:
+        split = splitting.split(corpus, spec, len(classes), request.notes)
     encoding = spec.fit(
         _fit_inputs(corpus, split.parts[TRAIN], request), names, split.parts[TRAIN], corpus
     )
     encoder = ExampleEncoder(corpus, replace(request, encoding=encoding), names)
-    parts = {part: encoder.encode(split.parts[part], f"The {part} part") for part in PARTS}
+    parts = {
+        part: encoder.encode(split.parts[part], f"The {part} part")
+        if split.parts[part] or part != TEST
+        else ()
+        for part in PARTS
+    }
     summary = summarize(corpus, encoding, parts, split.methods, request)
     train, validation, test = parts.values()
-    return Splits(train, validation, test, encoding, summary)
+    return Splits(train, validation, test, encoding, summary, split.methods[TEST])
 
 
 def load_encoded(path: str, encoding: Encoding) -> Dataset:
@@ -54,6 +63,14 @@ def load_encoded(path: str, encoding: Encoding) -> Dataset:
     examples = encoder.encode(corpus.recordings, path)
     parts = {TEST if test else "all": examples}
     return Dataset(examples, summarize(corpus, encoding, parts, {}, request))
+
+
+def require_groups(found: Iterable[Example], options: DataOptions, saved: DataOptions) -> None:
+    """New data may lack the groups that a run had, but not those that a new flag names."""
+    for flag in ("group_column", "group_pattern"):
+        value = getattr(options, flag)
+        if value not in ("", getattr(saved, flag)) and not any(one.group for one in found):
+            raise DataError(f"--{flag}={value} finds no group in the data. Check its spelling.")
 
 
 def request_under(path: str, encoding: Encoding) -> ReadRequest:
@@ -78,6 +95,7 @@ def _fit_inputs(corpus: Corpus, train: list[Recording], request: ReadRequest) ->
     # A format that was only worked out must not bind later files.
     options = replace(options, data_format=request.options.data_format)
     encoding = Encoding(request.task, options, audio=corpus.audio, windowed=bool(options.window))
+    encoding = replace(encoding, group_column=dict(corpus.roles).get("group", ""))
     if corpus.tokens:
         if options.samples_per_step > 1:
             raise DataError("--samples_per_step does not apply to text; leave it out.")
@@ -156,7 +174,7 @@ class ExampleEncoder:
             elif y is None and piece.labels is not None:
                 self._notes["sequences left out for having no label"] += 1
             else:
-                yield Example(piece.name, x, y, missing, piece.samples)
+                yield Example(piece.name, x, y, missing, piece.samples, splitting.group_of(piece))
 
     def _sequences(self, recording: Recording) -> Iterable[Recording]:
         """The recording's spans, or their windows."""

@@ -89,7 +89,9 @@ class DataOptions(Options):
     test_from: str = flag("", "The time at which test data starts.")
     validate_on_ends: bool = flag(False, "Validate on the end of each training recording.")
     validation_fraction: float = flag(0.15, "Share held out to validate, if none is named.")
-    test_fraction: float = flag(0.15, "Share held out to test, if none is named.")
+    test_fraction: float = flag(
+        0.15, "Share held out to test, if none is named. 0 trains on all data, named parts too."
+    )
     data_seed: int = flag(0, "Seed of the split and of synthetic data.", at_least(0))
 
     tokens: str = flag(
@@ -121,10 +123,10 @@ class DataOptions(Options):
                 except re.error as error:
                     raise FlagError(f"--{name} is not a regular expression: {error}.") from None
         held_out = (self.validation_fraction, self.test_fraction)
-        if not (min(held_out) > 0 and sum(held_out) < 1):
+        if not (held_out[0] > 0 and held_out[1] >= 0 and sum(held_out) < 1):
             raise FlagError(
-                "--validation_fraction and --test_fraction must be above 0 and sum to less than "
-                f"1, not {held_out[0]} and {held_out[1]}."
+                "--validation_fraction must be above 0, --test_fraction at least 0, and their sum "
+                f"less than 1; not {held_out[0]} and {held_out[1]}."
             )
         if self.other_class and not self.classes:
             raise FlagError("--other_class needs --classes, the labels that stay as they are.")
@@ -151,4 +153,6 @@ READING_FLAGS = (
     "abnormal_labels",
     "label_pattern",
     "file_pattern",
+    "group_column",
+    "group_pattern",
 )

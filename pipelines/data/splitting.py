@@ -32,11 +32,18 @@ class Split:
     methods: dict[str, str]
 
 
-def split(corpus: Corpus, labels: LabelSpec, classes: int, notes: Notes) -> Split:
-    """Keeps the parts that the user named, and holds the others out of the training part."""
+def split(
+    corpus: Corpus,
+    labels: LabelSpec,
+    classes: int,
+    notes: Notes,
+    given: dict[str, list[Recording]] | None = None,
+) -> Split:
+    """Keeps the parts that are `given` or named, and holds the others out of the training part."""
     options = corpus.options
-    parts, methods = named_parts(corpus), dict.fromkeys((VALIDATION, TEST), "as given")
-    _check_disjoint(parts, corpus, notes)
+    parts, methods = given or named_parts(corpus), dict.fromkeys((VALIDATION, TEST), "as given")
+    if not given:
+        _check_disjoint(parts, corpus, notes)
     if not parts[TRAIN]:
         raise DataError("Nothing is left to train on. Check the flags that name the other parts.")
     random = np.random.default_rng(options.data_seed)
@@ -47,7 +54,9 @@ def split(corpus: Corpus, labels: LabelSpec, classes: int, notes: Notes) -> Spli
         parts[TRAIN] = _before_test(parts, notes)
     places = find_places(_all_of(parts)) if strict and not corpus.tokens else {}
     for part, fraction in fractions.items():
-        if start := getattr(options, f"{part}_from"):
+        if not (fraction or parts[part]):
+            methods[part] = "none, since --test_fraction=0"
+        elif start := getattr(options, f"{part}_from"):
             methods[part] = f"from {start}"
             if not parts[part]:
                 raise DataError(f"--{part}_from={start} leaves no rows for the {part} part.")
@@ -105,7 +114,9 @@ def _drop_shared_rows(parts: dict[str, list[Recording]], corpus: Corpus, notes: 
 def named_parts(corpus: Corpus) -> dict[str, list[Recording]]:
     """The parts as given by paths, --test_from and --validation_from. Any may be empty."""
     parts = {part: [r for r in corpus.recordings if r.file.part == part] for part in PARTS}
-    for part in (TEST, VALIDATION):
+    if is_release := not corpus.options.test_fraction:
+        parts[TRAIN], parts[TEST] = parts[TRAIN] + parts[TEST], []
+    for part in (VALIDATION,) if is_release else (TEST, VALIDATION):
         if start := getattr(corpus.options, f"{part}_from"):
             from pipelines.data.tables.times import parse_moment
 
@@ -123,6 +134,41 @@ def group_of(recording: Recording) -> str:
 
 def _fingerprint(recording: Recording, stride: int = 1) -> tuple[int, int]:
     return len(recording), zlib.crc32(np.ascontiguousarray(recording.values[::stride]).data)
+
+
+def kin(recording: Recording, places: dict[Recording, LogPosition], strict: bool) -> object:
+    """What a recording stays with: its copies, and all that it overlaps."""
+    if place := places.get(recording):
+        return place.log
+    return _fingerprint(recording, strict * (len(recording) // _COMPARED_ROWS) + 1)
+
+
+def unit_counts(recordings: list[Recording], classes: int) -> np.ndarray:
+    """Labels of each class; without classes, rows."""
+    if classes and (counts := class_counts(recordings, classes)).any():
+        return counts
+    return np.eye(1, max(classes, 1))[0] * sum(map(len, recordings))
+
+
+def has_later_times(corpus: Corpus, recordings: list[Recording]) -> bool:
+    """Whether the recordings are series, of which a forecast must be scored on later rows."""
+    if corpus.dated and all(recording.times is not None for recording in recordings):
+        return True
+    long = corpus.continuous and np.median([*map(len, recordings)]) >= _SHORTEST_SERIES
+    return bool(long and not corpus.tokens)
+
+
+def has_long_spans(recordings: list[Recording]) -> bool:
+    """Whether a class usually lasts for many rows."""
+    each = (np.asarray(recording.labels) for recording in recordings)
+    return all(np.count_nonzero(y[1:] != y[:-1]) * _SHORTEST_MEAN_SPAN <= len(y) for y in each)
+
+
+def moment_at(recordings: list[Recording], share: float) -> float:
+    """The time before which that share of all rows lies."""
+    stride = sum(map(len, recordings)) // 100_000 + 1
+    times = np.concatenate([np.asarray(r.times)[::stride] for r in recordings])
+    return np.quantile(times, share, method="higher")
 
 
 def _check_disjoint(parts: dict[str, list[Recording]], corpus: Corpus, notes: Notes) -> None:
@@ -222,13 +268,12 @@ class _HoldOut:
         """Places measured over the same days share their weather: only later days are unseen."""
         corpus = self.corpus
         timed = all(recording.times is not None for recording in recordings)
-        long = corpus.continuous and np.median([*map(len, recordings)]) >= _SHORTEST_SERIES
         plain = timed and corpus.dated and not corpus.options.declares_groups
         if not (self.strict or plain):
             return None
         if timed and corpus.dated:
             early, late = self._by_date(recordings)
-        elif not long or corpus.tokens or len(recordings) == 1:
+        elif not has_later_times(corpus, recordings) or len(recordings) == 1:
             return None
         else:
             early, late = self._by_date(recordings) if timed else self._by_time(recordings)
@@ -277,10 +322,7 @@ class _HoldOut:
         return without_shared_rows(kept, held, self.places, cuttable=False), held
 
     def _kin(self, recording: Recording) -> object:
-        """What a recording stays with: its copies, and all that it overlaps."""
-        if place := self.places.get(recording):
-            return place.log
-        return _fingerprint(recording, self.strict * (len(recording) // _COMPARED_ROWS) + 1)
+        return kin(recording, self.places, self.strict)
 
     def _by_unit(self, recordings: list[Recording], grouped: bool, coverage: float) -> Pair | None:
         """Holds out whole groups or recordings. Copies of a recording stay together.
@@ -312,10 +354,7 @@ class _HoldOut:
         )
 
     def _counts(self, recordings: list[Recording]) -> np.ndarray:
-        """Labels of each class; without classes, rows."""
-        if self.classes and (counts := class_counts(recordings, self.classes)).any():
-            return counts
-        return np.eye(1, max(self.classes, 1))[0] * sum(map(len, recordings))
+        return unit_counts(recordings, self.classes)
 
     def _from_each_class(self, classes: np.ndarray) -> np.ndarray:
         held = np.zeros(len(classes), bool)
@@ -347,9 +386,7 @@ class _HoldOut:
         return held > 2.5 * self.fraction * (kept + held)
 
     def _by_date(self, recordings: list[Recording]) -> Pair:
-        stride = sum(map(len, recordings)) // 100_000 + 1
-        times = np.concatenate([np.asarray(r.times)[::stride] for r in recordings])
-        return _cut_at(recordings, np.quantile(times, 1 - self.fraction, method="higher"))
+        return _cut_at(recordings, moment_at(recordings, 1 - self.fraction))
 
     def _by_time(self, recordings: list[Recording]) -> Pair:
         step = self.corpus.options.samples_per_step
@@ -368,12 +405,12 @@ class _HoldOut:
 
     def _by_time_in_class(self, recordings: list[Recording]) -> Pair | None:
         """Holds out the last rows of each class, for activities that were recorded in turn."""
+        if not has_long_spans(recordings):
+            return None
         budget = np.ceil(class_counts(recordings, self.classes) * (1 - self.fraction)).astype(int)
         pair: Pair = ([], [])
         for recording in recordings:
             labels = np.asarray(recording.labels)
-            if np.count_nonzero(labels[1:] != labels[:-1]) * _SHORTEST_MEAN_SPAN > len(labels):
-                return None
             held, last = np.zeros(len(recording), bool), False
             for start, stop in runs(np.broadcast_to(labels, len(recording))):
                 label = labels[min(start, len(labels) - 1)]

@@ -46,7 +46,8 @@ def _inputs(encoding: Encoding) -> str:
 
 
 def _sizes(examples: Sequence[Example], method: str) -> str:
-    lengths = [len(example.x) for example in examples]
+    if not (lengths := [len(example.x) for example in examples]):
+        return method
     span = f"{min(lengths):,}"
     if min(lengths) < max(lengths):
         span += f" to {max(lengths):,} steps (median {statistics.median_low(lengths):,})"

@@ -1,11 +1,24 @@
-"""Scores one model on examples, and picks the scores worth showing."""
+"""Scores one model on examples and on each of their groups, and picks the scores worth showing."""
 
+import contextlib
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, pairwise
 
+from export.plumbing.tables import table
 from export.runner import Runner
 from pipelines.data.examples import Example
+from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import tidy
 from pipelines.tasks.base import Metrics, Predictions, Task
+
+Cells = dict[str, dict[str, str]]  # Text by row and column.
+Groups = dict[str, dict[str, Metrics]]  # By model, and then by group with the worst first.
+
+MOST_GROUPS_SHOWN = 30
+_NO_GROUP = "(no group)"
 
 
 @dataclass(frozen=True)
@@ -19,14 +32,67 @@ def score(task: Task, runner: Runner, examples: Sequence[Example]) -> Score:
     return Score(task.metrics(predictions) | task.stress_metrics(runner, examples), predictions)
 
 
-def metric_cells(task: Task, scores: Mapping[str, Score]) -> dict[str, dict[str, str]]:
-    """The metrics worth showing, as text by row and column; the leading one comes first."""
+def group_metrics(task: Task, whole: Score, examples: Sequence[Example]) -> dict[str, Metrics]:
+    """Of each group that has something to score, worst first. Empty if the examples name none."""
+    groups, known = [example.group for example in examples], whole.predictions
+    if not any(groups):
+        return {}
+    spans = defaultdict(list)
+    for group, ends in zip(groups, pairwise([0, *known.ends]), strict=True):
+        spans[group or _NO_GROUP].append(slice(*ends))
+    found = {}
+    for group, own in spans.items():
+        with contextlib.suppress(DataError):
+            parts = (Predictions(known.truth[rows], known.predicted[rows]) for rows in own)
+            found[group] = task.metrics(Predictions.join(parts))
+    return worst_first(task, found)
+
+
+def by_group(task: Task, scores: Mapping[str, Score], examples: Sequence[Example]) -> Groups:
+    found = {name: group_metrics(task, one, examples) for name, one in scores.items()}
+    return {name: groups for name, groups in found.items() if groups}
+
+
+def worst_first(task: Task, groups: Mapping[str, Metrics]) -> dict[str, Metrics]:
+    """By the leading metric. A group that lacks it, as one with no anomaly does, comes last."""
+    if not groups:
+        return {}
+    metric = task.leading_metric({k: v for one in groups.values() for k, v in one.items()})
+    sign = task.direction(metric) or -1
+    order = sorted(groups, key=lambda name: sign * groups[name].get(metric, sign * math.inf))
+    return {name: groups[name] for name in order}
+
+
+def group_cells(task: Task, groups: Groups) -> Cells:
+    """The worst groups: the first model's metrics, and the leading one of each other model."""
+    (_, first), *others = groups.items()
+    rows = cells(task, dict(islice(first.items(), MOST_GROUPS_SHOWN)))
+    for name, own in others:
+        for group, figures in cells(task, {group: own[group] for group in rows}).items():
+            rows[group][f"in {name}"] = next(iter(figures.values()), "")
+    return rows
+
+
+def group_table(task: Task, groups: Groups, title: str = "By group") -> str:
+    """With a blank line above it; or nothing at all."""
+    if not groups:
+        return ""
+    model, count = next(iter(groups)), len(next(iter(groups.values())))
+    which = f" ({MOST_GROUPS_SHOWN} of {count:,})" * (count > MOST_GROUPS_SHOWN)
+    rows = {tidy(group): row for group, row in group_cells(task, groups).items()}
+    return f"\n\n{title} in {model}, worst first{which}:\n{table(rows)}"
+
+
+def metric_cells(task: Task, scores: Mapping[str, Score]) -> Cells:
+    return cells(task, {row: one.metrics for row, one in scores.items()})
+
+
+def cells(task: Task, rows: Mapping[str, Metrics]) -> Cells:
+    """The metrics worth showing; the leading one comes first."""
     names = dict.fromkeys([task.options.metric, *task.shown])
     return {
-        row: {
-            name: _figure(name, one.metrics[name]) for name in names if name in one.metrics and name
-        }
-        for row, one in scores.items()
+        row: {name: _figure(name, metrics[name]) for name in names if name in metrics and name}
+        for row, metrics in rows.items()
     }
 
 

@@ -58,8 +58,8 @@ def sections(outcome: Outcome) -> Iterator[Section]:
     clipped = ", ".join(state.name for state in drift.states if state.clipped.any())
     yield Section(
         _TITLE,
-        f"micro.tflite ran in LiteRT beside Keras for {len(drift.errors):,} steps of test "
-        "sequences, back to back and never reset. "
+        f"micro.tflite ran in LiteRT beside Keras for {len(drift.errors):,} steps of "
+        f"{'test' if outcome.scores else 'validation'} sequences, back to back and never reset. "
         + (f"Saturated: {clipped}." if clipped else "No state saturated."),
         [_error(drift.errors), _headroom(drift.states), _saturation(drift.states)],
     )
@@ -112,7 +112,7 @@ def _stream(outcome: Outcome) -> np.ndarray:
     layers = outcome.trained.model.layers
     work = sum(one.count_params() for one in layers if not isinstance(one, keras.layers.Embedding))
     steps = _BLOCKS * int(np.clip(_WORK / work / _BLOCKS, *_BLOCK_STEPS))
-    test = outcome.job.splits.test
+    test = outcome.job.splits.shown
     most = steps // min(len(test), 8)
     pieces = store.Lazy(lambda one: outcome.trained.task.inputs(one.x[:most])[:most], test)
     x = np.concatenate([pieces[i] for i in sample_indices(list(map(len, pieces)), steps)])

@@ -44,8 +44,8 @@ def sections(outcome: Outcome) -> Iterator[Section]:
 
 
 def _sample(outcome: Outcome) -> np.ndarray:
-    """Some long test sequences, cut to one length, so that every lag is a mean of the same ones."""
-    task, test = outcome.trained.task, outcome.job.splits.test
+    """Some long sequences, cut to one length, so that every lag is a mean of the same ones."""
+    task, test = outcome.trained.task, outcome.job.splits.shown
     xs = [store.keep(task.inputs(test[i].x)) for i in charts.evenly(len(test), 8 * _MOST_SEQUENCES)]
     if task.per_step:
         # A recording has no natural end. Take stretches twice as long as training looked back.
@@ -66,7 +66,7 @@ def _directions(layer: keras.Layer) -> dict[str, keras.layers.RNN]:
 def _section(title: str, layer: keras.layers.RNN, x: np.ndarray, show_input: bool) -> Section:
     """`x` is the layer's input, `[sequences, time, features]`."""
     traces = kgate.gate_traces(layer, x)
-    lead = f"Measured on {counted(len(x), 'test sequence')} of {counted(x.shape[1], 'step')}."
+    lead = f"Measured on {counted(len(x), 'sequence')} of {counted(x.shape[1], 'step')}."
     panels = []
     affordable = int(_GRADIENT_WORK / (sum(layer.state_size) * layer.count_params()))
     if affordable >= _FEWEST_LAGS:

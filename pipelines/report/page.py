@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import jinja2
 
 from export.plumbing.errors import first_line
-from pipelines.report import drift, learning, memory, predictions
+from pipelines.report import drift, groups, learning, memory, predictions
 from pipelines.report.charts import house_style
 from pipelines.report.parts import Section
 from pipelines.report.verdict import judge
@@ -14,6 +14,7 @@ from pipelines.run.folder import RunFolder
 from pipelines.run.outcome import Outcome
 
 CHAPTERS: dict[str, Callable[[Outcome], Iterator[Section]]] = {
+    "Groups and folds": groups.sections,
     "Learning": learning.sections,
     "Predictions": predictions.sections,
     "Memory": memory.sections,
@@ -36,6 +37,7 @@ def render(outcome: Outcome, folder: RunFolder) -> str:
         config=outcome.job.config,
         parameters=outcome.trained.model.count_params(),
         data=outcome.job.splits.summary,
+        tested=bool(outcome.scores),
         verdict=judge(outcome),
         sections=sections,
     )

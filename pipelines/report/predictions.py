@@ -20,7 +20,7 @@ _TOKENS = 480
 
 
 def sections(outcome: Outcome) -> Iterator[Section]:
-    if panels := list(outcome.trained.task.panels(outcome)):
+    if outcome.scores and (panels := list(outcome.trained.task.panels(outcome))):
         yield Section("Predictions", "What the Keras model answers on the test set.", panels)
 
 

@@ -53,8 +53,9 @@ def judge(outcome: Outcome) -> Verdict:
     cells = metric_cells(task, {"baseline": outcome.baseline, **outcome.scores})
     rows = [
         Row("baseline", task.baseline_name, cells["baseline"]),
-        Row("keras", _PURPOSES["keras"], cells["keras"]),
+        Row("keras", _PURPOSES["keras"], cells.get("keras", {})),
     ]
+    rows = rows if outcome.scores else []
     (_, *columns, _), *figures = exported.rows()
     for name, *values, _ in figures:
         own = cells.get(name, {}) | dict(zip(columns, values, strict=True))
@@ -62,7 +63,7 @@ def judge(outcome: Outcome) -> Verdict:
     findings = [_quality(outcome, cells), _files(outcome)]
     return Verdict(
         findings[::-1] if outcome.failure else findings,
-        list(dict.fromkeys(column for row in (*rows[1:], rows[0]) for column in row.cells)),
+        list(dict.fromkeys(column for row in (*rows[1:], *rows[:1]) for column in row.cells)),
         rows,
         exported.remarks(),
         _emulation(outcome.emulation) if outcome.emulation else None,
@@ -70,6 +71,8 @@ def judge(outcome: Outcome) -> Verdict:
 
 
 def _quality(outcome: Outcome, cells: dict[str, dict[str, str]]) -> Finding:
+    if not outcome.scores:
+        return Finding("plain", "Not tested, since --test_fraction=0", outcome.release_note)
     task, ours, naive = outcome.trained.task, outcome.scores["keras"], outcome.baseline
     metric = task.leading_metric(ours.metrics)
     score = f"{metric} {cells['keras'][metric]}"

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from pipelines.tasks.base import Task
 
 _LOCK = ".lock"
-_MAY_CHANGE = (*NOT_REPEATED, "epochs", "patience", "targets", "name", "emulate", "replicas")
+_MAY_CHANGE: tuple[str, ...] = (*NOT_REPEATED, "epochs", "patience", "folds")
+_MAY_CHANGE += ("targets", "name", "emulate", "replicas")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class RunFolder:
     @property
     def metrics(self) -> Path:
         return self.path / "metrics.json"
+
+    @property
+    def folds(self) -> Path:
+        """The folds that are done, for a resume."""
+        return self.path / "checkpoints" / "folds.json"
 
     @property
     def report(self) -> Path:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import export
@@ -10,16 +11,28 @@ from export import c
 from export.plumbing.tables import table
 from export.targets import TARGETS
 from pipelines.inference.devices import open_runner
-from pipelines.inference.scoring import Score, metric_cells, score
+from pipelines.inference.scoring import (
+    Groups,
+    Score,
+    by_group,
+    cells,
+    group_table,
+    metric_cells,
+    score,
+)
 from pipelines.run.acceptance import export_data
 from pipelines.run.folder import RunFolder
+from pipelines.run.folds import CrossValidation
 from pipelines.training.fit import Trained
 from pipelines.training.job import Job
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`scores` has Keras and each target that can run here, each on the whole test set."""
+    """`scores` has Keras and each target that can run here, each on the whole test set.
+
+    A release has no test set and no `scores`, and its `baseline` is of the validation data.
+    """
 
     job: Job
     trained: Trained
@@ -28,23 +41,58 @@ class Outcome:
     export: export.Export
     emulation: c.Emulation | None
     failure: str  # Why exporting or verifying failed; empty if all is well.
+    folds: CrossValidation | None = None
+
+    @cached_property
+    def groups(self) -> Groups:
+        return by_group(self.trained.task, self.scores, self.job.splits.test)
+
+    @property
+    def release_note(self) -> str:
+        """All that is known of the quality of a model that has no test set."""
+        trained, metric = self.trained, self.job.metric
+        rows = {"keras": trained.validation, "naive": self.baseline.metrics}
+        ours, naive = (row.get(metric) for row in cells(trained.task, rows).values())
+        note = f"At epoch {trained.scored.epoch} the validation {metric} was {ours}"
+        note += f" ({trained.task.baseline_name}: {naive})" if naive else ""
+        if trained.scored is trained.best:
+            return f"{note}. The model has those weights, and has not learnt the validation data."
+        return f"{note}. After that the model learnt from the validation data too."
+
+    def text(self) -> str:
+        """What a run ends by printing."""
+        task, parts = self.trained.task, []
+        if folds := self.folds:
+            groups = {"keras": dict(found)} if (found := folds.groups(task)) else {}
+            by_fold = group_table(task, groups, "Each group in its fold,")
+            parts.append(f"{folds.title}:\n{table(folds.cells(task))}{by_fold}\n")
+        if not self.scores:
+            parts += ["There is no test score, since --test_fraction=0.", self.release_note]
+            return "\n".join([*parts, *[self.table()] * bool(self.export.targets)])
+        parts.append(f"On the test set, with the weights of epoch {self.trained.best.epoch}:")
+        return "\n".join([*parts, self.table() + group_table(task, self.groups)])
 
     def table(self) -> str:
         task = self.trained.task
         rows = metric_cells(task, {task.baseline_name: self.baseline, **self.scores})
+        rows = rows if self.scores else {}
         (_, *columns), *targets = self.export.rows()
-        for name, *cells in targets:
-            rows[name] = rows.get(name, {}) | dict(zip(columns, cells, strict=True))
+        for name, *figures in targets:
+            rows[name] = rows.get(name, {}) | dict(zip(columns, figures, strict=True))
         emulated = ["", self.emulation.table()] if self.emulation else []
         return "\n".join([table(rows), *self.export.remarks(), *emulated])
 
     def to_json(self) -> dict[str, Any]:
         trained = self.trained
+        leading = self.scores["keras"].metrics if self.scores else trained.validation
+        baseline = self.baseline.metrics if self.scores else {}
         return {
             "task": self.job.config.task.task,
-            "metric": trained.task.leading_metric(self.scores["keras"].metrics),
+            "metric": trained.task.leading_metric(leading),
             "test": {name: one.metrics for name, one in self.scores.items()},
-            "baseline": {"name": trained.task.baseline_name, **self.baseline.metrics},
+            "baseline": {"name": trained.task.baseline_name, **baseline},
+            "groups": self.groups,
+            "folds": self.folds and self.folds.to_json(trained.task),
             "validation": trained.validation,
             "targets": {
                 name: {
@@ -70,11 +118,11 @@ def deploy(job: Job, trained: Trained, folder: RunFolder) -> Outcome:
     """Exports and verifies the targets, then scores each from its own file."""
     task, splits = trained.task, job.splits
     exported, failure = _export(job, trained, folder)
-    scores = {"keras": score(task, trained.runner, splits.test)}
+    scores = {"keras": score(task, trained.runner, splits.test)} if splits.test else {}
     for name, target in exported.targets.items():
-        if target.checks:
+        if target.checks and splits.test:
             scores[name] = score(task, open_runner(folder, task, name), splits.test)
-    baseline = score(job.baseline_task, task.baseline(splits.train), splits.test)
+    baseline = score(job.baseline_task, task.baseline(splits.train), splits.shown)
     has_c = "c" in exported.targets and exported.targets["c"].files
     options = job.config.run
     emulation = c.emulate(folder.export / "c", options.name) if options.emulate and has_c else None

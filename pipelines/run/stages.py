@@ -1,6 +1,7 @@
 """The stages of a run in their order. Each imports TensorFlow only when its time has come."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from export.plumbing.console import import_tensorflow
@@ -26,30 +27,39 @@ def train_and_deploy(
 
     `given` holds the flags to save, as they were before the data filled in the rest.
     """
+    from pipelines.run.folds import cross_validate
     from pipelines.run.outcome import deploy
 
     trained = _train(job, folder, cluster, flagfile(given or job.config))
     folder.discard_exports_unless_from(trained.best.epoch)
     folder.save_task(trained.task)
-    outcome = deploy(job, trained, folder)
+    folds = cross_validate(given or job.config, folder, cluster) if job.config.run.folds else None
+    outcome = replace(deploy(job, trained, folder), folds=folds)
     write_json(folder.metrics, outcome.to_json())
     write_report(outcome, folder)
     return outcome
 
 
-def dry_run(config: Config) -> None:
+def read_data(config: Config) -> "Job":
     """Prints how the data is read, and refuses the flags that do not suit it."""
+    from pipelines.data.folds import Fold
     from pipelines.training.job import load_splits, prepare
 
     splits = load_splits(config)
     print(splits.summary, flush=True)
-    prepare(config, splits)
+    if config.run.folds:
+        load_splits(
+            config, Fold(1, config.run.folds)
+        )  # It has the least to learn from, if any has.
+    return prepare(config, splits)
 
 
 def join_cluster(config: Config) -> "Cluster | None":
     """None on one device, where TensorFlow can wait until the folder and the data prove usable."""
     if config.run.replicas == 1 and "TF_CONFIG" not in os.environ:
         return None
+    if config.run.folds and "TF_CONFIG" in os.environ:
+        raise UserError("--folds runs on one machine. Unset TF_CONFIG, or leave the flag out.")
     import_tensorflow()
     from pipelines.training.cluster import connect
 

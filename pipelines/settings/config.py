@@ -162,6 +162,12 @@ class RunOptions(Options):
     run_dir: str = flag("", "Where to write. Default: a new folder under runs/.")
     resume: bool = flag(False, "Go on from the last checkpoint in --run_dir.")
     dry_run: bool = flag(False, "Print how the data is read, and stop.", absent=False)
+    folds: int = flag(
+        0,
+        "Also cross-validate in so many folds: by group if there are any, by time for forecasts.",
+        Constraint("0, or from 2 to 100", lambda value: value == 0 or 2 <= value <= 100),
+        absent=0,
+    )
     targets: tuple[str, ...] | None = flag(
         None, "What to export; empty for nothing. Default: all that can serve.", choices=TARGETS
     )

@@ -1,6 +1,7 @@
 """What every task answers: its labels, head, loss, decoder, metrics, baseline and pictures."""
 
 import abc
+import array
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -55,24 +56,28 @@ class Predictions:
             anomalies `[rows]` of 0, 1 and UNLABELLED.
         predicted: Probabilities `[rows, classes]`; the probability of the true token `[rows]`;
             numbers `[rows, outputs]`; anomaly scores `[rows]`.
+        ends: From `Task.predict`, the row after each example's last.
     """
 
     truth: np.ndarray
     predicted: np.ndarray
+    ends: Sequence[int] = ()
 
     @classmethod
     def join(cls, parts: Iterable["Predictions"]) -> "Predictions":
         truth, predicted, scored = store.Growing(), store.Growing(), False
+        ends = array.array("q")
         for part in parts:
             truth.append(part.truth)
             predicted.append(part.predicted)
+            ends.append(len(truth))
             scored = scored or not all(store.each_block(lambda y: np.isnan(y).all(), part.truth))
         if not scored:
             raise DataError(
                 "The validation or test data has nothing to score: no label, or no value that "
                 "follows a measured one. Give more data, or split it another way."
             )
-        return cls(truth.finish(), predicted.finish())
+        return cls(truth.finish(), predicted.finish(), ends)
 
     def total(self, function: Callable[[np.ndarray, np.ndarray], Any]) -> Any:
         """`function(truth, predicted)`, which must sum over the rows. It gets a block at a time."""

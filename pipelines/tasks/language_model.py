@@ -49,7 +49,8 @@ class LanguageModel(Task):
             for start in range(0, len(example.x), _BLOCK):
                 block = dataclasses.replace(example, x=example.x[start : start + _BLOCK + 1])
                 parts.append(self.judge(block, runner.run(block.x[:_BLOCK])))
-        return Predictions.join(parts)
+        ends = np.cumsum([len(example.x) - 1 for example in examples]).tolist()
+        return dataclasses.replace(Predictions.join(parts), ends=ends)
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         following = example.x[1:]

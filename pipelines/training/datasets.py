@@ -52,6 +52,8 @@ def datasets_of(job: Job) -> Datasets:
 
 
 def _whole(job: Job, examples: Sequence[Example]) -> tf.data.Dataset:
+    if not examples:
+        return _whole(job, job.splits.validation).take(0)
     sequences = FlatSequences(job, examples)
     places = sequences.locate(in_order(sequences.lengths, job.config.task.max_length))
     batches = tf.data.Dataset.from_tensor_slices(places).batch(job.config.training.batch_size)

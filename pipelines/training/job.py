@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from export.plumbing.flags import FlagError
 from pipelines.data.examples import Splits
+from pipelines.data.folds import Fold
 from pipelines.settings.config import Config, TaskOptions
 from pipelines.tasks import TASKS
 from pipelines.tasks.base import Metrics, Task
@@ -31,10 +32,10 @@ class Job:
     baseline_task: Task  # Calibrated on the naive baseline's own validation results.
 
 
-def load_splits(config: Config) -> Splits:
+def load_splits(config: Config, fold: Fold | None = None) -> Splits:
     from pipelines.data.loading import load
 
-    return load(config.data, config.task.task)
+    return load(config.data, config.task.task, fold)
 
 
 def prepare(config: Config, splits: Splits) -> Job:
@@ -50,6 +51,8 @@ def prepare(config: Config, splits: Splits) -> Job:
     defaults = front.at_stride(defaults, config.model.stride or 1, task.per_step)
     if encoding.vocabulary and encoding.options.tokens != "characters":
         defaults |= _WORD_DEFAULTS
+    if not config.data.test_fraction:  # A release learns from all the data.
+        defaults["refit"] = defaults["refit"] or 0.5
     if config.model.bidirectional:
         defaults["carry"] = 0.0
     if config.model.cell == "rnn":

@@ -29,7 +29,14 @@ from pipelines.data.tables.cells import NO_VALUE
 from pipelines.data.tables.events import Events
 from pipelines.data.tables.layout import HEAD_LINES
 from pipelines.data.tables.lookalikes import refuse_restarting_clocks
-from pipelines.data.tables.roles import Roles, assign_roles, counts_takes, is_forecast, require
+from pipelines.data.tables.roles import (
+    Roles,
+    assign_roles,
+    counts_takes,
+    group_key,
+    is_forecast,
+    require,
+)
 from pipelines.data.tables.rows import RowDecoder, Rows, backwards_error, decode_whole, open_table
 
 
@@ -120,7 +127,7 @@ def _sequences(
 ) -> list[Recording]:
     """A file's rows as one recording for each value of the group and sequence columns."""
     places = {-1: slice(None)} if rows.keys is None else _places(rows.keys)
-    names, recordings = [*decoder.keys, ()], []
+    names, recordings, group = [*decoder.keys, ()], [], group_key(decoder.roles, request)
     for key, place in places.items():
         values, labels, times = (
             _take(one, place) for one in (rows.values, rows.labels, rows.times)
@@ -140,7 +147,7 @@ def _sequences(
                 store.keep(values[::step]),
                 None if labels is None else store.keep(labels[::step]),
                 None if times is None else store.keep(times[::step]),
-                names[key][0] if decoder.roles.group else "",
+                "" if group is None else names[key][group],
             )
         )
     return recordings

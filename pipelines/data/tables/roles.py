@@ -85,6 +85,15 @@ def names_a_group(name: str) -> bool:
     return bool(_GROUP.fullmatch(words_of(name)))
 
 
+def group_key(roles: Roles, request: ReadRequest) -> int | None:
+    """Which of a sequence's keys is its group. One that training found is among a run's keys."""
+    if roles.group or not request.encoding or request.options.group_pattern:
+        return 0 if roles.group else None
+    keys = list(dict.fromkeys(roles.sequence))
+    name = find_name(request.encoding.group_column, keys) or next(filter(names_a_group, keys), "")
+    return keys.index(name) if name else None
+
+
 def require(block: Block, name: str, hint: str) -> str:
     """The block's spelling of a column's name."""
     if (found := find_name(name, list(block.columns))) is None:
