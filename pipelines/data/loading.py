@@ -57,7 +57,13 @@ def load_encoded(path: str, encoding: Encoding) -> Dataset:
         outside = sum(map(len, corpus.recordings)) - sum(map(len, test))
         request.notes["rows outside the test part, not scored"] += outside
         corpus = replace(corpus, recordings=test)
-    corpus, names = request.label_spec.prepare(corpus, request)
+    spec = request.label_spec
+    if not (corpus.label_columns or spec.from_inputs or spec.optional):
+        raise DataError(
+            f"{path} has no labels to score on. Name their column with --label_column, give the "
+            "folder that holds a folder for each label, or use pipelines.predict."
+        )
+    corpus, names = spec.prepare(corpus, request)
     encoder = ExampleEncoder(corpus, request, names)
     encoder.check_ranges(corpus.recordings)
     examples = encoder.encode(corpus.recordings, path)

@@ -58,6 +58,8 @@ def text_blocks(
         )
     elif (named := Readings(lines)).names:
         yield from named.blocks(texts, source, request.notes)
+    elif capture.are_tuples(lines):
+        yield from _cell_blocks(map(capture.without_brackets, texts), source, wanted, request)
     elif capture.is_terminated(lines):
         yield from _cell_blocks(map(capture.without_terminators, texts), source, wanted, request)
     else:

@@ -22,12 +22,13 @@ _MOST_SENSORS = 32
 _SAMPLED = 4
 _OTHER_SIZE = 3  # Readings that are so many times as large are of another quantity.
 _KINDS = (
-    r"acc|accel|acceler[^\W\d_]+|gyr|gyros?|gyroscope[^\W\d_]*|mag|magn|magnet[^\W\d_]+|gravity"
+    r"acc|accel|acceler(?:om|ation)[^\W\d_]*|gyr|gyros?|gyroscope[^\W\d_]*|mag|magn|magnet[^\W\d_]+|gravity"
     r"|orientation|baro|barometer"
 )
 _SENSOR_NAME = re.compile(rf"(?i)(.*[\W_])?(total|linear|raw)?({_KINDS})([\W_\d].*)?")
 # Anywhere in a path, and with any rate after it.
-_SENSOR_WORD = rf"(?i)(?<![a-z])({_KINDS})(?:[-_ ][\d.]+ ?hz)?(?![a-z])"
+_EDGE = r"(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+_SENSOR_WORD = rf"{_EDGE}(?i:({_KINDS})(?:[-_ ][\d.]+ ?hz)?){_EDGE}"
 # The files of each recording, by the name of the recording and then of the sensor.
 Sets = dict[str, dict[str, File]]
 Peeks = list[dict[str, Peek]]

@@ -1,4 +1,4 @@
-"""What a serial monitor or plotter saves: arrival times and line terminators."""
+"""What a serial monitor or plotter saves: arrival times, line terminators and brackets."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,7 @@ _ARRIVAL = re.compile(
     rf"^(?:({_MOMENT}) -?>|\[({_MOMENT})(?:,\d{{3}})?\]|(?:\x1b\[[\d;]*m)?[EWIDV] \((\d+)\)) ?",
     re.MULTILINE,
 )
+_TUPLE = re.compile(r"^[(\[]([-+\d.,eEna ]+)[)\]]$", re.MULTILINE)
 
 
 def without_arrivals(text: str) -> str:
@@ -35,6 +36,15 @@ def is_terminated(lines: Sequence[str]) -> bool:
 
 def without_terminators(text: str) -> str:
     return re.sub(r",?;[ \t]*\n?", "\n", text)
+
+
+def are_tuples(lines: Sequence[str]) -> bool:
+    """Whether rows are in brackets, as Python prints them."""
+    return 2 * sum(bool(_TUPLE.match(line)) for line in lines) > sum(map(bool, lines))
+
+
+def without_brackets(text: str) -> str:
+    return _TUPLE.sub(lambda found: found[1].rstrip(","), text)
 
 
 class Arrivals:

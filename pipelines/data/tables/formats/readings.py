@@ -13,37 +13,41 @@ _NAME = re.compile(
     r"(?<![\w.])([^\W\d][\w.]{0,60}(?: \d[\d.]{0,4}(?=: ))?(?: ?[(\[][^)\]]{1,12}[)\]])?)"
     r"[\"']? *[:=]"
 )
-_UNIT = r"(?:[^\W\d_a-fA-Fx][a-zA-Z]{0,3}|[CFA])?(?![\w.:-])(?: ?(?:[%°]|[^\W\d])[\w/^]*)?"
+_UNIT = (
+    r"(?:[^\W\d_a-fA-Fx][a-zA-Z]{0,3}|[CFA])?(?![\w.:-])(?: ?(?!nan|inf)(?:[%°]|[^\W\d])[\w/^]*)?"
+)
+_NUMBER = r"[-+]?(?:(?:\d++{}|\.\d++)(?:[eE][-+]?\d+)?|nan\b|inf\b)"
+# By whether a comma between digits parts two numbers.
 _QUANTITY = {
-    marks: re.compile(
-        rf"[ ,\"'(\[]*([-+]?(?:\d++(?:[{marks}]\d++|\.)?|\.\d++)(?:[eE][-+]?\d+)?)({_UNIT})"
-    )
-    for marks in (".", ".,")
+    parts: re.compile(rf"[ ,\"'(\[]*({_NUMBER.format(tail)})({_UNIT})")
+    for parts, tail in ((True, r"(?:\.\d*+)?"), (False, r"(?:[.,]\d++)*+\.?"))
 }
+_COMMA_PARTS = re.compile(r"\d,-\d|\.\d+,\d|\d,\d+,\d{1,2}\b|\d,\d{1,2},\d|\[-?\d+,\d")
 _MAY_NAME = re.compile(r"[^\d\s] *[:=\uff1a]|: ")
-_WORD = re.compile(r"[ \"']*([\w.:+-]+)")
-_NO_DECIMAL_COMMA = re.compile(r"[:=,] ?-?\d+(\.\d|,-\d|,\d+,\d)")
+_WORD = re.compile(r"[ \"']*([\w.:+-]+(?: \d\d?:\d\d[\d:.]*)?)")
 _STRAY_NUMBER = re.compile(r"(?<![\w^])\d")
 _PREFIX = re.compile(r"^[nuμmchkKM](?=[^\W\d])")
 _MOST_STRAY_WORDS = 3
+_MOST_IDLE_LINES = 10
 _LONGEST_LINE = 10_000
 Values = dict[str, tuple[str, str]]  # Each name's value and unit.
 
 
-def readings(line: str, marks: str = ".,", heading: str = "") -> Values:
-    """The values on a line, whose decimal mark is among `marks`; none for another kind of line.
+def readings(line: str, parts: bool = False, heading: str = "", any_value: bool = False) -> Values:
+    """The values on a line; none for another kind of line, or unless `any_value` without a number.
 
     Words before a name qualify it and the next ones, as in `Gyro x: 1, y: 2`. Several values
     under one name are numbered.
     """
     if len(line) > _LONGEST_LINE or not re.search("[:=\uff1a]", line):
         return {}
-    before, *pairs = _NAME.split(tidy(line))
+    unnamed = re.match(r"\d[\d.]* [^\W\d]\w*[:=]", line := tidy(line))
+    before, *pairs = _NAME.split(f"column_1: {line.replace(' ', ', ', 1)}" if unnamed else line)
     words, strays, numbers = re.findall(r"\w+", before), [before], 0
     values, seen = Values(), Counter[str]()
     for own, text in zip(pairs[::2], pairs[1::2], strict=True):
         found, end = list[tuple[str, str]](), 0
-        while quantity := _QUANTITY[marks].match(text, end):
+        while quantity := _QUANTITY[parts].match(text, end):
             found, end = [*found, (quantity[1], quantity[2].strip())], quantity.end()
         numbers += len(found)
         if not found and (word := _WORD.match(text)):
@@ -59,7 +63,7 @@ def readings(line: str, marks: str = ".,", heading: str = "") -> Values:
             words = re.findall(r"\w+", re.split("[,;|]", rest)[-1])
     rest = " ".join(strays)
     wordy = len(re.findall(r"\w+", rest)) > len(pairs) // 2 + _MOST_STRAY_WORDS
-    return {} if not numbers or wordy or _STRAY_NUMBER.search(rest) else values
+    return {} if not (numbers or any_value) or wordy or _STRAY_NUMBER.search(rest) else values
 
 
 class Readings:
@@ -75,7 +79,7 @@ class Readings:
             return  # The quick answer, for a folder of many small tables.
         lines = [line for line in lines if line.strip()]
         lower = "\n".join(lines[len(lines) // 2 :])
-        self._marks = "." if _NO_DECIMAL_COMMA.search(lower) else ".,"
+        self._parts = bool(_COMMA_PARTS.search(lower))
         plain = Counter(tidy(line) for line in lines if not re.search(r"[:=] *\S|\d\.\d", line))
         self._titles, self._heading = set[str](), ""
         found = [*self._read(lines)]
@@ -91,22 +95,25 @@ class Readings:
         pairs = [*zip(lines, found, strict=True)][len(lines) // 2 :]
         known = [any(n in values for n in names) for line, values in pairs if plain[tidy(line)] < 2]
         recur = len(found) == 1 or max(counts.values(), default=0) > 1
-        self.names = names if recur and 2 * sum(known) > len(known) else []
+        numeric = 4 * sum(bool(readings(line, self._parts)) for line, _ in pairs) > len(known)
+        self.names = names if recur and numeric and 2 * sum(known) > len(known) else []
 
     def _read(self, lines: Iterable[str]) -> Iterator[Values]:
         for line in lines:
             if self._titles and tidy(line) in self._titles:
                 self._heading = " ".join(re.findall(r"\w+", line))
-            yield readings(line, self._marks, self._heading)
+            yield readings(line, self._parts, self._heading, any_value=True)
 
     def blocks(self, texts: Iterator[str], source: str, notes: Notes) -> Iterator[Block]:
         """A row for each round of the names, whether they are on one line or on several."""
         names, row, number, units = self.names, dict[str, str](), 0, dict[tuple[str, str], str]()
-        self._heading = ""
+        self._heading, idle = "", 0
         for text in texts:
             rows, lines = {}, text.removesuffix("\n").split("\n")
             for line, values in zip(lines, self._read(lines), strict=True):
-                number += 1
+                number, idle = number + 1, idle + bool(values)
+                if idle > len(names) + _MOST_IDLE_LINES:
+                    _refuse_twins(values, names, f"{source}, line {number}")
                 if others := [name for name in values if name not in names]:
                     notes[f"lines whose other values were not read ({listing(others, 3)})"] += 1
                 if len(others) == len(values):
@@ -122,8 +129,19 @@ class Readings:
                             f"{first}. Print it in one unit."
                         )
                 if len(row) == len(names):
-                    rows[number], row = row, {}
+                    rows[number], row, idle = row, {}, 0
             if rows:
                 columns = {name: [cells.get(name) for cells in rows.values()] for name in names}
                 yield text_block(source, columns, list(rows))
         notes["cut last lines skipped"] += bool(row)
+
+
+def _refuse_twins(values: Values, names: list[str], place: str) -> None:
+    """Where `walk x` has long stood in for `sit x`, the first word is a value and no name."""
+    own = {name.partition(" ")[2]: name for name in values if " " in name}
+    for name in names:
+        if name not in values and (twin := own.get(name.partition(" ")[2])):
+            raise DataError(
+                f"{place}: {twin!r} has taken the place of {name!r}. If the first word is a label, "
+                f"print it under a name, as in label:{twin.split()[0]}."
+            )

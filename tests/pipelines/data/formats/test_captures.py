@@ -50,8 +50,11 @@ def lines(template):
         (BOOT + as_text(ROWS), ("column_1", "column_2")),
         (lines("The wind is now {a} and the rain is {b} today"), ("column_5", "column_10")),
         (re.sub(r"((.*\n){9})", r"\1Link lost\nLink up\n", lines("u:{a} v:{b}")), ("u", "v")),
+        (lines("1{n:02}0 u:{a} v:{b}"), ("u", "v")),
+        (lines("at:2024-03-01 09:00:{n:02}, u:{a}, v:{b}"), ("u", "v")),
+        (lines("({a}, {b})\r"), ("column_1", "column_2")),
     ],
-    ids=range(29),
+    ids=range(32),
 )
 def test_a_capture_is_read_as_its_numbers(tmp_path, text, names):
     splits = read(path := write(tmp_path / "a.log", text), "anomaly")
@@ -64,6 +67,22 @@ def test_whole_numbers_under_one_name_are_no_decimal(tmp_path):
     counts = (100 * VALUES).astype(int)
     path = write(tmp_path / "a.log", "".join(f"acc:{a},{b}\n" for a, b in counts))
     np.testing.assert_array_equal(joined(read(path, "anomaly")), counts)
+
+
+def test_thousands_marks_gaps_in_a_list_and_a_word_on_its_own_line(tmp_path):
+    text = "".join(
+        f"lux: {5000 + 99 * a:,.3f}\nv: {a} {b if n % 9 else 'nan'}\nlabel: {'ab'[n // 3 % 2]}\n"
+        for n, (a, b) in enumerate(ROWS)
+    )
+    splits = read(write(tmp_path / "a.log", text))
+    assert (splits.encoding.features, splits.encoding.labels) == (("lux", "v_1", "v_2"), ("a", "b"))
+    np.testing.assert_allclose(joined(splits)[:, :2], VALUES[:, [0, 0]] * [99, 1] + [5000, 0], 1e-6)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_a_label_before_the_names_is_no_sensor(tmp_path, repeats):
+    text = lines("sit u:{a} v:{b}") * repeats + lines("walk u:{a} v:{b}")
+    assert "as in label:" in refusal(write(tmp_path / "a.log", text), "anomaly")
 
 
 def test_a_reading_that_changes_its_unit_is_refused(tmp_path):
@@ -84,7 +103,7 @@ def test_hexadecimal_readings_are_refused(tmp_path, template):
     assert "hexadecimal" in refusal(write(tmp_path / "a.txt", text))
 
 
-@pytest.mark.parametrize("template", ["({a}, {b})", "$IMU/{a}/{b}*"])
+@pytest.mark.parametrize("template", ["<{a}, {b}>", "$IMU/{a}/{b}*"])
 def test_numbers_in_an_unknown_form_are_refused(tmp_path, template):
     assert refusal(write(tmp_path / "a.txt", lines(template)))
 

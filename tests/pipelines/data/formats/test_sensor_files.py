@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pipelines.data.loading import load_encoded
+from pipelines.data.options import DataError
 from pipelines.data.plumbing import textfile
 from pipelines.data.streaming import stream
 from tests.pipelines.data.samples import everything, read, refusal, write
@@ -35,6 +36,7 @@ def takes(root, template, sensors, in_turn=False, size=1, columns=("xy", "xy")):
         ("{label}/take{take}_{s}.csv", ("acc", "gyro"), {}),
         ("{s}/{label}/{take}.csv", ("acc", "gyro"), {}),
         ("{label}/take{take}_{s}_wrist.csv", ("acc", "gyro"), {}),
+        ("{label}/take{take}{s}Data.csv", ("Acc", "Gyro"), {}),
         ("{label}/{s}/log_{s}_{take}.csv", ("acc", "gyro"), {}),
         ("{label}/{take}/{s}.csv", ("Druck", "Wind"), {"columns": ("pq", "uv")}),
         ("{label}/{s}-{take}.csv", ("Druck", "Wind"), {"in_turn": True, "size": 50}),
@@ -64,6 +66,12 @@ def test_files_that_may_be_sensors_or_recordings_need_a_choice(tmp_path):
     assert "--sensor_files=join" in refusal(tmp_path)
     assert len(read(tmp_path, sensor_files="join").encoding.features) == 4
     assert len(read(tmp_path, sensor_files="apart", label_pattern="^\\w+").encoding.features) == 2
+
+
+def test_scoring_one_recording_asks_for_its_label(tmp_path):
+    takes(tmp_path, "{label}/{take}/{s}.csv", ("acc", "gyro"))
+    with pytest.raises(DataError, match="no labels to score on"):
+        load_encoded(str(tmp_path / "sit/2"), read(tmp_path).encoding)
 
 
 def test_the_same_names_in_each_label_folder_are_recordings(tmp_path):
