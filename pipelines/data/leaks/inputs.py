@@ -10,6 +10,7 @@ from pipelines.data.leaks import answers, identity
 from pipelines.data.leaks.counters import Climb, find_climbs
 from pipelines.data.leaks.sample import RowSample, is_whole, sample_rows
 from pipelines.data.leaks.sentinels import check_sentinels
+from pipelines.data.leaks.wide import check_direction
 from pipelines.data.options import DataError
 from pipelines.data.plumbing.names import find_name, listing, offer
 from pipelines.data.recordings import TEST, Corpus, ReadRequest
@@ -61,6 +62,7 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
                 "work it out from the other columns alone, pass --task=estimate."
             )
     else:
+        check_direction(corpus, request)
         reasons = _left_out(sample, task)
         kept = {c: values for c, values in sample.inputs.items() if c.name not in reasons}
         _stop_at_doubts(sample, list(kept), task)

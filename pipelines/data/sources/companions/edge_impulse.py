@@ -38,6 +38,12 @@ def with_export_labels(files: list[File], data_format: str, request: ReadRequest
     entries = _entries(files)
     if request.options.label_pattern or not (entries or _are_named_by_label(files, data_format)):
         return files
+    if not entries and all(re.match(r"-?\d+\.\d+\..+\.", file.path.name) for file in files):
+        raise DataError(
+            f"A name such as {files[0].path.name} starts with a label that is a whole number or a "
+            "decimal. For the first, pass '--label_pattern=(-?\\d+)\\.[^/]*$'. For the second, "
+            "pass '--label_pattern=(-?\\d+\\.\\d+)\\.[^/]*$'."
+        )
     found = {f: entries.get(_key(f.path)) or _Entry(f.path.name.partition(".")[0]) for f in files}
     used = {file: entry for file, entry in found.items() if entry.enabled}
     if request.labelled and not request.wants(optional=True):

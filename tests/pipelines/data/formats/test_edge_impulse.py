@@ -1,6 +1,7 @@
 """Edge Impulse exports: samples, the labels in their names, and label files."""
 
 import json
+import re
 
 import cbor2
 import numpy as np
@@ -104,3 +105,12 @@ def test_cbor_may_announce_itself_with_a_tag(tmp_path):
     path = sample(tmp_path / "a.cbor", X[0].tolist())
     write(path, b"\xd9\xd9\xf7" + path.read_bytes())
     np.testing.assert_array_equal(read(path, "anomaly").train[0].x[:9], X[0, :9])
+
+
+def test_names_that_may_start_with_a_decimal_label_stop_and_ask(tmp_path):
+    for n, x in enumerate(X):
+        sample(tmp_path / PARTS[n] / f"{n % 2}.{n + 1}.{n:02}k.json", x.tolist())
+    whole, decimal = re.findall(r"'--label_pattern=(.*?)'", refusal(tmp_path))
+    assert read(tmp_path, label_pattern=whole).encoding.labels == ("0", "1")
+    labels = [one.y.item() for one in everything(read(tmp_path, "regress", label_pattern=decimal))]
+    np.testing.assert_allclose(sorted(labels), sorted(float(f"{n % 2}.{n + 1}") for n in range(12)))

@@ -167,3 +167,23 @@ def test_many_copies_of_one_sequence_stay_together(tmp_path):
     splits = read(tmp_path / "w.npz")
     assert_disjoint(splits)
     assert len(everything(splits)) == 90
+
+
+def test_a_table_with_a_window_in_each_row_is_not_taken_for_one_series(tmp_path):
+    log = np.convolve(np.random.default_rng(0).normal(size=3000), np.hanning(12)).round(4)
+    starts = np.random.default_rng(1).permutation(150) * 16
+    rows = [[*log[start : start + 32], "ab"[start // 96 % 2]] for start in starts]
+    path = write(tmp_path / "wide.csv", [[*(f"v{i}" for i in range(32)), "label"], *rows])
+    assert "--data_format=ucr --label_column=label" in refusal(path)
+    assert "--data_format=ucr" in refusal(path, "classify")
+    assert_disjoint(read(path, data_format="ucr", label_column="label"))
+    assert read(path, "tag").train[0].x.shape[1] == 32
+
+
+def test_a_slowly_changing_spectrum_in_each_row_is_one_series(tmp_path):
+    time, band = np.ogrid[:600, :24]
+    noise = np.random.default_rng(0).normal(0, 0.05, (600, 24))
+    levels = np.sin(band / 4 + np.cumsum(noise[:, :1], axis=0) + time / 9) + noise
+    rows = [[*row, "ab"[index // 30 % 2]] for index, row in enumerate(levels.round(4))]
+    path = write(tmp_path / "bands.csv", [[*(f"b{i}" for i in range(24)), "label"], *rows])
+    assert read(path).train[0].x.shape[1] == 24
