@@ -12,7 +12,9 @@ from export.plumbing.files import write_files
 from export.tflite.flatbuffer import op_name, unpack
 from export.tflite.micro import _VERSIONS
 from export.tflite.runtimes import LiteRT, TfliteMicro
-from kgate.graph import StepGraph
+from kgate.graph import Node, StepGraph
+from kgate.graph.curves import CURVES
+from kgate.graph.nodes import mapped
 from tests.export.c import graphs
 from tests.export.doubles.programs import TflmProgram
 from tests.export.faults import micro_file, micro_ready, with_zeroed_ops, zeroing_faults
@@ -73,12 +75,18 @@ def test_the_double_has_every_op_and_the_self_test_can_be_skipped(require, tmp_p
     require("g++")
     content = micro_file(micro_ready(graphs.every_op()))
     on_axes = micro_file(micro_ready(graphs.on_axes()))
-    models = [unpack(content), unpack(on_axes)]
+    x = Node("input", 6)
+    normalised = StepGraph((x,), (mapped(CURVES["Elu"], Node("normalize", 6, (x,))),))
+    functions = micro_file(micro_ready(normalised))
+    models = [unpack(content), unpack(on_axes), unpack(functions)]
     written = {op_name(m, op) for m in models for op in m.subgraphs[0].operators}
     assert written == set(_VERSIONS) - {"SELECT_V2"}  # That one becomes an IF, tested with those.
     write_files(tmp_path / "axes", tflm_bundle(on_axes, "model"))
     steps = graphs.sample_inputs(graphs.on_axes(), 2)
     assert TflmProgram(tmp_path / "axes" / "tflm", steps).run().ready
+    write_files(tmp_path / "functions", tflm_bundle(functions, "model"))
+    steps = graphs.sample_inputs(normalised, 2)
+    assert TflmProgram(tmp_path / "functions" / "tflm", steps).run().ready
     write_files(tmp_path, tflm_bundle(content, "model"))
     program = TflmProgram(tmp_path / "tflm", np.arange(2))
     assert program.run().ready
