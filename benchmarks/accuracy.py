@@ -1,0 +1,172 @@
+"""What the default flags score in the generated C, beside sktime's MiniRocket.
+
+    python -m benchmarks.accuracy [--cases=ERing,har] [--seeds=3] [--data=data]
+
+Each run is `pipelines.train --targets=c` with only the flags that name the data, its label, the
+task and the split. Its time covers reading, training, the export, the scores and the report.
+MiniRocket gets the same features and all the data that is not test data. Neither time includes
+imports or MiniRocket's compilation.
+"""
+
+import contextlib
+import io
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from export.plumbing.console import import_tensorflow, one_line_errors
+from export.plumbing.flags import POSITIVE, Options, Parser, flag
+from export.plumbing.tables import table
+from pipelines import train
+from pipelines.data.examples import UNLABELLED, Example
+
+_WINDOW = 128  # Steps that MiniRocket reads, up to one that has a label of its own.
+_SHORTEST = 9  # MiniRocket's kernel.
+
+
+class Case(NamedTuple):
+    """A row of the table: the mean over its `runs`, each a list of flags with `{data}` in them.
+
+    Attributes:
+        published: The best figure that is known from elsewhere.
+        family: Cases of one family also get a row for their mean.
+    """
+
+    runs: Sequence[Sequence[str]]
+    metric: str = "accuracy"
+    published: float | None = None
+    family: str = ""
+
+
+def _uea(name: str, hive_cote: float) -> tuple[str, Case]:
+    """HIVE-COTE 2's figures are those of time-series-machine-learning/tsml-eval, resample 0."""
+    flags = [f"--data={{data}}/uea/{name}_TRAIN.ts", f"--test_data={{data}}/uea/{name}_TEST.ts"]
+    return name, Case([flags], published=hive_cote, family="UEA")
+
+
+CASES = dict(
+    [
+        _uea("ArticularyWordRecognition", 0.993),
+        _uea("ERing", 0.989),
+        _uea("Handwriting", 0.548),
+        _uea("Libras", 0.933),
+        _uea("RacketSports", 0.908),
+    ]
+)
+CASES["har"] = Case(
+    [["--data={data}/har", "--task=tag", "--label_column=activity", "--classes=1,2,3,4,5,6"]]
+)
+
+
+@dataclass(frozen=True)
+class AccuracyOptions(Options):
+    """What to run"""
+
+    cases: tuple[str, ...] = flag((), "The rows. Default: all.", choices=CASES)
+    seeds: int = flag(3, "Runs to take the mean of.", POSITIVE)
+    data: str = flag("data", "The folder that holds the data sets.")
+
+
+def measure_kgate(flags: Sequence[str], metric: str, seed: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        start = time.perf_counter()
+        train.main([*flags, f"--seed={seed}", "--targets=c", f"--run_dir={folder}"])
+        seconds = time.perf_counter() - start
+        run = json.loads(Path(folder, "metrics.json").read_text())
+    scores = run["test"]["c"]
+    return {
+        "kgate": scores[metric],
+        "never reset": scores.get(f"{metric}_never_reset", np.nan),
+        "flash, KB": run["targets"]["c"]["bytes"] / 1024,
+        "seconds": seconds,
+    }
+
+
+def measure_minirocket(flags: Sequence[str], seed: int) -> dict[str, float]:
+    """Nothing, unless the task is to give classes."""
+    from sklearn.linear_model import RidgeClassifierCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sktime.transformations.panel.rocket import MiniRocketMultivariate
+
+    from pipelines.training.job import load_splits
+
+    splits = load_splits(train.read_config(flags))
+    if splits.encoding.task not in ("classify", "tag"):
+        return {}
+    learnt = [*splits.train, *splits.validation]
+    steps = _WINDOW if splits.encoding.task == "tag" else max(len(one.x) for one in learnt)
+    (x, y), (test_x, test_y) = (_panel(one, max(steps, _SHORTEST)) for one in (learnt, splits.test))
+    MiniRocketMultivariate().fit_transform(x[:2])  # Compiles it.
+
+    start = time.perf_counter()
+    rocket = MiniRocketMultivariate(random_state=seed, n_jobs=-1)
+    ridge = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(-3, 3, 10)))
+    ridge.fit(np.asarray(rocket.fit_transform(x)), y)
+    seconds = time.perf_counter() - start
+    score = ridge.score(np.asarray(rocket.transform(test_x)), test_y)
+    return {"MiniRocket": score, "its seconds": seconds}
+
+
+def _panel(examples: Sequence[Example], steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[clips, channels, steps]` and their classes. A recording gives windows end to end."""
+    clips = []
+    for one in examples:
+        y = np.asarray(one.y)
+        ends = range(steps, len(y) + 1, steps) if y.ndim else ()
+        clips += [
+            (one.x[end - steps : end], y[end - 1]) for end in ends if y[end - 1] != UNLABELLED
+        ]
+        clips += [] if y.ndim else [(one.x[:steps], y)]
+    x = [np.pad(x, [(0, steps - len(x)), (0, 0)], mode="edge").T for x, _ in clips]
+    return np.array(x), np.array([y for _, y in clips])
+
+
+def measure(case: Case, options: AccuracyOptions) -> dict[str, float]:
+    runs = [[one.replace("{data}", options.data) for one in flags] for flags in case.runs]
+    results = [
+        measure_kgate(flags, case.metric, seed) | measure_minirocket(flags, seed)
+        for flags in runs
+        for seed in range(options.seeds)
+    ]
+    return _mean(results) | {"published": case.published or np.nan}
+
+
+def _mean(results: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {name: float(np.mean([one[name] for one in results])) for name in results[0]}
+
+
+def _cells(figures: dict[str, float], metric: str) -> dict[str, str]:
+    scores = ("kgate", "never reset", "MiniRocket", "published")
+    form = ".1%" if metric == "accuracy" else ".3f"
+    return {"metric": metric} | {
+        name: "-" if np.isnan(value) else format(value, form if name in scores else ".1f")
+        for name, value in figures.items()
+    }
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = AccuracyOptions(**Parser(__doc__).add(AccuracyOptions).parse(arguments))
+    import_tensorflow()
+    results, rows = {}, {}
+    for name in options.cases or CASES:
+        case = CASES[name]
+        results[name] = measure(case, options)
+        rows[name] = _cells(results[name], case.metric)
+        print(f"{name}: {rows[name]['kgate']}", file=sys.stderr, flush=True)
+        family = [other for other in CASES if case.family and CASES[other].family == case.family]
+        if family and results.keys() >= set(family):
+            rows[f"{case.family}, mean"] = _cells(_mean([results[n] for n in family]), case.metric)
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main(sys.argv[1:])
