@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.training.augmentations import Batch, Draws, augment, chosen
+from pipelines.training.augmentations.probe import turned_down
 from pipelines.training.job import Job
 from pipelines.training.schedule import Schedule
 from pipelines.training.sequences import FlatSequences, Places
@@ -44,19 +45,21 @@ class Feed:
 
     Attributes:
         validated_epochs: The epochs after these draw on the validation data too, if `stateful`.
+        strengths: Of each named augmentation that suits the data, once turned down.
     """
 
     def __init__(self, job: Job, stateful: bool = True) -> None:
         self._options, self._encoding = job.config.training, job.splits.encoding
-        self.augmentations = chosen(job)
-        self.strengths = {
-            one.name: one.strength * (self._options.augment or 0.0)
-            for one in self.augmentations
-            if one.name
-        }
-        samples = any(augmentation.on_samples for augmentation in self.augmentations)
+        wanted = chosen(job)
         later = job.splits.validation if stateful and self._options.refit else ()
-        self._sequences = FlatSequences(job, job.splits.train, samples, later)
+        sequences = functools.partial(FlatSequences, job, job.splits.train, later=later)
+        self._sequences = sequences(samples := any(one.on_samples for one in wanted))
+        wanted = turned_down(job, wanted, self._sequences)
+        self._augmentations = [one for one in wanted if one.strength]
+        if samples and not any(one.on_samples for one in self._augmentations):
+            self._sequences = sequences(False)
+        strength = self._options.augment or 0.0
+        self.strengths = {one.name: one.strength * strength for one in wanted if one.name}
         schedule = functools.partial(
             Schedule,
             batch_size=self._options.batch_size,
@@ -114,7 +117,7 @@ class Feed:
 
     def batch(self, update: Update) -> Batch:
         batch = self._sequences.gather(update.rows, update.draws)
-        return augment(batch, update.seed, self.augmentations)
+        return augment(batch, update.seed, self._augmentations)
 
     @property
     def _distorted_channels(self) -> int:

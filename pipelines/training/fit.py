@@ -80,6 +80,7 @@ def fit(
     with _watch_workers(), _deferred_interrupt(checkpoints is not None) as interrupts:
         checkpoint = run.resume()
         on_start(checkpoint)
+        _tell_of_augmentation(run.trainer.feed.strengths, job.config.training.augment)
         if checkpoint:
             print(f"Resuming after epoch {len(run.history)}, update {checkpoint.step}.")
         while not run.finished():
@@ -242,6 +243,16 @@ class _Run:
                 f"weights are {kept}. Try --learning_rate={rate:g} with --clip_norm=1, and look "
                 "for extreme values in the data."
             )
+
+
+def _tell_of_augmentation(strengths: dict[str, float], asked: float | None) -> None:
+    lowered = [
+        f"{name} to {strength:g}" if strength else f"{name} off"
+        for name, strength in strengths.items()
+        if strength != asked
+    ]
+    if lowered:
+        print(f"Augmentation turned down, as it could erase the label: {', '.join(lowered)}.")
 
 
 def _take_chiefs_state(trainer: Trainer, cluster: Cluster) -> None:

@@ -80,7 +80,7 @@ def _signal_defaults(task: Task) -> dict[str, float]:
         return {}
     if has_classes(task):
         return {"refit": 0.5, "augment": 1.0} | _SIGNAL_CLASS_DEFAULTS
-    return {"refit": 0.5}
+    return {"refit": 0.5, "augment": 0.0 if task.per_step else 1.0}
 
 
 def _leading_metric(task: Task, metrics: Metrics) -> str:

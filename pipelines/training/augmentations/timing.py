@@ -14,6 +14,10 @@ _STRETCH = 0.2  # The log of the speed.
 _SHIFT = 0.08  # The share of its length by which each end of a clip moves.
 _WARP = 0.2  # The share by which each of a few slow waves changes the speed.
 _WAVES = np.pi * np.array([1, 2, 3], np.float32)
+# Catmull-Rom: from the powers of the way between two samples to the weights of the four around it.
+# A straight line would shrink a fast wave by a tenth.
+_AROUND = np.array([-1, 0, 1, 2], np.float32)
+_CUBIC = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]], np.float32) / 2
 
 
 class Timing(NamedTuple):
@@ -58,9 +62,11 @@ def retime(batch: Batch, seed: Any) -> Batch:
 
     count, place = channels(batch.encoding), places(parts)
     samples, nearest = tf.reshape(batch.x, [rows, -1, count]), tf.round(place)
-    other = nearest + tf.sign(place - nearest)
+    before = tf.floor(place)[..., None]
+    around = at(samples, tf.clip_by_value(before + _AROUND, 0, lengths[..., None] * parts - 1))
+    weights = tf.tensordot((place[..., None] - before) ** (_AROUND + 1), _CUBIC, 1)
     x, blend = at(samples, nearest), np.sign(spreads(batch.encoding)[:count])
-    x += (at(samples, other) - x) * (tf.abs(place - nearest)[..., None] * blend)
+    x += tf.reduce_sum((around - x[:, :, None]) * weights[..., None], axis=2) * blend
     x, new_lengths = tf.reshape(x, [rows, -1, count * parts]), tf.cast(steps[:, 0], tf.int64)
     batch = replace(batch, x=x, lengths=new_lengths, timing=None)
     if not batch.per_step:

@@ -16,6 +16,8 @@ from tests.pipelines import toys
         ("language_model", {"bidirectional": True}, "read the answer"),
         ("forecast", {"random_offset": 0.1}, "change the answer"),
         ("language_model", {"noise": 0.1}, "tokens"),
+        ("forecast", {"augment": 1.0}, "change the answer"),
+        ("regress", {"label_smoothing": 0.1}, "does not answer with a class"),
         ("tag", {"metric": "f1:sideways"}, "f1:up"),
     ],
 )

@@ -53,6 +53,8 @@ def assert_padding_is_ignored(model, job):
     ("task", "flags"),
     [
         ("classify", {"bidirectional": True, "temporal_dropout": 0.1}),
+        ("classify", {"front": "conv", "stride": 2, "filters": 3}),
+        ("tag", {"front": "conv", "stride": 3, "filters": 3, "bidirectional": True}),
         ("regress", {"cell": "lstm"}),
         ("tag", {"bidirectional": True}),
         ("forecast", {"horizon": 2}),

@@ -11,7 +11,8 @@ from tests.pipelines import toys
 
 
 def test_updates_equal_those_of_keras_adamw_with_the_state_carried():
-    job = toys.job("tag", epochs=1, max_length=10, dropout=0.0, clip_norm=0.05, weight_decay=0.3)
+    flags = {"dropout": 0.0, "clip_norm": 0.05, "weight_decay": 0.3, "label_smoothing": 0.2}
+    job = toys.job("tag", epochs=1, max_length=10, **flags)
     model = build_model(job)
     trainer = Trainer(model, job, Cluster())
     trainer.advance(3)
@@ -25,7 +26,9 @@ def test_updates_equal_those_of_keras_adamw_with_the_state_carried():
         with tf.GradientTape() as tape:
             state = tf.where(batch.carry[:, None], state, 0)
             logits, state = network(network.encode(batch.x), batch.mask, state, training=True)
-            losses = keras.losses.sparse_categorical_crossentropy(batch.y, logits, from_logits=True)
+            losses = keras.losses.categorical_crossentropy(
+                tf.one_hot(batch.y, 2), logits, from_logits=True, label_smoothing=0.2
+            )
             loss = tf.reduce_sum(losses * batch.weight) / feed.batch_weight
         optimizer.apply(tape.gradient(loss, network.weights), network.weights)
 

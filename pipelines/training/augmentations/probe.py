@@ -1,0 +1,201 @@
+"""Finds the augmentations that would erase the label, and turns them down.
+
+A linear classifier of each sequence's level, size, tempo and outline is cross-validated on a sample
+of the data, as it is and under each augmentation. Classes that it tells apart only without one
+differ in just what that one changes. It takes a fraction of a second, and trains no network.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.training import survey
+from pipelines.training.augmentations import Augmentation, Batch, Draws, augment
+from pipelines.training.job import Job
+from pipelines.training.schedule import Pieces
+from pipelines.training.sequences import FlatSequences
+
+# Of an augmentation's strength: the share that is tried, and the share that is used if that is
+# harmless. A network measures less exactly than the probe, so where it matters it gets a margin.
+_SHARES = {1.0: 1.0, 0.5: 0.25}
+_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 384, 64, 2**19
+_SHORTEST_SPAN = 16  # Labels that change sooner depend on single steps.
+_FOLDS, _SEGMENTS, _BINS = 4, 8, 4
+_KEPT_FEATURES = (2, 12, 48)
+_SHRINKAGE = 0.1
+# Of the answers, how many an augmentation may spoil, beyond as many as were wrong without it.
+_SPOILT = 0.05
+# Where the burden of proof is on the augmentation: how many may be wrong, and how many it spoils.
+_EXPLAINED, _SPOILT_WITH_CARE = 0.3, 0.02
+
+
+def turned_down(
+    job: Job, entries: Sequence[Augmentation], sequences: FlatSequences
+) -> list[Augmentation]:
+    """`entries`, each named one with a strength that leaves the labels, which may be 0."""
+    if not any(one.name for one in entries):
+        return list(entries)
+    with tf.device("CPU"):
+        probe = _Probe.of(job, sequences, any(one.on_samples for one in entries))
+        return [
+            one._replace(strength=probe.bearable(one) if probe else 0.0) if one.name else one
+            for one in entries
+        ]
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """A sample of the data.
+
+    Attributes:
+        classes: `[questions, rows]`. Each number that is learnt is cut into a few classes.
+        folds: `[rows]`. Rows that share steps have the same one.
+        distinct: The share of the rows that are no copy of another.
+        with_care: Whether an augmentation must be shown harmless, and not just fail to show harm.
+            A number is falsified by far less than a class is, and so is a signal in which each
+            step counts.
+    """
+
+    batch: Batch
+    first: Augmentation  # Changes nothing, but has samples turned into features.
+    classes: np.ndarray
+    folds: np.ndarray
+    distinct: float
+    with_care: bool
+    clean: np.ndarray  # [rows, features]
+    wrong: np.ndarray  # [questions, rows]
+
+    @classmethod
+    def of(cls, job: Job, sequences: FlatSequences, samples: bool) -> "_Probe | None":
+        """None where no augmentation can be shown to leave the labels as they are."""
+        task, train, rng = job.task, job.splits.train, np.random.default_rng(0)
+        has_classes, window = survey.has_classes(task), 0
+        is_smooth = survey.is_smooth(train)
+        if not (has_classes or is_smooth):
+            return None
+        if task.per_step:
+            span = survey.label_span(train) if has_classes else 0
+            if span < _SHORTEST_SPAN:
+                return None
+            window = min(span // 2, task.options.max_length or span)
+        pieces = _pieces(sequences, window, len(job.splits.encoding.mean), rng)
+        if not (count := len(pieces.length)):
+            return None
+        rows = np.tile(np.arange(count), max(_MOST_ROWS // 2 // count, 1))
+        seeds = rng.integers(2**31, size=(len(rows), 2), dtype=np.int32)
+        batch = sequences.gather(sequences.locate(pieces.take(rows)), Draws(seeds, None, None))
+
+        y = np.asarray(batch.y)
+        y = y[np.arange(len(rows)), pieces.length[rows] - 1] if window else y
+        classes = y[None] if has_classes else _binned(y.reshape(len(rows), -1))
+        # Each class is spread over all folds. Neighbours, which may overlap, stay together.
+        order = np.argsort(classes[0, :count], kind="stable")
+        _, starts, sizes = np.unique(classes[0, order], return_index=True, return_counts=True)
+        folds = np.empty(count, int)
+        folds[order] = (np.arange(count) - starts.repeat(sizes)) * _FOLDS // sizes.repeat(sizes)
+
+        first = Augmentation(lambda batch, seed: batch, on_samples=samples)
+        clean = _described(augment(batch, np.zeros(2, np.int64), [first]))
+        wrong = np.array([_wrong(clean, [clean], one, folds[rows]) for one in classes])
+        with_care = not (has_classes and is_smooth)
+        return cls(batch, first, classes, folds[rows], count / len(rows), with_care, clean, wrong)
+
+    def bearable(self, entry: Augmentation) -> float:
+        if self.with_care and self.wrong.mean(axis=1).max() > _EXPLAINED:
+            return 0.0
+        for tried, used in {1.0: 1.0}.items() if self.with_care else _SHARES.items():
+            weakened = entry._replace(strength=entry.strength * tried)
+            changed = _described(augment(self.batch, np.ones(2, np.int64), [self.first, weakened]))
+            if not any(self._is_spoilt(changed, index) for index in range(len(self.classes))):
+                return entry.strength * used
+        return 0.0
+
+    def _is_spoilt(self, changed: np.ndarray, question: int) -> bool:
+        classes, before = self.classes[question], self.wrong[question]
+        after = _wrong(changed, [changed, self.clean], classes, self.folds)
+        if self.with_care:
+            return bool(after.mean() > before.mean() + _SPOILT_WITH_CARE)
+        # Two classes among many may be all that is at stake, but each has few rows to go by.
+        sizes = np.maximum(np.bincount(classes), 1)
+        rise = np.bincount(classes, after - 2 * before) / sizes
+        chance = np.maximum(1 / np.sqrt(sizes * self.distinct), 2 / (sizes * self.distinct))
+        return bool((after - 2 * before).mean() > _SPOILT or (rise > _SPOILT + chance).any())
+
+
+def _pieces(sequences: FlatSequences, window: int, width: int, rng: np.random.Generator) -> Pieces:
+    """Whole sequences, or else windows of one class; in the order of the data."""
+    lengths = sequences.lengths
+    longest = window or int(np.quantile(lengths, 0.99, method="higher"))
+    rows = int(np.clip(_MOST_VALUES // (longest * width), _FEWEST_ROWS, _MOST_ROWS))
+    if window:
+        return sequences.windows(rows, window, rng)
+    sequence = np.sort(rng.permutation(len(lengths))[:rows])
+    length = np.minimum(lengths[sequence], min(longest, 16 * _MOST_VALUES // (rows * width)))
+    return Pieces(sequence, np.zeros_like(length), length, np.zeros(len(length), bool))
+
+
+def _binned(numbers: np.ndarray) -> np.ndarray:
+    """From `[rows, outputs]` to classes `[outputs, rows]` of about the same size."""
+    edges = np.quantile(numbers, np.arange(1, _BINS) / _BINS, axis=0)
+    return (numbers > edges[:, None]).sum(axis=0).T
+
+
+def _described(batch: Batch) -> np.ndarray:
+    """`[rows, features]`: a sequence's length, and a few figures for each of its channels."""
+    encoding, tiny = batch.encoding, np.float32(1e-6)
+    parts, rows = encoding.options.samples_per_step, len(batch.lengths)
+    x = (np.asarray(batch.x) - np.float32(encoding.mean)) / np.float32(encoding.deviation)
+    x = x.reshape(rows, x.shape[1] * parts, -1)
+    lengths = np.asarray(batch.lengths, np.float32)[:, None] * parts
+    share = (np.arange(x.shape[1], dtype=np.float32) + 0.5) / lengths
+
+    def average(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """By `weights` `[rows, averages, time]`, over the real steps."""
+        weights = np.float32(weights * (share < 1)[:, None])
+        return weights @ values / np.maximum(weights.sum(axis=2, keepdims=True), tiny)
+
+    whole = np.ones_like(share)[:, None]
+    level = average(whole, x)
+    swing = (x - level) * (share < 1)[..., None]
+    power = average(whole, swing**2) + tiny
+    swing /= np.sqrt(power)
+    # Squaring the spectrum lets a peak outweigh the noise under it.
+    peaks = np.abs(np.fft.rfft(swing, 2 * x.shape[1], axis=1))[:, 1:] ** 4
+    tempo = np.log(np.linspace(0, 1, peaks.shape[1] + 1, dtype=np.float32)[1:]) @ peaks
+    figures = [
+        level,
+        np.log(power),
+        (tempo / (peaks.sum(axis=1) + tiny))[:, None],
+        average(share[:, None], swing**2),  # How late the movement is.
+        average(whole, x * np.roll(x, 1, axis=2)),
+        average(np.int32(share * _SEGMENTS)[:, None] == np.arange(_SEGMENTS)[:, None], x),
+    ]
+    return np.hstack([np.log(lengths), np.concatenate(figures, axis=1).reshape(rows, -1)])
+
+
+def _wrong(
+    learnt: np.ndarray, asked: Sequence[np.ndarray], classes: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    """`[rows]`, 1 where linear discriminants err: the best of a few, on the worst of `asked`."""
+    wrong = np.zeros((1 + len(_KEPT_FEATURES), len(asked), len(classes)))
+    for fold in np.unique(folds):
+        if (held := folds == fold).all():
+            return np.ones(len(classes))
+        names, ids = np.unique(classes[~held], return_inverse=True)
+        x, member = learnt[~held].astype(float), np.eye(len(names))[ids]
+        means = member.T @ x / member.sum(axis=0)[:, None]
+        residual = x - means[ids]
+        spread = residual.std(axis=0) + 0.01 * x.std(axis=0) + 1e-3
+        # The length goes alone: with the tempo, it would undo a stretch as no network does.
+        ranked = 1 + np.argsort(-(means.std(axis=0) / spread)[1:], kind="stable")
+        for index, kept in enumerate([np.array([0]), *(ranked[:n] for n in _KEPT_FEATURES)]):
+            scaled, centres = residual[:, kept] / spread[kept], means[:, kept] / spread[kept]
+            covariance = scaled.T @ scaled / len(x) + _SHRINKAGE * np.eye(len(kept))
+            weights = np.linalg.solve(covariance, centres.T)
+            for errors, rows in zip(wrong[index], asked, strict=True):
+                scores = rows[held][:, kept] / spread[kept] @ weights
+                answers = np.argmax(scores - (centres.T * weights).sum(axis=0) / 2, axis=1)
+                errors[held] = names[answers] != classes[held]
+    return min((max(errors, key=np.mean) for errors in wrong), key=np.mean)

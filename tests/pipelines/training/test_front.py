@@ -1,0 +1,56 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from export.plumbing.errors import UserError
+from pipelines.settings.config import Config, ModelOptions
+from pipelines.training import front
+from pipelines.training.job import prepare
+from pipelines.tuning.sizes import expected_size
+from tests.pipelines import toys
+from tests.pipelines.training import signals
+
+
+def chosen(splits, **flags):
+    return prepare(Config().replace(**flags), splits).config
+
+
+@pytest.mark.parametrize("steps", [30, 65, 150, 1_000, 5_000])
+def test_a_clip_is_left_with_a_few_dozen_steps(steps):
+    model = chosen(signals.clips({}, {}, count=10, steps=steps)).model
+    assert model.front == "conv" and 20 <= steps / model.stride <= 45 and not model.chrono
+
+
+def test_a_tagger_strides_only_as_far_as_its_labels_allow():
+    slow = chosen(signals.recordings({}, {}, span=800))
+    assert (slow.model.stride, slow.task.max_length) == (8, 512)
+    assert chosen(signals.recordings({}, {}, span=40)).model.front == "none"
+
+
+@pytest.mark.parametrize("task", ["forecast", "anomaly", "language_model"])
+def test_a_task_that_predicts_each_step_has_no_front(task):
+    assert toys.job(task, front="auto").config.model.front == "none"
+    with pytest.raises(UserError, match=f"do not apply to --task={task}"):
+        toys.job(task, front="conv")
+
+
+@settings(derandomize=True)
+@given(st.integers(1, 4_096), st.integers(1, 128), st.integers(1, 4_096))
+def test_any_stride_is_met_and_no_sample_is_stepped_over(stride, filters, channels):
+    layers = front.convolutions(ModelOptions("conv", stride, filters), channels)
+    assert math.prod(layer.strides for layer in layers) == stride
+    assert all(layer.kernel_size >= layer.strides and layer.filters for layer in layers)
+    assert layers[-1].filters == filters
+
+
+@pytest.mark.parametrize(
+    ("steps", "channels", "classes"), [(3_000, 6, 26), (150, 60, 60), (60, 1_400, 5)]
+)
+def test_a_default_classifier_fits_in_50_kb(steps, channels, classes):
+    rng = np.random.default_rng(0)
+    pairs = [(signals.wave(rng, steps, channels), np.int32(n % classes)) for n in range(10)]
+    job = prepare(Config(), signals.splits_of("classify", pairs, classes))
+    assert 30_000 < expected_size(job, {}).flash <= 50_000
