@@ -155,6 +155,15 @@ def test_a_line_keeps_each_channels_resolution(first, tmp_path, require):
     np.testing.assert_allclose(got, model(data[:10]), atol=0.02)
 
 
+@pytest.mark.parametrize(
+    "crop", [layers.Cropping1D((1, 2)), lambda x: x[:, :-3:2], lambda x: x[:, -2]]
+)
+def test_a_crop_at_an_open_end_waits_to_be_sure(crop, tmp_path):
+    x = keras.Input((None, 4))
+    model = randomised(keras.Model(x, layers.Dense(3)(crop(layers.Conv1D(4, 2, 2)(x)))))
+    assert_streams_as_keras(model, [noise(n, 4, seed=n) for n in range(20, 40)], tmp_path)
+
+
 def test_an_encoders_states_start_a_decoder(tmp_path, runtimes):
     x = keras.Input((7, 4))
     _, *states = layers.LSTM(5, return_state=True)(x)
