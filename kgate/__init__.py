@@ -15,6 +15,7 @@ from kgate.cells import (
 )
 from kgate.dropout import TemporalDropout
 from kgate.embedding import Embedding
+from kgate.forecasting import History, Pick, SharedDense
 from kgate.insight import gate_traces, gradient_flow
 from kgate.layers import GRU, LSTM, RNN, Bidirectional, SimpleRNN
 from kgate.paths import scan_path
@@ -33,10 +34,13 @@ __all__ = [
     "FastGRNNCell",
     "GRUCell",
     "GatedCell",
+    "History",
     "Hold",
     "LSTMCell",
     "PeepholeLSTMCell",
+    "Pick",
     "ProjectedLSTMCell",
+    "SharedDense",
     "SimpleRNN",
     "SimpleRNNCell",
     "TemporalDropout",

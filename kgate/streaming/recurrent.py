@@ -12,7 +12,7 @@ from keras import tree
 
 from kgate.cells.base import Tensor
 from kgate.streaming.base import LayerInputs, Stateful, States, Streamer
-from kgate.streaming.buffers import aligned, along_time, backwards, delayed, held, settled
+from kgate.streaming.buffers import aligned, along_time, backwards, delayed, held, pushed, settled
 from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import Circuit, Signal
 
@@ -77,6 +77,14 @@ class Recurrent(Stateful):
 
     def _nested(self, states: States) -> list[Any]:
         return tree.pack_sequence_as(self._start, states)
+
+
+class Remembering(Recurrent):
+    """`History`. Its input of a step ago is a line, so that both saturate at the same value."""
+
+    def step(self, x: Tensor, states: States, training: bool) -> tuple[Tensor, States]:
+        y, (_, *after) = super().step(x, states, training)
+        return y, [pushed(states[0], x, zeros_are_read=False), *after]
 
 
 class BothWays(Streamer):

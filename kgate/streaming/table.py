@@ -6,9 +6,10 @@ import keras
 from keras import layers
 from keras.src.ops.numpy import Flip, GetItem
 
+from kgate.forecasting import History
 from kgate.streaming import convolution, moves, pooling
 from kgate.streaming.base import Streamer
-from kgate.streaming.recurrent import BothWays, Recurrent
+from kgate.streaming.recurrent import BothWays, Recurrent, Remembering
 from kgate.streaming.stateless import EachStep, Embedded, Tried, Unmasked
 from kgate.strided import CausalConv1D, Hold
 
@@ -44,6 +45,7 @@ STREAMERS: dict[type, type[Streamer]] = {
     layers.Masking: Unmasked,
     **_ALONG_TIME,
     CausalConv1D: convolution.Convolving,
+    History: Remembering,
     Hold: moves.Holding,
     keras.Operation: Tried,
 }

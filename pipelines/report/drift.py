@@ -11,6 +11,7 @@ import export
 from export.sequences import sample_indices
 from export.tflite.runtimes import LiteRT
 from export.verification.checks import INT8_TOLERANCE, OutputScales
+from kgate.streaming import StreamedModel
 from pipelines.data import store
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Section, Table
@@ -99,11 +100,17 @@ def _state(name: str, scale: float, counts: np.ndarray, floats: np.ndarray) -> S
 
 
 def _state_names(model: keras.Model) -> list[str]:
-    cells = [layer.cell for layer in model.layers if isinstance(layer, keras.layers.RNN)]
+    """Where several layers have states, or one is used again, the uses are numbered."""
+    step = keras.ops.zeros([1, 1, *model.input.shape[2:]], model.input.dtype)
+    owners, uses = StreamedModel(model, step).state_layers, []
+    while owners:
+        layer = model.get_layer(owners[0])
+        uses.append(layer.cell.state_names if isinstance(layer, keras.layers.RNN) else [owners[0]])
+        owners = owners[len(uses[-1]) :]
     return [
-        f"{name} of layer {number}" if len(cells) > 1 else name
-        for number, cell in enumerate(cells, 1)
-        for name in cell.state_names
+        f"{name} of layer {number}" if len(uses) > 1 else name
+        for number, names in enumerate(uses, 1)
+        for name in names
     ]
 
 

@@ -50,9 +50,10 @@ class Verdict:
 
 def judge(outcome: Outcome) -> Verdict:
     task, exported = outcome.trained.task, outcome.export
-    cells = metric_cells(task, {"baseline": outcome.baseline, **outcome.scores})
+    cells = metric_cells(task, {"baseline": outcome.baseline, **outcome.rivals, **outcome.scores})
     rows = [
         Row("baseline", task.baseline_name, cells["baseline"]),
+        *(Row("baseline", name, cells[name]) for name in outcome.rivals),
         Row("keras", _PURPOSES["keras"], cells.get("keras", {})),
     ]
     rows = rows if outcome.scores else []
@@ -80,6 +81,7 @@ def _quality(outcome: Outcome, cells: dict[str, dict[str, str]]) -> Finding:
         return Finding("plain", score, "On the test set.")
     detail = f"On the test set, where the naive baseline ({task.baseline_name}) gets"
     detail += f" {cells['baseline'][metric]}."
+    detail += "".join(f" The {name} one gets {cells[name][metric]}." for name in outcome.rivals)
     if not (direction := task.direction(metric)):
         return Finding("plain", score, detail)
     if direction * (ours.metrics[metric] - naive.metrics[metric]) > 0:

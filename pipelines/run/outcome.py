@@ -42,6 +42,7 @@ class Outcome:
     emulation: c.Emulation | None
     failure: str  # Why exporting or verifying failed; empty if all is well.
     folds: CrossValidation | None = None
+    rivals: Mapping[str, Score] = dataclasses.field(default_factory=dict)  # Stronger baselines.
 
     @cached_property
     def groups(self) -> Groups:
@@ -74,7 +75,7 @@ class Outcome:
 
     def table(self) -> str:
         task = self.trained.task
-        rows = metric_cells(task, {task.baseline_name: self.baseline, **self.scores})
+        rows = metric_cells(task, {task.baseline_name: self.baseline, **self.rivals, **self.scores})
         rows = rows if self.scores else {}
         (_, *columns), *targets = self.export.rows()
         for name, *figures in targets:
@@ -91,6 +92,8 @@ class Outcome:
             "metric": trained.task.leading_metric(leading),
             "test": {name: one.metrics for name, one in self.scores.items()},
             "baseline": {"name": trained.task.baseline_name, **baseline},
+            "baselines": {trained.task.baseline_name: baseline}
+            | {name: one.metrics for name, one in self.rivals.items()},
             "groups": self.groups,
             "folds": self.folds and self.folds.to_json(trained.task),
             "validation": trained.validation,
@@ -126,7 +129,17 @@ def deploy(job: Job, trained: Trained, folder: RunFolder) -> Outcome:
     has_c = "c" in exported.targets and exported.targets["c"].files
     options = job.config.run
     emulation = c.emulate(folder.export / "c", options.name) if options.emulate and has_c else None
-    return Outcome(job, trained, baseline, scores, exported, emulation, failure)
+    rivals = _rivals(job) if splits.test else {}
+    return Outcome(job, trained, baseline, scores, exported, emulation, failure, rivals=rivals)
+
+
+def _rivals(job: Job) -> dict[str, Score]:
+    """Each is calibrated on its own validation results."""
+    task, splits = job.task, job.splits
+    return {
+        name: score(task.calibrated(task.predict(runner, splits.validation)), runner, splits.test)
+        for name, runner in task.rivals(splits.train).items()
+    }
 
 
 def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Export, str]:

@@ -38,10 +38,28 @@ class TaskOptions(Options):
         0, "tag, anomaly: answer for each step this many steps later.", between(0, 10_000)
     )
     horizon: int = flag(1, "forecast: predict each of so many next steps.", between(1, 1_000))
+    lags: int | None = flag(
+        None,
+        "forecast, anomaly: latest values that the linear path reads; 0 leaves the recurrent "
+        "layers on their own. Default: chosen on the training data.",
+        between(0, 512),
+        absent=0,
+    )
+    season: int | None = flag(
+        None,
+        "forecast, anomaly: steps after which the data repeats; 0 is none. Default: found from the "
+        "time column and the training data.",
+        Constraint("0, or from 2 to 1,024", lambda value: value == 0 or 2 <= value <= 1_024),
+    )
     score_window: int = flag(8, "anomaly: steps to average the error over.", between(1, 100_000))
     false_alarm_rate: float = flag(
         0.01, "anomaly: share of normal validation steps above the threshold.", RATE
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.season and self.lags == 0:
+            raise FlagError("--season is part of the linear path, which --lags=0 leaves out.")
 
 
 @dataclass(frozen=True)

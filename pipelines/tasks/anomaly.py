@@ -12,6 +12,7 @@ from pipelines.data.examples import UNLABELLED, Example, InputStep, is_label, st
 from pipelines.data.labels.anomalies import ABNORMAL, AbnormalSteps
 from pipelines.data.options import DataError
 from pipelines.tasks.base import Decoder, Metrics, Predictions, TrainingExample, repeat_last
+from pipelines.tasks.forecasting.series import Series
 from pipelines.tasks.numbers import Forecast
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Anomaly(Forecast):
     """A step is judged by the score of the step `label_delay` after it."""
 
     label_spec = AbnormalSteps()
-    flags = ("label_delay", "score_window", "false_alarm_rate")
+    flags = ("label_delay", "score_window", "false_alarm_rate", "lags", "season")
     shown = ("auroc", "f1", "mean_score", "alarm_rate")
     higher_is_better = ("auroc", "f1")
     neutral = ("alarm_rate",)
@@ -127,6 +128,9 @@ class Anomaly(Forecast):
         from pipelines.report import predictions
 
         return predictions.anomalies(outcome)
+
+    def _series(self, train: Sequence[Example]) -> Series:
+        return super()._series(_normal_parts(train))
 
 
 def split_scores(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:

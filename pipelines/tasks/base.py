@@ -154,6 +154,10 @@ class Task(abc.ABC):
     def baseline(self, train: Sequence[Example]) -> Runner:
         """The naive answer that a model has to beat."""
 
+    def rivals(self, train: Sequence[Example]) -> dict[str, Runner]:
+        """Stronger baselines by name, whose test scores are reported beside the naive one's."""
+        return {}
+
     def inputs(self, x: np.ndarray) -> np.ndarray:
         """What the model is fed. Under a label delay the last step repeats until it is answered."""
         if not self.per_step:

@@ -4,6 +4,7 @@ Keras is imported only where layers are built, so that device files run without 
 """
 
 import abc
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,10 @@ class Head(abc.ABC):
 
     size: int
     span: int = field(default=1, kw_only=True)
+
+    def around(self, recurrent: Callable[[Any], Any], features: Any) -> Any:
+        """The model's output. `recurrent` makes the recurrent layers, and applies them."""
+        return self.outputs(recurrent(features), features)
 
     @abc.abstractmethod
     def outputs(self, hidden: Any, features: Any) -> Any:

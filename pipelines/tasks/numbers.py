@@ -23,6 +23,11 @@ from pipelines.tasks.base import (
     long_memory_defaults,
 )
 from pipelines.tasks.baselines import Memoryless
+from pipelines.tasks.forecasting.head import ForecastHead
+from pipelines.tasks.forecasting.linear import choose_lookback, fit_linear
+from pipelines.tasks.forecasting.rivals import LinearRunner, SeasonalNaive
+from pipelines.tasks.forecasting.seasons import most_alike
+from pipelines.tasks.forecasting.series import Series
 from pipelines.tasks.heads import ChangeHead, Head, NumberHead
 
 if TYPE_CHECKING:
@@ -143,12 +148,12 @@ class Estimate(_Numbers):
 class Forecast(_Numbers):
     """At every step, the target features of each of the next `horizon` steps, nearest first.
 
-    The network gives the change from the latest value, so it starts out as good as the baseline.
+    The model starts out as a linear forecast or, with no lags, as the last value.
     """
 
     label_spec: ClassVar[LabelSpec] = FutureValues()
     predicts_input = True
-    flags: ClassVar[tuple[str, ...]] = ("horizon",)
+    flags: ClassVar[tuple[str, ...]] = ("horizon", "lags", "season")
     baseline_name = "last value"
 
     def fitted(self, train: Sequence[Example]) -> Self:
@@ -164,13 +169,18 @@ class Forecast(_Numbers):
         return dataclasses.replace(self, unit=tuple(unit.tolist()))
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
-        return super().defaults(train) | {"dropout": 0.0}
+        lookback = choose_lookback(self._series(train), self.options.lags, self.options.season)
+        return super().defaults(train) | {"dropout": 0.0} | dataclasses.asdict(lookback)
 
     def head(self, train: Sequence[Example]) -> Head:
         base, encoding = self._base, self.encoding
         mean, deviation = np.take(encoding.mean, base), np.take(encoding.deviation, base)
-        unit = np.array(self.unit)
-        return ChangeHead(len(base), mean, deviation, unit, base, span=self.options.horizon)
+        common, span = (len(base), mean, deviation, np.array(self.unit)), self.options.horizon
+        series = self._series(train)
+        lookback = choose_lookback(series, self.options.lags, self.options.season)
+        if not lookback.lags:
+            return ChangeHead(*common, base, span=span)
+        return ForecastHead(*common, fit_linear(series, lookback), span=span)
 
     def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
         for example in train:
@@ -180,6 +190,14 @@ class Forecast(_Numbers):
 
     def baseline(self, train: Sequence[Example]) -> Runner:
         return Memoryless(lambda x: x[:, self._base])
+
+    def rivals(self, train: Sequence[Example]) -> dict[str, Runner]:
+        series = self._series(train).in_floats()
+        lookback = choose_lookback(series, None, self.options.season or None)
+        found: dict[str, Runner] = {}
+        if season := lookback.season or most_alike(series):
+            found["seasonal naive"] = SeasonalNaive(series.targets, season, series.horizon)
+        return found | {"linear": LinearRunner(fit_linear(series, lookback), self.encoding)}
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         """A value is scored if it and the latest before it were measured, not filled in."""
@@ -220,6 +238,9 @@ class Forecast(_Numbers):
     @property
     def _base(self) -> np.ndarray:
         return np.tile(self._latest, self.options.horizon)
+
+    def _series(self, train: Sequence[Example]) -> Series:
+        return Series.of(train, self.encoding, self.options.horizon)
 
     def _readings(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their newest samples, each `[time, targets]`, NaN where filled in."""

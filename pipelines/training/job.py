@@ -96,7 +96,8 @@ def _check(config: Config, task: Task) -> None:
     name, text = task.encoding.task, bool(task.encoding.vocabulary)
     idle = {flag for other in TASKS.values() for flag in other.flags} - set(task.flags)
     for flag in sorted(idle):
-        if getattr(config.task, flag) != getattr(TaskOptions, flag):
+        declared = TaskOptions.flags()[flag]
+        if getattr(config.task, flag) not in (declared.default, declared.when_absent):
             raise FlagError(f"--{flag} does not apply to --task={name}.")
     refused = {
         "bidirectional": task.predicts_input and "the model would read the answer",

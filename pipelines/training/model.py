@@ -1,5 +1,6 @@
 """Builds the plain Keras model that a run saves: raw features or token ids in, answers out."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -19,10 +20,16 @@ def build_model(job: Job) -> keras.Model:
     if encoding.vocabulary:
         x = keras.Input((None,), dtype="int32", name="x")
         features = kgate.Embedding(len(encoding.vocabulary), options.embedding)(x)
-        hidden = _dropout(features, options)
     else:
         x = keras.Input((None, len(encoding.mean)), name="x")
-        hidden = features = scaling(encoding.mean, encoding.deviation)(x)
+        features = scaling(encoding.mean, encoding.deviation)(x)
+    y = job.head.around(partial(_body, job), features)
+    return keras.Model(x, y, name=encoding.task)
+
+
+def _body(job: Job, features: Any) -> Any:
+    options = job.config.model
+    hidden = _dropout(features, options) if job.splits.encoding.vocabulary else features
     if options.temporal_dropout:
         hidden = kgate.TemporalDropout(options.temporal_dropout)(hidden)
     for shape in front.convolutions(options, hidden.shape[-1]):
@@ -32,7 +39,7 @@ def build_model(job: Job) -> keras.Model:
         hidden = _dropout(layer(hidden), options)
     if job.task.per_step and (stride := options.stride or 1) > 1:
         hidden = kgate.Hold(stride)([hidden, features])
-    return keras.Model(x, job.head.outputs(hidden, features), name=encoding.task)
+    return hidden
 
 
 def _dropout(x: Any, options: ModelOptions) -> Any:

@@ -1,0 +1,136 @@
+"""The linear forecast. Each choice in it goes by the error on held-out training data."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from pipelines.tasks.forecasting.history import Lookback
+from pipelines.tasks.forecasting.ridge import Sums
+from pipelines.tasks.forecasting.seasons import candidates
+from pipelines.tasks.forecasting.series import Series
+
+_LAGS = (2, 8, 24, 48)
+_COLUMNS_TRIED, _MOST_GROUPS = 8, 8
+# What must be left of the error for a longer lookback, or the pull to the mean, to be taken on;
+# and for a column to read the others, whose relations last less well.
+_WORTH_KEEPING, _WORTH_READING = 0.997, 0.97
+# Columns are alike if sharing their weights raises neither's error by more than this factor.
+_ALIKE = 1.05
+
+
+@dataclass(frozen=True, eq=False)
+class LinearForecast:
+    """In normalised units, a column's outputs are
+    `history @ kernels[group] * scale + features @ direct + bias`.
+
+    Attributes:
+        columns, gains, lookback: as `kgate.History` takes them.
+        groups, scales: `[columns]`.
+        kernels: `[groups, rows of history, outputs of a column]`.
+        direct, bias: `[features, outputs]` and `[outputs]`. They hold the latest value too.
+        reads_others: whether any column gains from other features than its own.
+    """
+
+    columns: np.ndarray
+    gains: np.ndarray
+    lookback: Lookback
+    groups: np.ndarray
+    scales: np.ndarray
+    kernels: np.ndarray
+    direct: np.ndarray
+    bias: np.ndarray
+    reads_others: bool
+
+
+def choose_lookback(series: Series, lags: int | None, season: int | None) -> Lookback:
+    """Fills in whichever is None. There are no lags if no column's history can be kept."""
+    followed = np.flatnonzero(series.gains)
+    if lags == 0 or not len(followed):
+        return Lookback(0, 0)
+    if lags is not None and season is not None:
+        return Lookback(lags, season)
+    tried = followed[:: -(-len(followed) // _COLUMNS_TRIED)]
+    counts = _LAGS if lags is None else (lags,)
+    best, least = Lookback(0, 0), np.inf
+    for steps in [0, *candidates(series)] if season is None else [season]:
+        widest = Lookback(counts[-1], steps)
+        sums = [series.sums(column, widest) for column in tried]
+        errors = []
+        for count in counts:
+            each = [one.only(np.arange(widest.lags - count, widest.rows + 2)) for one in sums]
+            errors.append(reduce(add, each).best()[0])
+            if len(each) > 1:
+                errors[-1] = min(errors[-1], sum(one.best()[0] for one in each))
+        if min(errors) < _WORTH_KEEPING * least:
+            least = min(errors)
+            best = Lookback(counts[np.argmax(_WORTH_KEEPING * np.array(errors) <= least)], steps)
+    return best
+
+
+def fit_linear(series: Series, lookback: Lookback) -> LinearForecast:
+    rows, width = lookback.rows, len(series.latest)
+    groups: list[_Group] = []
+    for column in range(width):
+        sums = series.sums(column, lookback, others=True)
+        alone = _Group.of([column], sums.only(np.arange(rows + 2)))
+        wide = _Group.of([column], sums, True) if len(series.others(column)) else alone
+        _place(wide if wide.error < _WORTH_READING * alone.error else alone, groups)
+
+    units = series.horizon * len(series.targets)
+    numbers, kernels = np.zeros(width, int), []
+    direct, bias = np.zeros((len(series.resolved), units, width)), np.zeros((units, width))
+    for number, group in enumerate(groups):
+        kernel, (constant, own), others = np.split(group.weights(), [rows, rows + 2])
+        kernels.append(kernel)
+        for column in group.columns:
+            scale, numbers[column] = series.scales[column], number
+            bias[:, column] = constant * scale
+            direct[series.latest[column], :, column] = 1 + own * series.gains[column] * scale
+            if group.reads_others:
+                direct[series.others(column), :, column] = others * scale
+    return LinearForecast(
+        *(series.latest, series.gains, lookback, numbers, series.scales, np.array(kernels)),
+        *(direct.reshape(len(direct), -1), bias.ravel(), any(g.reads_others for g in groups)),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """Columns with one set of weights, and the held-out error that their best penalty leaves."""
+
+    columns: list[int]
+    sums: Sums
+    reads_others: bool
+    error: float
+    penalty: float
+
+    @classmethod
+    def of(cls, columns: list[int], sums: Sums, reads_others: bool = False) -> "_Group":
+        return cls(columns, sums, reads_others, *sums.best())
+
+    def harm(self, other: "_Group") -> float:
+        """By what factor sharing raises the error of the one that it suits less."""
+        weights = (self.sums + other.sums).held_out(min(self.penalty, other.penalty))
+        return max(one.sums.error(weights) / max(one.error, 1e-9) for one in (self, other))
+
+    def weights(self) -> np.ndarray:
+        """A column's own value, the last feature, is read only if it is pulled back to its mean."""
+        if not self.reads_others:
+            free = self.sums.only(np.arange(self.sums.xx.shape[1] - 1))
+            error, penalty = free.best()
+            if self.error >= _WORTH_KEEPING * error:
+                return np.pad(free.weights(penalty), [(0, 1), (0, 0)])
+        return self.sums.weights(self.penalty)
+
+
+def _place(new: _Group, groups: list[_Group]) -> None:
+    """Adds a column to the group that it is most like, or else as a group of its own."""
+    sharing = [] if new.reads_others else [i for i, g in enumerate(groups) if not g.reads_others]
+    harm, index = min(((groups[i].harm(new), i) for i in sharing), default=(np.inf, 0))
+    if harm <= _ALIKE or len(sharing) >= _MOST_GROUPS:
+        old = groups[index]
+        groups[index] = _Group.of(old.columns + new.columns, old.sums + new.sums)
+    else:
+        groups.append(new)

@@ -1,0 +1,114 @@
+"""A bounded sample of the training data, laid out for a linear fit of one column at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from export.quantize.channels import Channels
+from pipelines.data.examples import Encoding, Example
+from pipelines.tasks.forecasting.history import Lookback
+from pipelines.tasks.forecasting.ridge import Sums
+
+_MOST_STEPS, _MOST_VALUES, _MOST_PIECES = 2**15, 2**20, 2**11
+# Past so many of its own steps from its mean, 16 bits give a column's changes too coarsely.
+_WIDEST = 256
+_MOST_OTHERS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A column is one channel, which has a target feature for each sample of a step.
+
+    Attributes:
+        pieces: normalised `[time, features]`, and which of those values were measured.
+        targets: their features, `[samples of a step, columns]`.
+        resolved: for each feature, whether a device's 16 bits follow its changes, now and later.
+    """
+
+    pieces: Sequence[tuple[np.ndarray, np.ndarray]]
+    encoding: Encoding
+    horizon: int
+    targets: np.ndarray
+    resolved: np.ndarray
+
+    @classmethod
+    def of(cls, train: Sequence[Example], encoding: Encoding, horizon: int) -> "Series":
+        targets = np.reshape(encoding.targets, (encoding.options.samples_per_step, -1))
+        steps = max(min(_MOST_STEPS, _MOST_VALUES // len(encoding.mean)), 8 * horizon, 1_024)
+        pieces = [
+            (
+                (one.x - np.array(encoding.mean)) / encoding.deviation,
+                np.ones(one.x.shape, bool) if one.missing is None else ~one.missing,
+            )
+            for one in _sample(train, steps, max(_MOST_PIECES // targets.shape[1], 32))
+        ]
+        channels = Channels.of([x for x, _ in pieces])
+        is_rising = np.abs(channels.drift) > channels.change / 2
+        resolved = ~is_rising & (channels.span < _WIDEST * channels.change)
+        return cls(pieces, encoding, horizon, targets, resolved)
+
+    def in_floats(self) -> "Series":
+        """As a model may see it that no device has to run."""
+        return replace(self, resolved=np.ones_like(self.resolved))
+
+    @property
+    def latest(self) -> np.ndarray:
+        """Each column's newest feature."""
+        return self.targets[-1]
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """How far each column strays from its running mean, in deviations."""
+        brief, start = Lookback(1, 0), Lookback(1, 0).start(len(self.latest))
+        strays = [brief.run(x[:, self.latest], start)[0][..., 0] for x, _ in self.pieces]
+        scales = np.concatenate(strays).std(axis=0)
+        return np.where(scales > 1e-6, scales, 1.0)
+
+    @property
+    def gains(self) -> np.ndarray:
+        """What each column enters its history with; 0 if that is not kept."""
+        return self.resolved[self.latest] / self.scales
+
+    def others(self, column: int) -> np.ndarray:
+        """The further features that a column's forecast may read."""
+        features = np.setdiff1d(np.flatnonzero(self.resolved), self.latest[column])
+        return features if len(features) <= _MOST_OTHERS else features[:0]
+
+    def sums(self, column: int, lookback: Lookback, others: bool = False) -> Sums:
+        """Of the column's history, 1, its own value and any `others`, against its next changes."""
+        latest, xs, ys = self.latest[column], [], []
+        for x, measured in self.pieces:
+            own = x[:, [latest]] * self.gains[column]
+            history = lookback.run(own, lookback.start(1))[0][:, 0]
+            more = x[:, self.others(column)] if others else x[:, :0]
+            xs.append(np.hstack([history, np.ones_like(own), own, more]))
+            values = np.where(measured, x, np.nan)
+            ahead = np.full((len(x) + self.horizon - 1, len(self.targets)), np.nan)
+            ahead[: len(x) - 1] = values[1:, self.targets[:, column]]
+            future = sliding_window_view(ahead, self.horizon, axis=0).swapaxes(1, 2)
+            ys.append(future.reshape(len(x), -1) - values[:, [latest]])
+        x, y = np.concatenate(xs), np.concatenate(ys) / self.scales[column]
+        # If most rows know all their targets, only those count. Otherwise a known target stands
+        # in for the unknown ones of its output too, which leaves the fit right on average.
+        known = np.isfinite(y).sum(axis=1)
+        rows = known >= (np.median(known[known > 0]) if known.any() else 1)
+        x, y = x[rows], y[rows]
+        return Sums.of(x, np.nan_to_num(y) * len(y) / np.maximum(np.isfinite(y).sum(axis=0), 1))
+
+
+def _sample(examples: Sequence[Example], steps: int, count: int) -> list[Example]:
+    """At most `count` stretches of about `steps` in all, evenly spread and in their order."""
+    chosen = [examples[index] for index in _spread(len(examples), count)]
+    if (total := sum(len(one.x) for one in chosen)) <= steps:
+        return chosen
+    size = steps // 4
+    starts = [(one, start) for one in chosen for start in range(0, len(one.x), size)]
+    some = (starts[index] for index in _spread(len(starts), -(-len(starts) * steps // total)))
+    return [one.cut(slice(start, start + size)) for one, start in some]
+
+
+def _spread(total: int, count: int) -> list[int]:
+    return np.unique(np.linspace(0, total - 1, min(count, total)).round().astype(int)).tolist()
