@@ -50,6 +50,7 @@ class TaskOptions(Options):
         "forecast, anomaly: steps after which the data repeats; 0 is none. Default: found from the "
         "time column and the training data.",
         Constraint("0, or from 2 to 1,024", lambda value: value == 0 or 2 <= value <= 1_024),
+        absent=0,
     )
     score_window: int = flag(8, "anomaly: steps to average the error over.", between(1, 100_000))
     false_alarm_rate: float = flag(

@@ -51,7 +51,7 @@ class Anomaly(Forecast):
     """A step is judged by the score of the step `label_delay` after it."""
 
     label_spec = AbnormalSteps()
-    flags = ("label_delay", "score_window", "false_alarm_rate", "lags", "season")
+    flags = ("label_delay", "score_window", "false_alarm_rate")
     shown = ("auroc", "f1", "mean_score", "alarm_rate")
     higher_is_better = ("auroc", "f1")
     neutral = ("alarm_rate",)

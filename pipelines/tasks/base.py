@@ -101,6 +101,7 @@ class Task(abc.ABC):
     label_spec: ClassVar[LabelSpec]
     predicts_input: ClassVar[bool] = False  # The targets are later inputs.
     flags: ClassVar[tuple[str, ...]] = ()  # The fields of TaskOptions that not every task has.
+    model_flags: ClassVar[tuple[str, ...]] = ()  # More such, which a device need not know.
     shown: ClassVar[tuple[str, ...]]  # Metrics for the table; the first that exists leads.
     higher_is_better: ClassVar[tuple[str, ...]] = ()  # How the names of such metrics start.
     neutral: ClassVar[tuple[str, ...]] = ()  # Metrics of which neither more nor less is better.

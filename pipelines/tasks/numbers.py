@@ -153,7 +153,8 @@ class Forecast(_Numbers):
 
     label_spec: ClassVar[LabelSpec] = FutureValues()
     predicts_input = True
-    flags: ClassVar[tuple[str, ...]] = ("horizon", "lags", "season")
+    flags: ClassVar[tuple[str, ...]] = ("horizon",)
+    model_flags = ("lags", "season")
     baseline_name = "last value"
 
     def fitted(self, train: Sequence[Example]) -> Self:

@@ -94,8 +94,8 @@ def _leading_metric(task: Task, metrics: Metrics) -> str:
 def _check(config: Config, task: Task) -> None:
     """Refuses a flag that would be ignored or do harm, which can only be known from the data."""
     name, text = task.encoding.task, bool(task.encoding.vocabulary)
-    idle = {flag for other in TASKS.values() for flag in other.flags} - set(task.flags)
-    for flag in sorted(idle):
+    idle = {flag for other in TASKS.values() for flag in (*other.flags, *other.model_flags)}
+    for flag in sorted(idle - {*task.flags, *task.model_flags}):
         declared = TaskOptions.flags()[flag]
         if getattr(config.task, flag) not in (declared.default, declared.when_absent):
             raise FlagError(f"--{flag} does not apply to --task={name}.")

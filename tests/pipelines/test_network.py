@@ -49,8 +49,8 @@ def test_every_cell_builds_at_low_rank(cell):
     assert [w.shape for w in Network(low).weights] == [w.shape for w in low.weights]
 
 
-def test_an_untrained_forecaster_repeats_the_last_value():
-    job = toys.job("forecast", horizon=2)
+def test_an_untrained_forecaster_without_lags_repeats_the_last_value():
+    job = toys.job("forecast", horizon=2, lags=0)
     x = job.splits.test[0].x
     outputs = np.asarray(build_model(job)(x[None]))[0]
     np.testing.assert_allclose(outputs, np.tile(x, 2), rtol=1e-6, atol=1e-8)

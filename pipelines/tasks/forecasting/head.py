@@ -33,10 +33,11 @@ class ForecastHead(NumberHead):
         direct = layers.Dense(self.size, trainable=False, name="latest")
         lagged = kgate.SharedDense(units, linear.groups, False, trainable=False, name="linear")
         both = layers.Concatenate()([history, features])
+        error = np.tile(linear.left, units) * self.naive_error / self.deviation
         paths = [
             direct(features),
             _times(np.tile(linear.scales, units), lagged(history)),
-            _times(self.naive_error / self.deviation, self._change(recurrent, both)),
+            _times(error, self._change(recurrent, both)),
         ]
         direct.set_weights([linear.direct, linear.bias])
         lagged.set_weights(linear.kernels)

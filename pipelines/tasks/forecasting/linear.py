@@ -28,6 +28,7 @@ class LinearForecast:
     Attributes:
         columns, gains, lookback: as `kgate.History` takes them.
         groups, scales: `[columns]`.
+        left: `[columns]`, its held-out RMSE as a share of the last value's.
         kernels: `[groups, rows of history, outputs of a column]`.
         direct, bias: `[features, outputs]` and `[outputs]`. They hold the latest value too.
         reads_others: whether any column gains from other features than its own.
@@ -38,6 +39,7 @@ class LinearForecast:
     lookback: Lookback
     groups: np.ndarray
     scales: np.ndarray
+    left: np.ndarray
     kernels: np.ndarray
     direct: np.ndarray
     bias: np.ndarray
@@ -90,9 +92,18 @@ def fit_linear(series: Series, lookback: Lookback) -> LinearForecast:
             direct[series.latest[column], :, column] = 1 + own * series.gains[column] * scale
             if group.reads_others:
                 direct[series.others(column), :, column] = others * scale
+    left = [(max(group.error, 0) + 1) / (group.sums.yy.sum() + 1) for group in groups]
     return LinearForecast(
-        *(series.latest, series.gains, lookback, numbers, series.scales, np.array(kernels)),
-        *(direct.reshape(len(direct), -1), bias.ravel(), any(g.reads_others for g in groups)),
+        columns=series.latest,
+        gains=series.gains,
+        lookback=lookback,
+        groups=numbers,
+        scales=series.scales,
+        left=np.sqrt(left)[numbers],
+        kernels=np.array(kernels),
+        direct=direct.reshape(len(direct), -1),
+        bias=bias.ravel(),
+        reads_others=any(group.reads_others for group in groups),
     )
 
 

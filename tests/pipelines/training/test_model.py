@@ -11,6 +11,7 @@ import kgate
 from pipelines.data.examples import Example, Splits
 from pipelines.training.model import build_model
 from tests.pipelines import toys
+from tests.pipelines.tasks.test_forecasts import job_of, seasonal
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*of type Functional.*does not support masking")
 
@@ -65,6 +66,12 @@ def test_a_masked_batch_gives_what_each_sequence_gives_alone(tmp_path, task, fla
     job = toys.job(task, layers=2, **flags)
     random_model(job).save(tmp_path / "model.keras")
     assert_padding_is_ignored(keras.saving.load_model(tmp_path / "model.keras"), job)
+
+
+def test_the_mask_reaches_the_recurrent_layer_of_each_column():
+    job = job_of(seasonal(4), seasonal(4, seed=1))
+    assert job.head.runs_columns_alone
+    assert_padding_is_ignored(random_model(job), job)
 
 
 @pytest.mark.parametrize("task", ["classify", "tag", "language_model"])
