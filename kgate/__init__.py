@@ -15,7 +15,7 @@ from kgate.cells import (
 )
 from kgate.dropout import TemporalDropout
 from kgate.embedding import Embedding
-from kgate.forecasting import History, Pick, SharedDense
+from kgate.forecasting import History, Select, SharedDense
 from kgate.insight import gate_traces, gradient_flow
 from kgate.layers import GRU, LSTM, RNN, Bidirectional, SimpleRNN
 from kgate.paths import scan_path
@@ -38,8 +38,8 @@ __all__ = [
     "Hold",
     "LSTMCell",
     "PeepholeLSTMCell",
-    "Pick",
     "ProjectedLSTMCell",
+    "Select",
     "SharedDense",
     "SimpleRNN",
     "SimpleRNNCell",

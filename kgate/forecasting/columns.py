@@ -11,7 +11,7 @@ from kgate.cells.base import Tensor, count, register
 
 
 @register
-class Pick(keras.layers.Layer):
+class Select(keras.layers.Layer):
     """The features that `indices` names, in that order."""
 
     def __init__(self, indices: Sequence[int], **kwargs: Any) -> None:

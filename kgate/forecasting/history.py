@@ -18,7 +18,7 @@ class HistoryCell(keras.layers.Layer):
         d = gain (x - the x before)
         u = (1 - 1 / min(n, fast)) (u + d)           x less a running mean
         v = (1 - 1 / min(n, slow)) (v + d)           x less a slower one
-        p = q + (u - q) / clip(n / season + 1/2, 1, cycles),  where q is p one season ago
+        p = q + (u - q) / clip(n / season, 1, cycles),  where q is p one season ago
 
     Each mean starts as that of the steps so far, so it is of use from the first. Only changes
     enter, so the level of x does not matter, and a level past a device's range counts as still.
@@ -69,8 +69,7 @@ class HistoryCell(keras.layers.Layer):
         v = (1 - ops.maximum(share, 1 / slow)) * (v + d)
         kept = [_shifted(lags, u), v]
         for line in profile:
-            q, season = line[:, :width], self.season * unit
-            rate = ops.clip(season / (seen + season / 2), 1 / cycles, 1)
+            q, rate = line[:, :width], ops.clip(self.season * share, 1 / cycles, 1)
             kept.append(_shifted(line, q + rate * (u - q)))
         return ops.concatenate(kept, axis=1), [x, seen, *kept]
 

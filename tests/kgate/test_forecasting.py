@@ -14,7 +14,7 @@ def history(x, lags, season, fast, slow, cycles):
         u, v = value - means
         us = [*us[1:], u]
         if season:
-            ps = [*ps[1:], ps[0] + (u - ps[0]) / np.clip(n / season + 0.5, 1, cycles)]
+            ps = [*ps[1:], ps[0] + (u - ps[0]) / np.clip(n / season, 1, cycles)]
         rows.append([*us, v, *ps])
     return np.array(rows)
 
@@ -49,7 +49,7 @@ def test_each_column_gets_its_groups_weights(groups):
         (lambda: kgate.History([0], 2, gains=[1, 2]), "`gains`"),
         (lambda: kgate.SharedDense(2, [0, 2]), "`groups`"),
         (lambda: kgate.SharedDense(2, [0, 0, 0]), "3 columns"),
-        (lambda: kgate.Pick([4]), "`indices`"),
+        (lambda: kgate.Select([4]), "`indices`"),
     ],
 )
 def test_a_wrong_argument_is_named(make, named):

@@ -60,15 +60,15 @@ class ForecastHead(NumberHead):
         features = linear.lookback.rows * width + np.arange(len(linear.direct))
         if not self.runs_columns_alone:
             places = self._read(max(_STEPS_READ // width, 1))[:, linear.gains > 0]
-            hidden = recurrent(kgate.Pick([*features, *places.ravel()])(both))
+            hidden = recurrent(kgate.Select([*features, *places.ravel()])(both))
             return keras.layers.Dense(self.size, kernel_initializer="zeros", name="change")(hidden)
 
         others = np.delete(features, linear.columns)
-        first, *rest = (kgate.Pick([*own, *others])(both) for own in self._read(_STEPS_READ).T)
+        first, *rest = (kgate.Select([*own, *others])(both) for own in self._read(_STEPS_READ).T)
         hidden = recurrent(first)
         again = keras.Function(first, hidden).call  # The same layers, on another input.
         joined = keras.layers.Concatenate()([hidden, *map(again, rest)])
-        by_rows = kgate.Pick(np.arange(joined.shape[-1]).reshape(width, -1).T.ravel())(joined)
+        by_rows = kgate.Select(np.arange(joined.shape[-1]).reshape(width, -1).T.ravel())(joined)
         units = self.size // width
         return kgate.SharedDense(units, linear.groups, True, "zeros", name="change")(by_rows)
 

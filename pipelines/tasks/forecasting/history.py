@@ -48,7 +48,7 @@ class Lookback:
         u, v = (_faded(before, keep, keep * d) for before, keep in zip(befores, keeps, strict=True))
         news = [(past.lags, u), (past.level, v)]
         if season:
-            rate = 1 / np.clip(n / season + 0.5, 1, cycles)
+            rate = 1 / np.clip(n / season, 1, cycles)
             news.append((past.profile, _faded(past.profile, 1 - rate, rate * u)))
         lines = [np.concatenate(pair)[1:] for pair in news]
         windows = [sliding_window_view(line, len(line) - len(x) + 1, axis=0) for line in lines]

@@ -13,8 +13,8 @@ from pipelines.tasks.forecasting.series import Series
 
 _LAGS = (2, 8, 24, 48)
 _COLUMNS_TRIED, _MOST_GROUPS = 8, 8
-# What must be left of the error for a longer lookback, or the pull to the mean, to be taken on;
-# and for a column to read the others, whose relations last less well.
+# What must be left of the error for a longer lookback to be taken on; and for a column to read the
+# other features, which goes wrong when their levels move.
 _WORTH_KEEPING, _WORTH_READING = 0.997, 0.97
 # Columns are alike if sharing their weights raises neither's error by more than this factor.
 _ALIKE = 1.05
@@ -61,7 +61,7 @@ def choose_lookback(series: Series, lags: int | None, season: int | None) -> Loo
         sums = [series.sums(column, widest) for column in tried]
         errors = []
         for count in counts:
-            each = [one.only(np.arange(widest.lags - count, widest.rows + 2)) for one in sums]
+            each = [one.only(np.arange(widest.lags - count, _own(series, widest))) for one in sums]
             errors.append(reduce(add, each).best()[0])
             if len(each) > 1:
                 errors[-1] = min(errors[-1], sum(one.best()[0] for one in each))
@@ -76,15 +76,17 @@ def fit_linear(series: Series, lookback: Lookback) -> LinearForecast:
     groups: list[_Group] = []
     for column in range(width):
         sums = series.sums(column, lookback, others=True)
-        alone = _Group.of([column], sums.only(np.arange(rows + 2)))
+        alone = _Group.of([column], sums.only(np.arange(_own(series, lookback))))
         wide = _Group.of([column], sums, True) if len(series.others(column)) else alone
-        _place(wide if wide.error < _WORTH_READING * alone.error else alone, groups)
+        _place(wide if wide.beats(alone) else alone, groups)
 
     units = series.horizon * len(series.targets)
     numbers, kernels = np.zeros(width, int), []
     direct, bias = np.zeros((len(series.resolved), units, width)), np.zeros((units, width))
     for number, group in enumerate(groups):
-        kernel, (constant, own), others = np.split(group.weights(), [rows, rows + 2])
+        weights = group.sums.weights(group.penalty)
+        weights = np.pad(weights, [(0, max(rows + 2 - len(weights), 0)), (0, 0)])
+        kernel, (constant, own), others = np.split(weights, [rows, rows + 2])
         kernels.append(kernel)
         for column in group.columns:
             scale, numbers[column] = series.scales[column], number
@@ -107,6 +109,16 @@ def fit_linear(series: Series, lookback: Lookback) -> LinearForecast:
     )
 
 
+def _own(series: Series, lookback: Lookback) -> int:
+    """How many features a column reads that reads no other.
+
+    Its own value pulls it to the training mean. That is for series too short to have a slow mean
+    of their own, which unlike that one follows the level wherever it goes.
+    """
+    is_short = np.median([len(x) for x, _ in series.pieces]) < lookback.spans[1]
+    return lookback.rows + 1 + int(is_short)
+
+
 @dataclass(frozen=True, eq=False)
 class _Group:
     """Columns with one set of weights, and the held-out error that their best penalty leaves."""
@@ -124,16 +136,12 @@ class _Group:
     def harm(self, other: "_Group") -> float:
         """By what factor sharing raises the error of the one that it suits less."""
         weights = (self.sums + other.sums).held_out(min(self.penalty, other.penalty))
-        return max(one.sums.error(weights) / max(one.error, 1e-9) for one in (self, other))
+        return max(one.sums.errors(weights).sum() / max(one.error, 1e-9) for one in (self, other))
 
-    def weights(self) -> np.ndarray:
-        """A column's own value, the last feature, is read only if it is pulled back to its mean."""
-        if not self.reads_others:
-            free = self.sums.only(np.arange(self.sums.xx.shape[1] - 1))
-            error, penalty = free.best()
-            if self.error >= _WORTH_KEEPING * error:
-                return np.pad(free.weights(penalty), [(0, 1), (0, 0)])
-        return self.sums.weights(self.penalty)
+    def beats(self, other: "_Group") -> bool:
+        """Clearly, and in each stretch: series that merely wander seem related in some."""
+        mine, theirs = (one.sums.errors(one.sums.held_out(one.penalty)) for one in (self, other))
+        return bool(self.error < _WORTH_READING * other.error and (mine < theirs).all())
 
 
 def _place(new: _Group, groups: list[_Group]) -> None:

@@ -38,13 +38,13 @@ class Sums:
         """`[folds, n, outputs]`, each from the other stretches."""
         return _solved(self.xx.sum(axis=0) - self.xx, self.xy.sum(axis=0) - self.xy, penalty)
 
-    def error(self, weights: np.ndarray) -> float:
+    def errors(self, weights: np.ndarray) -> np.ndarray:
         """The sum of squares that each stretch is left with under its own of `weights`."""
-        return float(self.yy.sum() + np.sum(weights * (self.xx @ weights - 2 * self.xy)))
+        return self.yy + np.sum(weights * (self.xx @ weights - 2 * self.xy), axis=(1, 2))
 
     def best(self) -> tuple[float, float]:
         """The least held-out error, and its penalty."""
-        return min((self.error(self.held_out(penalty)), penalty) for penalty in _PENALTIES)
+        return min((self.errors(self.held_out(one)).sum(), one) for one in _PENALTIES)
 
 
 def _solved(xx: np.ndarray, xy: np.ndarray, penalty: float) -> np.ndarray:

@@ -41,7 +41,7 @@ def job_of(*columns, missing=None, grid=None, length=STEPS, **flags):
         targets=tuple(range(len(columns))),
         grid=grid,
     )
-    later = [whole.cut(slice(edge, None))]
+    later = [whole.cut(slice(edge, None))] * 3
     return toys.job("forecast", Splits(train, later, later, encoding), **{"horizon": 3} | flags)
 
 
@@ -58,7 +58,8 @@ def test_a_season_is_found_without_a_time_column(season):
 
 
 def test_the_time_column_finds_a_season_that_is_too_faint_for_a_peak():
-    faint = 0.3 * np.random.default_rng(0).normal(size=7)[TIME % 7] + noise(1)
+    faint = (TIME % 7 == 0) * 0.55 + noise(1)
+    assert job_of(faint, lags=2).config.task.season == 0
     assert job_of(faint, grid=Grid(86_400, dated=True), lags=2).config.task.season == 7
 
 
