@@ -56,6 +56,8 @@ class Outcome:
         ours, naive = (row.get(metric) for row in cells(trained.task, rows).values())
         note = f"At epoch {trained.scored.epoch} the validation {metric} was {ours}"
         note += f" ({trained.task.baseline_name}: {naive})" if naive else ""
+        if trained.scored is trained.best and self.job.solves_again and trained.task.options.lags:
+            return f"{note}. Then its linear path was solved again, on the validation data too."
         if trained.scored is trained.best:
             return f"{note}. The model has those weights, and has not learnt the validation data."
         return f"{note}. After that the model learnt from the validation data too."
@@ -138,7 +140,7 @@ def _rivals(job: Job) -> dict[str, Score]:
     task, splits = job.task, job.splits
     return {
         name: score(task.calibrated(task.predict(runner, splits.validation)), runner, splits.test)
-        for name, runner in task.rivals(splits.train).items()
+        for name, runner in task.rivals(job.solved_on).items()
     }
 
 

@@ -155,6 +155,12 @@ class Task(abc.ABC):
     def baseline(self, train: Sequence[Example]) -> Runner:
         """The naive answer that a model has to beat."""
 
+    def solve_again(
+        self, head: Head, model: Any, train: Sequence[Example], whole: Sequence[Example]
+    ) -> None:
+        """Fits to `whole` the parts of a trained model that `head` solved on `train`."""
+        return
+
     def rivals(self, train: Sequence[Example]) -> dict[str, Runner]:
         """Stronger baselines by name, whose test scores are reported beside the naive one's."""
         return {}

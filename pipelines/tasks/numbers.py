@@ -192,6 +192,12 @@ class Forecast(_Numbers):
     def baseline(self, train: Sequence[Example]) -> Runner:
         return Memoryless(lambda x: x[:, self._base])
 
+    def solve_again(
+        self, head: Head, model: Any, train: Sequence[Example], whole: Sequence[Example]
+    ) -> None:
+        if isinstance(head, ForecastHead):
+            head.solve_again(model, self._series(train).over(whole))
+
     def rivals(self, train: Sequence[Example]) -> dict[str, Runner]:
         series = self._series(train).in_floats()
         lookback = choose_lookback(series, None, self.options.season or None)

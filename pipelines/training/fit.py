@@ -203,6 +203,9 @@ class _Run:
             predictions = task.predict(self.runner, self.job.splits.validation)
             task = task.calibrated(predictions)
             metrics = task.metrics(predictions)
+        if self.job.solves_again:
+            task.solve_again(self.job.head, self.model, self.job.splits.train, self.job.solved_on)
+            self.runner.network.set_weights(self.model.get_weights())
         strengths = self.trainer.feed.strengths
         return Trained(
             self.model, self.runner, task, self.history, kept, metrics, scored, strengths

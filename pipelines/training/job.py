@@ -1,10 +1,12 @@
 """A run's settings brought together with its data: all that training needs to know."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from export.plumbing.flags import FlagError
-from pipelines.data.examples import Splits
+from pipelines.data import store
+from pipelines.data.examples import Example, Splits
 from pipelines.data.folds import Fold
 from pipelines.settings.config import Config, TaskOptions
 from pipelines.tasks import TASKS
@@ -30,6 +32,13 @@ class Job:
     head: Head
     metric: str  # The one that leads, on the validation data.
     baseline_task: Task  # Calibrated on the naive baseline's own validation results.
+    solves_again: bool = False  # Whether what is solved, not trained, ends on validation data too.
+
+    @property
+    def solved_on(self) -> Sequence[Example]:
+        train, more = self.splits.train, self.splits.validation if self.solves_again else ()
+        places = range(-len(train), len(more))
+        return store.Lazy(lambda index: (train if index < 0 else more)[index], places)
 
 
 def load_splits(config: Config, fold: Fold | None = None) -> Splits:
@@ -51,7 +60,8 @@ def prepare(config: Config, splits: Splits) -> Job:
     defaults = front.at_stride(defaults, config.model.stride or 1, task.per_step)
     if encoding.vocabulary and encoding.options.tokens != "characters":
         defaults |= _WORD_DEFAULTS
-    if not config.data.test_fraction:  # A release learns from all the data.
+    # A release learns from all the data. A forecast's linear path does so without a refit.
+    if not (config.data.test_fraction or defaults.get("lags")):
         defaults["refit"] = defaults["refit"] or 0.5
     if config.model.bidirectional:
         defaults["carry"] = 0.0
@@ -71,7 +81,8 @@ def prepare(config: Config, splits: Splits) -> Job:
             )
         config = config.replace(refit=0.0)
     metric = _leading_metric(task, baseline_task.metrics(naive))
-    return Job(config, splits, task, task.head(splits.train), metric, baseline_task)
+    again = baseline_task is task and given["refit"] != 0
+    return Job(config, splits, task, task.head(splits.train), metric, baseline_task, again)
 
 
 def _signal_defaults(task: Task) -> dict[str, float]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.tasks.forecasting.linear import LinearForecast
+from pipelines.tasks.forecasting.linear import LinearForecast, refit_linear
+from pipelines.tasks.forecasting.series import Series
 from pipelines.tasks.heads import NumberHead, scaling
 
 # The recurrent layers read up to so many lags, and as many steps of the season to come.
@@ -39,15 +40,18 @@ class ForecastHead(NumberHead):
             _times(np.tile(linear.scales, units), lagged(history)),
             _times(error, self._change(recurrent, both)),
         ]
-        direct.set_weights([linear.direct, linear.bias])
-        lagged.set_weights(linear.kernels)
+        _write(linear, direct, lagged)
         return scaling(self.mean, self.deviation, invert=True)(layers.Add()(paths))
+
+    def solve_again(self, model: Any, series: Series) -> None:
+        """Gives the linear path of `model`, which this head made, the weights of other data."""
+        _write(refit_linear(series, self.linear), *map(model.get_layer, ("latest", "linear")))
 
     @property
     def runs_columns_alone(self) -> bool:
         """Far ahead, one network for all columns soon learns chance relations between them."""
         linear = self.linear
-        is_plain = linear.gains.all() and not linear.reads_others
+        is_plain = linear.gains.all() and not linear.reads_others.any()
         return bool(is_plain and self.span > 1 and 1 < len(linear.columns) <= _MOST_ALONE)
 
     def _change(self, recurrent: Callable[[Any], Any], both: Any) -> Any:
@@ -77,6 +81,11 @@ class ForecastHead(NumberHead):
         lookback, width = self.linear.lookback, len(self.linear.columns)
         rows = np.arange(lookback.rows)[max(lookback.lags - steps, 0) : lookback.lags + 1 + steps]
         return rows[:, None] * width + np.arange(width)
+
+
+def _write(linear: LinearForecast, direct: Any, lagged: Any) -> None:
+    direct.set_weights([linear.direct, linear.bias])
+    lagged.set_weights(linear.kernels)
 
 
 def _times(factors: np.ndarray, x: Any) -> Any:

@@ -31,7 +31,7 @@ class LinearForecast:
         left: `[columns]`, its held-out RMSE as a share of the last value's.
         kernels: `[groups, rows of history, outputs of a column]`.
         direct, bias: `[features, outputs]` and `[outputs]`. They hold the latest value too.
-        reads_others: whether any column gains from other features than its own.
+        reads_others: `[columns]`, whether it gains from other features than its own.
     """
 
     columns: np.ndarray
@@ -43,7 +43,7 @@ class LinearForecast:
     kernels: np.ndarray
     direct: np.ndarray
     bias: np.ndarray
-    reads_others: bool
+    reads_others: np.ndarray
 
 
 def choose_lookback(series: Series, lags: int | None, season: int | None) -> Lookback:
@@ -72,14 +72,29 @@ def choose_lookback(series: Series, lags: int | None, season: int | None) -> Loo
 
 
 def fit_linear(series: Series, lookback: Lookback) -> LinearForecast:
-    rows, width = lookback.rows, len(series.latest)
     groups: list[_Group] = []
-    for column in range(width):
+    for column in range(len(series.latest)):
         sums = series.sums(column, lookback, others=True)
         alone = _Group.of([column], sums.only(np.arange(_own(series, lookback))))
         wide = _Group.of([column], sums, True) if len(series.others(column)) else alone
         _place(wide if wide.beats(alone) else alone, groups)
+    return _assembled(series, lookback, groups)
 
+
+def refit_linear(series: Series, like: LinearForecast) -> LinearForecast:
+    """With new weights of the same shapes."""
+    lookback, groups = like.lookback, []
+    for number in range(len(like.kernels)):
+        columns = np.flatnonzero(like.groups == number).tolist()
+        wide = bool(like.reads_others[columns[0]])
+        sums = reduce(add, (series.sums(column, lookback, wide) for column in columns))
+        sums = sums if wide else sums.only(np.arange(_own(series, lookback)))
+        groups.append(_Group.of(columns, sums, wide))
+    return _assembled(series, lookback, groups)
+
+
+def _assembled(series: Series, lookback: Lookback, groups: list["_Group"]) -> LinearForecast:
+    rows, width = lookback.rows, len(series.latest)
     units = series.horizon * len(series.targets)
     numbers, kernels = np.zeros(width, int), []
     direct, bias = np.zeros((len(series.resolved), units, width)), np.zeros((units, width))
@@ -105,7 +120,7 @@ def fit_linear(series: Series, lookback: Lookback) -> LinearForecast:
         kernels=np.array(kernels),
         direct=direct.reshape(len(direct), -1),
         bias=bias.ravel(),
-        reads_others=any(group.reads_others for group in groups),
+        reads_others=np.array([group.reads_others for group in groups])[numbers],
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -26,6 +25,7 @@ class Series:
         pieces: normalised `[time, features]`, and which of those values were measured.
         targets: their features, `[samples of a step, columns]`.
         resolved: for each feature, whether a device's 16 bits follow its changes, now and later.
+        scales: how far each column strays from its running mean, in deviations.
     """
 
     pieces: Sequence[tuple[np.ndarray, np.ndarray]]
@@ -33,22 +33,23 @@ class Series:
     horizon: int
     targets: np.ndarray
     resolved: np.ndarray
+    scales: np.ndarray
 
     @classmethod
     def of(cls, train: Sequence[Example], encoding: Encoding, horizon: int) -> "Series":
         targets = np.reshape(encoding.targets, (encoding.options.samples_per_step, -1))
-        steps = max(min(_MOST_STEPS, _MOST_VALUES // len(encoding.mean)), 8 * horizon, 1_024)
-        pieces = [
-            (
-                (one.x - np.array(encoding.mean)) / encoding.deviation,
-                np.ones(one.x.shape, bool) if one.missing is None else ~one.missing,
-            )
-            for one in _sample(train, steps, max(_MOST_PIECES // targets.shape[1], 32))
-        ]
+        pieces = _pieces(train, encoding, horizon)
         channels = Channels.of([x for x, _ in pieces])
         is_rising = np.abs(channels.drift) > channels.change / 2
         resolved = ~is_rising & (channels.span < _WIDEST * channels.change)
-        return cls(pieces, encoding, horizon, targets, resolved)
+        brief, latest = Lookback(1, 0), targets[-1]
+        strays = [brief.run(x[:, latest], brief.start(len(latest)))[0][..., 0] for x, _ in pieces]
+        scales = np.concatenate(strays).std(axis=0)
+        return cls(pieces, encoding, horizon, targets, resolved, np.where(scales > 1e-6, scales, 1))
+
+    def over(self, examples: Sequence[Example]) -> "Series":
+        """Other data, in the same units."""
+        return replace(self, pieces=_pieces(examples, self.encoding, self.horizon))
 
     def in_floats(self) -> "Series":
         """As a model may see it that no device has to run."""
@@ -58,14 +59,6 @@ class Series:
     def latest(self) -> np.ndarray:
         """Each column's newest feature."""
         return self.targets[-1]
-
-    @cached_property
-    def scales(self) -> np.ndarray:
-        """How far each column strays from its running mean, in deviations."""
-        brief, start = Lookback(1, 0), Lookback(1, 0).start(len(self.latest))
-        strays = [brief.run(x[:, self.latest], start)[0][..., 0] for x, _ in self.pieces]
-        scales = np.concatenate(strays).std(axis=0)
-        return np.where(scales > 1e-6, scales, 1.0)
 
     @property
     def gains(self) -> np.ndarray:
@@ -97,6 +90,19 @@ class Series:
         rows = known >= (np.median(known[known > 0]) if known.any() else 1)
         x, y = x[rows], y[rows]
         return Sums.of(x, np.nan_to_num(y) * len(y) / np.maximum(np.isfinite(y).sum(axis=0), 1))
+
+
+def _pieces(
+    examples: Sequence[Example], encoding: Encoding, horizon: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    steps = max(min(_MOST_STEPS, _MOST_VALUES // len(encoding.mean)), 8 * horizon, 1_024)
+    return [
+        (
+            (one.x - np.array(encoding.mean)) / encoding.deviation,
+            np.ones(one.x.shape, bool) if one.missing is None else ~one.missing,
+        )
+        for one in _sample(examples, steps, max(_MOST_PIECES // len(encoding.targets), 32))
+    ]
 
 
 def _sample(examples: Sequence[Example], steps: int, count: int) -> list[Example]:

@@ -1,5 +1,7 @@
 """What a forecast finds in its training data, and the model that it makes of that."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -12,6 +14,9 @@ from pipelines.data.examples import Column, Encoding, Example, Grid, Splits
 from pipelines.inference.scoring import score
 from pipelines.run.acceptance import export_data
 from pipelines.tasks.forecasting.rivals import LinearRunner, SeasonalNaive
+from pipelines.tasks.forecasting.seasons import candidates
+from pipelines.tasks.forecasting.series import Series
+from pipelines.training.fit import fit
 from pipelines.training.model import build_model
 from pipelines.training.network import KerasRunner
 from tests.pipelines import toys
@@ -58,9 +63,11 @@ def test_a_season_is_found_without_a_time_column(season):
 
 
 def test_the_time_column_finds_a_season_that_is_too_faint_for_a_peak():
-    faint = (TIME % 7 == 0) * 0.55 + noise(1)
-    assert job_of(faint, lags=2).config.task.season == 0
-    assert job_of(faint, grid=Grid(86_400, dated=True), lags=2).config.task.season == 7
+    faint = (TIME % 7 == 0) * 0.5 + noise(2)
+    job = job_of(faint, grid=Grid(86_400, dated=True))
+    assert job.config.task.season == 7
+    undated = replace(job.task.encoding, grid=None)
+    assert not candidates(Series.of(job.splits.train, undated, 1))
 
 
 def test_a_random_walk_is_left_at_its_last_value():
@@ -128,6 +135,16 @@ def test_the_seasonal_naive_forecast_looks_whole_seasons_back(season, horizon, c
     for t, ahead in np.ndindex(20, horizon):
         source = t + ahead + 1 - season * (ahead // season + 1)
         assert got[t, ahead] == (source if source >= 0 else t)
+
+
+def test_the_linear_path_ends_by_learning_from_the_validation_data():
+    """Only there does the series swing from one step to the next."""
+    x = noise(0) + np.where(TIME < 1_000, 0, 9 * (-1) ** TIME)
+    job = job_of(x, lags=2, season=0, horizon=1, epochs=1, max_length=8, refit=None)
+    trained = fit(build_model(job), job)
+    assert score(job.task, trained.runner, job.splits.test).metrics["rmse"] < 2
+    assert trained.validation["rmse"] > 5
+    assert len(job_of(x, refit=0.0).solved_on) == len(job.splits.train)
 
 
 @pytest.fixture(scope="module")
