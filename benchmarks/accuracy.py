@@ -37,12 +37,14 @@ class Case(NamedTuple):
     Attributes:
         published: The best figure that is known from elsewhere.
         family: Cases of one family also get a row for their mean.
+        first_rows: A table in the data folder, and how many of its rows `{rows}` is a copy of.
     """
 
     runs: Sequence[Sequence[str]]
     metric: str = "accuracy"
     published: float | None = None
     family: str = ""
+    first_rows: tuple[str, int] | None = None
 
 
 def _uea(name: str, hive_cote: float) -> tuple[str, Case]:
@@ -62,6 +64,14 @@ CASES = dict(
 )
 CASES["har"] = Case(
     [["--data={data}/har", "--task=tag", "--label_column=activity", "--classes=1,2,3,4,5,6"]]
+)
+# 12, 4 and 4 months of 30 days. The published figure is PatchTST's.
+_ETT_SPLIT = ["--validation_from=2017-06-26", "--test_from=2017-10-24"]
+CASES["ETTh1"] = Case(
+    [["--data={rows}", "--task=forecast", "--horizon=96", *_ETT_SPLIT]],
+    metric="scaled_mse",
+    published=0.375,
+    first_rows=("forecasting/ETTh1.csv", 14_400),
 )
 
 
@@ -130,12 +140,18 @@ def _panel(examples: Sequence[Example], steps: int) -> tuple[np.ndarray, np.ndar
 
 
 def measure(case: Case, options: AccuracyOptions) -> dict[str, float]:
-    runs = [[one.replace("{data}", options.data) for one in flags] for flags in case.runs]
-    results = [
-        measure_kgate(flags, case.metric, seed) | measure_minirocket(flags, seed)
-        for flags in runs
-        for seed in range(options.seeds)
-    ]
+    with tempfile.TemporaryDirectory() as folder:
+        rows = Path(folder, "rows.csv")
+        if case.first_rows:
+            name, count = case.first_rows
+            lines = Path(options.data, name).read_text().splitlines(keepends=True)
+            rows.write_text("".join(lines[: count + 1]))
+        runs = [[one.format(data=options.data, rows=rows) for one in flags] for flags in case.runs]
+        results = [
+            measure_kgate(flags, case.metric, seed) | measure_minirocket(flags, seed)
+            for flags in runs
+            for seed in range(options.seeds)
+        ]
     return _mean(results) | {"published": case.published or np.nan}
 
 

@@ -26,7 +26,7 @@ class Select(keras.layers.Layer):
             )
 
     def call(self, x: Tensor) -> Tensor:
-        return ops.take(x, np.int32(self.indices), axis=-1)
+        return ops.take(x, np.array(self.indices, np.int32), axis=-1)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*input_shape[:-1], len(self.indices))

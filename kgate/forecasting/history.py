@@ -64,7 +64,7 @@ class HistoryCell(keras.layers.Layer):
         seen = ops.minimum(seen + unit, most * unit)
         share = unit / seen
 
-        d = (self._picked(x) - self._picked(previous)) * np.float32(self.gains)
+        d = (self._picked(x) - self._picked(previous)) * np.array(self.gains, np.float32)
         u = (1 - ops.maximum(share, 1 / fast)) * (lags[:, -width:] + d)
         v = (1 - ops.maximum(share, 1 / slow)) * (v + d)
         kept = [_shifted(lags, u), v]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from export.runner import Runner
 from pipelines.data import store
@@ -39,10 +40,7 @@ class _Numbers(Task):
     shown: ClassVar[tuple[str, ...]] = ("rmse", "mae")
 
     def loss(self, predictions: Predictions) -> float:
-        def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-            return _sum_of_squares(((predicted - truth) / self.unit).ravel())
-
-        return float(np.divide(*predictions.total(sums)))
+        return _mean_square(predictions, self.unit)
 
     def metrics(self, predictions: Predictions) -> Metrics:
         def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -217,6 +215,10 @@ class Forecast(_Numbers):
         ahead = (future[h : h + steps] for h in range(self.options.horizon))
         return Predictions(store.by_blocks(truth, latest, *ahead), outputs[:steps])
 
+    def metrics(self, predictions: Predictions) -> Metrics:
+        scaled = _mean_square(predictions, np.take(self.encoding.deviation, self._base))
+        return super().metrics(predictions) | {"scaled_mse": scaled}
+
     def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
         from pipelines.report import predictions
 
@@ -264,6 +266,13 @@ class Forecast(_Numbers):
     def _future(self, targets: np.ndarray) -> np.ndarray:
         """Row t holds the targets of step t + 1; `horizon` rows of NaN follow the last."""
         return store.join([targets[1:], np.full((self.options.horizon, targets.shape[1]), np.nan)])
+
+
+def _mean_square(predictions: Predictions, unit: ArrayLike) -> float:
+    def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return _sum_of_squares(((predicted - truth) / unit).ravel())
+
+    return float(np.divide(*predictions.total(sums)))
 
 
 def _sum_of_squares(errors: np.ndarray) -> np.ndarray:

@@ -28,11 +28,11 @@ class ForecastHead(NumberHead):
 
         linear, lookback = self.linear, self.linear.lookback
         units = linear.kernels.shape[-1]
-        history = kgate.History(
-            linear.columns, lookback.lags, lookback.season, linear.gains, lookback.spans
-        )(features)
+        columns, gains, groups = (a.tolist() for a in (linear.columns, linear.gains, linear.groups))
+        kept = kgate.History(columns, lookback.lags, lookback.season, gains, lookback.spans)
+        history = kept(features)
         direct = layers.Dense(self.size, trainable=False, name="latest")
-        lagged = kgate.SharedDense(units, linear.groups, False, trainable=False, name="linear")
+        lagged = kgate.SharedDense(units, groups, False, trainable=False, name="linear")
         both = layers.Concatenate()([history, features])
         error = np.tile(linear.left, units) * self.naive_error / self.deviation
         paths = [
@@ -44,8 +44,12 @@ class ForecastHead(NumberHead):
         return scaling(self.mean, self.deviation, invert=True)(layers.Add()(paths))
 
     def solve_again(self, model: Any, series: Series) -> None:
-        """Gives the linear path of `model`, which this head made, the weights of other data."""
-        _write(refit_linear(series, self.linear), *map(model.get_layer, ("latest", "linear")))
+        """Gives the linear path the weights of other data, unless another head made the model."""
+        import kgate
+
+        gains = [layer.cell.gains for layer in model.layers if isinstance(layer, kgate.History)]
+        if gains == [self.linear.gains.tolist()]:
+            _write(refit_linear(series, self.linear), *map(model.get_layer, ("latest", "linear")))
 
     @property
     def runs_columns_alone(self) -> bool:
@@ -72,9 +76,9 @@ class ForecastHead(NumberHead):
         hidden = recurrent(first)
         again = keras.Function(first, hidden).call  # The same layers, on another input.
         joined = keras.layers.Concatenate()([hidden, *map(again, rest)])
-        by_rows = kgate.Select(np.arange(joined.shape[-1]).reshape(width, -1).T.ravel())(joined)
-        units = self.size // width
-        return kgate.SharedDense(units, linear.groups, True, "zeros", name="change")(by_rows)
+        by_rows = kgate.Select([*np.arange(joined.shape[-1]).reshape(width, -1).T.flat])(joined)
+        units, groups = self.size // width, linear.groups.tolist()
+        return kgate.SharedDense(units, groups, True, "zeros", name="change")(by_rows)
 
     def _read(self, steps: int) -> np.ndarray:
         """`[rows, columns]`: where the latest lags, the level and the season to come stand."""

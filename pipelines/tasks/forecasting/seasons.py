@@ -8,7 +8,7 @@ _DAY = 86_400
 _CALENDAR = (3_600, _DAY, 7 * _DAY, 365.25 * _DAY)
 # A device keeps a value for each step of the season and each column.
 _LONGEST, _MOST_KEPT = 512, 8_192
-_LEAST_CORRELATION = 0.1
+_LEAST_CORRELATION, _STANDARD_ERRORS = 0.1, 4
 
 
 def candidates(series: Series) -> list[int]:
@@ -29,7 +29,8 @@ def _repeats(series: Series, most: int) -> list[int]:
 
     Changes show a short season under a wandering level, and values a long one under noise.
     """
-    found = []
+    found, values_seen = [], sum(len(x) for x, _ in series.pieces)
+    least = max(_LEAST_CORRELATION, _STANDARD_ERRORS / values_seen**0.5)
     for order in (1, 0):
         sums = np.zeros((most + 2, len(series.latest)))
         for x, _ in series.pieces:
@@ -43,7 +44,7 @@ def _repeats(series: Series, most: int) -> list[int]:
         rise = correlation - np.minimum.accumulate(correlation).clip(0)
         lags = np.arange(2, most + 1)
         is_peak = (rise[lags] >= rise[lags + 1]) & (rise[lags] > rise[lags - 1])
-        if len(peaks := lags[is_peak & (rise[lags] > _LEAST_CORRELATION)]):
+        if len(peaks := lags[is_peak & (rise[lags] > least)]):
             first = peaks[np.argmax(rise[peaks] >= 0.9 * rise[peaks].max())]
             near = peaks[(peaks >= first) & (peaks < 1.5 * first)]  # Noise roughens a wide peak.
             found.append(int(near[rise[near].argmax()]))
