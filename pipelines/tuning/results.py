@@ -15,6 +15,7 @@ INDEX = "turn"  # What a study's database calls a trial's index.
 
 _RISING = ("accuracy", "macro_f1", "entity_f1", "f1", "auroc")
 _FALLING = ("rmse", "mae", "mse", "bits_per_character", "bits_per_word", "perplexity", "mean_score")
+_FALLING += ("scaled_mse",)
 # Less than one more right answer can be worth, and far more than a double resolves.
 _TIE_BREAK = 1e-10
 
