@@ -30,7 +30,7 @@ from pipelines.training.trainer import Trainer
 
 # Long enough to hide the cost of a call of the graph, short enough to answer Ctrl-C.
 _SECONDS_PER_CALL = 0.5
-_STANDARD_ERRORS = 2
+_STANDARD_ERRORS = 3
 
 
 class DivergedError(UserError):
@@ -176,9 +176,10 @@ class _Run:
         """
         newest, best = self.history[-1].criterion or 0.0, self.best.criterion or 0.0
         window = self.job.config.task.max_length if self.job.task.per_step else None
-        answers = sum(
-            -(-len(one.x) // (window or len(one.x))) for one in self.job.splits.validation
-        )
+        sequences = self.job.splits.validation
+        pieces = sum(math.ceil(len(one.x) / (window or len(one.x))) for one in sequences)
+        # The pieces of one recording err together, so they count for more than one, but not each.
+        answers = math.sqrt(pieces * len(sequences))
         return newest - best > _STANDARD_ERRORS * math.sqrt(abs(newest) / answers)
 
     def advance(self) -> Epoch | None:
