@@ -18,7 +18,7 @@ from pipelines.training.augmentations import levels, timing
 from pipelines.training.augmentations.batch import Batch, Draws
 from pipelines.training.job import Job
 
-__all__ = ["AUGMENTATIONS", "Augmentation", "Batch", "Draws", "augment", "chosen", "in_order"]
+__all__ = ["AUGMENTATIONS", "Augmentation", "Batch", "Draws", "augment", "chosen"]
 
 
 class Augmentation(NamedTuple):
