@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from export.c.program import Instruction, Values, Vector
-from export.quantize.functions.tables import Pieces, look_up, tabulate
+from export.quantize.functions.tables import Segments, look_up, tabulate
 
 if TYPE_CHECKING:
     from export.c.lowering import _Instructions
@@ -27,7 +27,7 @@ _ROOT_BITS = 4
 
 @dataclass(frozen=True, eq=False)
 class Tabulated(Instruction):
-    windows: tuple[Pieces, ...]
+    windows: tuple[Segments, ...]
 
     in_place = True
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from export.importers.onnx.file import OnnxFile
 from export.importers.onnx.plan import Subplan
-from export.importers.onnx.ports import Roles, size_of, sort_ports
+from export.importers.onnx.ports import PortRoles, size_of, sort_ports
 from export.importers.onnx.sequences import SequenceReader
 from export.importers.onnx.steps import plan_step
 from export.plumbing.console import import_tensorflow
@@ -64,7 +64,7 @@ def load_onnx(
 
 def _plan(
     file: OnnxFile,
-    roles: Roles,
+    roles: PortRoles,
     time_axis: int | None,
     length: int | None,
     example: Sequence[int | None],

@@ -10,7 +10,7 @@ import numpy as np
 from keras import layers, ops
 
 import kgate
-from export.importers.onnx.plan import Signal, Subplan
+from export.importers.onnx.plan import Planned, Subplan
 from kgate import imported
 
 _BY_NAME = ("relu", "sigmoid", "softplus", "softsign", "tanh")  # Keras's own activations.
@@ -19,22 +19,22 @@ _BY_NAME = ("relu", "sigmoid", "softplus", "softsign", "tanh")  # Keras's own ac
 def build(plan: Subplan, name: str, any_length: bool) -> keras.Model:
     used = {*plan.outputs, *(one for signal in plan.signals() for one in signal.inputs)}
     inputs = tuple(signal for signal in plan.inputs if signal in used)
-    return _Builder(any_length).model(Subplan(inputs, plan.outputs), name)
+    return _LayerMaker(any_length).model(Subplan(inputs, plan.outputs), name)
 
 
 def evaluate(plan: Subplan, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    outputs = _Builder(False).model(plan, "trial")(_bare(list(inputs)))
+    outputs = _LayerMaker(False).model(plan, "trial")(_bare(list(inputs)))
     return list(map(ops.convert_to_numpy, keras.tree.flatten(outputs)))
 
 
-class _Builder:
+class _LayerMaker:
     """Has a method for each kind of signal, which takes it and its inputs' tensors."""
 
     def __init__(self, any_length: bool) -> None:
         self.any_length = any_length
         self.names: Counter[str] = Counter()
-        self.tied: dict[Any, tuple[keras.Layer, Signal]] = {}
-        self.items: dict[Signal, set[int]] = {}  # Which of a layer's outputs are read.
+        self.tied: dict[Any, tuple[keras.Layer, Planned]] = {}
+        self.items: dict[Planned, set[int]] = {}  # Which of a layer's outputs are read.
 
     def model(self, plan: Subplan, name: str) -> keras.Model:
         fixed = [s.weights[0] for s in plan.signals() if s.kind == "fixed"]
@@ -62,7 +62,7 @@ class _Builder:
         return name
 
     def run(
-        self, signal: Signal, kind: Callable[..., Any], x: Any, *args: Any, **config: Any
+        self, signal: Planned, kind: Callable[..., Any], x: Any, *args: Any, **config: Any
     ) -> Any:
         """Makes a layer, or finds the one with these weights, and calls it on `x`."""
         key = (signal.tie, signal.kind, signal.inputs[0].shape, signal.lead, repr(signal.config))
@@ -81,61 +81,61 @@ class _Builder:
         self.tied[key] = layer, signal
         return y
 
-    def input(self, signal: Signal, batch: int | None) -> Any:
+    def input(self, signal: Planned, batch: int | None) -> Any:
         length = () if signal.length is None else (None if self.any_length else signal.length,)
         dtype = "int32" if signal.config.get("holds") == "i" else "float32"
         return keras.Input((*length, *signal.shape), batch, dtype, name=self.unique(signal.name))
 
-    def picked(self, signal: Signal, x: Any) -> Any:
+    def picked(self, signal: Planned, x: Any) -> Any:
         return self.run(signal, imported.Pick, x, signal.config["runs"], signal.shape, signal.lead)
 
-    def joined(self, signal: Signal, *parts: Any) -> Any:
+    def joined(self, signal: Planned, *parts: Any) -> Any:
         return self.run(signal, layers.Concatenate, [_floats(part) for part in parts])
 
-    def fixed(self, signal: Signal, x: Any) -> Any:
+    def fixed(self, signal: Planned, x: Any) -> Any:
         shape = signal.weights[0].shape
         lead = signal.lead if len(shape) == 1 else 0
         return self.run(signal, imported.FixedRows, x, shape, lead, **signal.config)
 
-    def step(self, signal: Signal, x: Any) -> Any:
+    def step(self, signal: Planned, x: Any) -> Any:
         return x[:, signal.config["index"]]
 
-    def steps(self, signal: Signal, x: Any) -> Any:
+    def steps(self, signal: Planned, x: Any) -> Any:
         start, cut, stride = (signal.config[name] for name in ("start", "cut", "stride"))
         return x[:, start : -cut or None : stride]
 
-    def window(self, signal: Signal, x: Any) -> Any:
+    def window(self, signal: Planned, x: Any) -> Any:
         return self.run(signal, layers.Flatten, x)
 
-    def as_steps(self, signal: Signal, x: Any) -> Any:
+    def as_steps(self, signal: Planned, x: Any) -> Any:
         return x
 
-    def flipped(self, signal: Signal, x: Any) -> Any:
+    def flipped(self, signal: Planned, x: Any) -> Any:
         return ops.flip(x, axis=1)
 
-    def padded(self, signal: Signal, x: Any) -> Any:
+    def padded(self, signal: Planned, x: Any) -> Any:
         return self.run(signal, layers.ZeroPadding1D, x, **signal.config)
 
-    def upsampled(self, signal: Signal, x: Any) -> Any:
+    def upsampled(self, signal: Planned, x: Any) -> Any:
         return self.run(signal, layers.UpSampling1D, x, **signal.config)
 
-    def repeated(self, signal: Signal, x: Any, *beside: Any) -> Any:
+    def repeated(self, signal: Planned, x: Any, *beside: Any) -> Any:
         if self.any_length and beside:
             return self.run(signal, imported.Beside, [x, *beside])
         return self.run(signal, layers.RepeatVector, x, signal.length)
 
-    def pointwise(self, signal: Signal, *inputs: Any) -> Any:
+    def pointwise(self, signal: Planned, *inputs: Any) -> Any:
         function, operands = signal.config["function"], signal.config["operands"]
         if function in _BY_NAME:
             return self.run(signal, layers.Activation, _floats(inputs[0]), function)
         return self.run(signal, imported.Pointwise, _bare(list(inputs)), function, operands)
 
-    def reduced(self, signal: Signal, x: Any) -> Any:
+    def reduced(self, signal: Planned, x: Any) -> Any:
         function = signal.config["function"]
         kind = layers.Activation if "softmax" in function else imported.Reduction
         return self.run(signal, kind, _floats(x), function)
 
-    def over_time(self, signal: Signal, x: Any) -> Any:
+    def over_time(self, signal: Planned, x: Any) -> Any:
         function, x = signal.config["function"], _floats(x)
         if function == "min":
             return -self.run(signal, layers.GlobalMaxPooling1D, -x)
@@ -148,23 +148,23 @@ class _Builder:
             else self.run(signal, imported.Reduction, x, function, 1)
         )
 
-    def dense(self, signal: Signal, x: Any) -> Any:
+    def dense(self, signal: Planned, x: Any) -> Any:
         units, use_bias = signal.shape[-1], len(signal.weights) > 1
         return self.run(signal, layers.Dense, _floats(x), units, use_bias=use_bias)
 
-    def product(self, signal: Signal, *inputs: Any) -> Any:
+    def product(self, signal: Planned, *inputs: Any) -> Any:
         return self.run(signal, imported.MatrixProduct, list(inputs))
 
-    def embedded(self, signal: Signal, ids: Any) -> Any:
+    def embedded(self, signal: Planned, ids: Any) -> Any:
         return self.run(signal, kgate.Embedding, ids, *signal.weights[0].shape)
 
-    def layer_norm(self, signal: Signal, x: Any) -> Any:
+    def layer_norm(self, signal: Planned, x: Any) -> Any:
         return self.run(signal, layers.LayerNormalization, x, **signal.config)
 
-    def batch_norm(self, signal: Signal, x: Any) -> Any:
+    def batch_norm(self, signal: Planned, x: Any) -> Any:
         return self.run(signal, layers.BatchNormalization, x, **signal.config)
 
-    def convolved(self, signal: Signal, x: Any) -> Any:
+    def convolved(self, signal: Planned, x: Any) -> Any:
         config = {name: signal.config[name] for name in ("strides", "dilation_rate", "padding")}
         *size, _, last = signal.weights[0].shape
         config |= {"kernel_size": size, "use_bias": len(signal.weights) > 1}
@@ -173,17 +173,17 @@ class _Builder:
             return self.run(signal, kind, x, depth_multiplier=last, **config)
         return self.run(signal, getattr(layers, f"Conv{len(size)}D"), x, last, **config)
 
-    def pooled(self, signal: Signal, x: Any) -> Any:
+    def pooled(self, signal: Planned, x: Any) -> Any:
         config = {name: signal.config[name] for name in ("pool_size", "strides", "padding")}
         is_max = signal.config["function"] == "max"
         return self.run(
             signal, layers.MaxPooling1D if is_max else layers.AveragePooling1D, x, **config
         )
 
-    def item(self, signal: Signal, outputs: Any) -> Any:
+    def item(self, signal: Planned, outputs: Any) -> Any:
         return keras.tree.flatten(outputs)[signal.config["index"]]
 
-    def recurrent(self, signal: Signal, x: Any, *more: Any) -> Any:
+    def recurrent(self, signal: Planned, x: Any, *more: Any) -> Any:
         starts, lengths = more[: signal.config["starts"]], more[signal.config["starts"] :]
         config = signal.config
         options = {
@@ -218,10 +218,10 @@ class _Builder:
         ys, *states = keras.tree.flatten(outputs)
         return [imported.WithoutMask()(ys), *states]  # In ONNX, lengths bind only this op.
 
-    def each_step(self, signal: Signal, x: Any) -> Any:
+    def each_step(self, signal: Planned, x: Any) -> Any:
         return self.run(signal, imported.Rowwise, x, self.model(signal.config["step"], "step"), 1)
 
-    def cell(self, signal: Signal, x: Any, *states: Any) -> Any:
+    def cell(self, signal: Planned, x: Any, *states: Any) -> Any:
         if signal.tie not in self.tied:
             _, kind, config = _cell(signal.config)
             cell = kind(name=self.unique(signal.name), **config)

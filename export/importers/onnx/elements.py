@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from export.importers.onnx.plan import Signal
+from export.importers.onnx.plan import Planned
 
 SIGNAL_BITS, ROW_BITS = 44, 32  # Where those fields of an id start.
 LARGEST_BATCH = 2 ** (SIGNAL_BITS - ROW_BITS)
@@ -68,7 +68,7 @@ def places(ids: np.ndarray) -> np.ndarray:
     return ids & _PLACE
 
 
-def own_ids(signal: Signal) -> np.ndarray:
+def own_ids(signal: Planned) -> np.ndarray:
     """Of the first sequence: `[length, *shape]`, or `shape`."""
     shape = signal.shape if signal.length is None else (signal.length, *signal.shape)
     return (signal.number << SIGNAL_BITS) + np.arange(math.prod(shape)).reshape(shape)

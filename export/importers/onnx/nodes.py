@@ -19,7 +19,7 @@ from export.importers.onnx.elements import (
     stored_order,
     varies,
 )
-from export.importers.onnx.plan import Signal
+from export.importers.onnx.plan import Planned
 from export.importers.onnx.signals import Signals
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Frame:
         rest = [a for a in range(rank) if self.shape[a] > 1 and a != self.time and a not in mixed]
         self.others = stored_order(self.ids, rest)
 
-    def signal(self, operand: Operand, *groups: Sequence[int]) -> Signal:
+    def signal(self, operand: Operand, *groups: Sequence[int]) -> Planned:
         """`operand`, with an axis for each group of its axes. Those left out have one entry."""
         ids = ids_of(operand)
         shape = [math.prod(ids.shape[axis] for axis in group) for group in groups]
@@ -109,7 +109,7 @@ class Frame:
         value = value if self.time is None else value.take([0], self.time)
         return value.transpose(self._order(groups)).reshape(shape)
 
-    def result(self, signal: Signal, axes: Sequence[int], sizes: dict[int, int]) -> Traced:
+    def result(self, signal: Planned, axes: Sequence[int], sizes: dict[int, int]) -> Traced:
         """The tensor whose `axes` are those of `signal`. `sizes` holds those that have changed."""
         order = self._order([axes])
         ids = own_ids(signal).reshape([sizes.get(axis, self.shape[axis]) for axis in order])

@@ -9,7 +9,7 @@ import numpy as np
 
 
 @dataclass(eq=False)
-class Signal:
+class Planned:
     """The output of one layer: `[batch, *shape]`, or `[batch, length, *shape]` if it has a length.
 
     Attributes:
@@ -19,7 +19,7 @@ class Signal:
     """
 
     kind: str
-    inputs: tuple["Signal", ...]
+    inputs: tuple["Planned", ...]
     shape: tuple[int, ...]
     length: int | None
     config: dict[str, Any] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Signal:
     def lead(self) -> int:
         return 1 if self.length is None else 2
 
-    def is_like(self, other: "Signal") -> bool:
+    def is_like(self, other: "Planned") -> bool:
         """Whether the two are the same layer, whatever their inputs and lengths."""
         ours, theirs = (
             (s.kind, s.shape, len(s.inputs), len(s.weights), s.config) for s in (self, other)
@@ -52,10 +52,10 @@ class Signal:
 class Subplan:
     """Signals that lead from `inputs` to `outputs`. Two are equal if just their lengths differ."""
 
-    inputs: tuple[Signal, ...]
-    outputs: tuple[Signal, ...]
+    inputs: tuple[Planned, ...]
+    outputs: tuple[Planned, ...]
 
-    def signals(self) -> list[Signal]:
+    def signals(self) -> list[Planned]:
         """Those that the outputs need, each after its inputs."""
         return ancestors(self.outputs, self.inputs)
 
@@ -69,7 +69,7 @@ class Subplan:
         )
 
 
-def ancestors(outputs: Iterable[Signal], stop: Iterable[Signal] = ()) -> list[Signal]:
+def ancestors(outputs: Iterable[Planned], stop: Iterable[Planned] = ()) -> list[Planned]:
     """`outputs` and what they are computed from, short of `stop`; each after its inputs."""
     seen, found = set(stop), []
     waiting = [(signal, False) for signal in reversed(list(outputs))]

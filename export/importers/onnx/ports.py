@@ -18,7 +18,7 @@ _MOST_PORTS = 256
 
 
 @dataclass(frozen=True)
-class Roles:
+class PortRoles:
     """The ports of a graph, sorted.
 
     Attributes:
@@ -39,7 +39,7 @@ def sort_ports(
     states: Mapping[str, str] | None,
     values: Mapping[str, Any],
     outputs: Sequence[str] | None,
-) -> Roles:
+) -> PortRoles:
     _check_names([*values, *(states or ())], file.inputs, "input")
     _check_names([*filter(None, (states or {}).values()), *(outputs or ())], file.outputs, "output")
     _check_weights(file, values)
@@ -68,7 +68,7 @@ def sort_ports(
         raise UserError("it has no input for the data.")
     names = [port.name for port in file.outputs]
     shown = outputs or [name for name in names if name not in pairs.values()] or names[:1]
-    return Roles(data, pairs, settings, list(shown), all(port in starts for port in pairs))
+    return PortRoles(data, pairs, settings, list(shown), all(port in starts for port in pairs))
 
 
 def _check_names(names: Sequence[str], ports: Sequence[Port], word: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.importers.onnx.elements import Traced, own_ids, signal_numbers
-from export.importers.onnx.plan import Signal, Subplan, ancestors
+from export.importers.onnx.plan import Planned, Subplan, ancestors
 from export.importers.onnx.signals import Signals
 from export.plumbing.console import import_tensorflow
 
@@ -31,9 +31,9 @@ def rolled_stack(signals: Signals, parts: Sequence[Traced]) -> list[Traced]:
     return list(map(Traced, rows))
 
 
-def roll_last_steps(signals: Signals, outputs: Sequence[Signal]) -> None:
+def roll_last_steps(signals: Signals, outputs: Sequence[Planned]) -> None:
     """Changes in place the signals that are a cell's last states."""
-    tried: set[Signal] = set()
+    tried: set[Planned] = set()
     while True:
         plan = ancestors(outputs)
         ends = [s for s in plan if s.kind == "step" and s not in tried]
@@ -66,12 +66,12 @@ class _Unrolled:
         states: for each signal that it reads of the step before, its own in that role.
     """
 
-    y: Signal
-    xs: list[Signal]
-    states: dict[Signal, Signal]
+    y: Planned
+    xs: list[Planned]
+    states: dict[Planned, Planned]
 
     @classmethod
-    def of(cls, y: Signal, before: Signal) -> "_Unrolled | None":
+    def of(cls, y: Planned, before: Planned) -> "_Unrolled | None":
         if not y.is_like(before) or y.length is not None:
             return None
         past = set(ancestors([before]))
@@ -87,7 +87,7 @@ class _Unrolled:
             return None
         return cls(y, xs, {state: roles[state] for state in read})
 
-    def rolled(self, signals: Signals, ys: Sequence[Signal] = ()) -> Signal | None:
+    def rolled(self, signals: Signals, ys: Sequence[Planned] = ()) -> Planned | None:
         """The outputs of the layer, in the order that it computes them; which `ys` must be."""
         length, is_backwards = self.xs[0].inputs[0].steps, self.xs[0].config["index"] == 0
         if not (first := self._first_step(length, is_backwards, ys)):
@@ -107,7 +107,7 @@ class _Unrolled:
         signals.has_rolled = True
         return outputs
 
-    def _first_step(self, length: int, is_backwards: bool, ys: Sequence[Signal]) -> Subplan | None:
+    def _first_step(self, length: int, is_backwards: bool, ys: Sequence[Planned]) -> Subplan | None:
         """From its inputs to its output, if that is used, and its states; if all later fit."""
         after = {role: role for role in self.states.values()}
         if (ys and len(ys) != length) or not (ys or self.y in after):
@@ -140,14 +140,14 @@ class _Unrolled:
         return Subplan(inputs, tuple(copies[s] for s in (self.y, *self.states.values())))
 
 
-def _is_step(signal: Signal, source: Signal, index: int, length: int) -> bool:
+def _is_step(signal: Planned, source: Planned, index: int, length: int) -> bool:
     is_of_source = signal.kind == "step" and signal.inputs == (source,)
     return is_of_source and (signal.config["index"], source.length) == (index, length)
 
 
-def _twins(pattern: Signal, other: Signal, ends: set[Signal]) -> dict[Signal, Signal]:
+def _twins(pattern: Planned, other: Planned, ends: set[Planned]) -> dict[Planned, Planned]:
     """What `other` has for each signal from `pattern` back to `ends`. Empty if the two differ."""
-    twins: dict[Signal, Signal] = {}
+    twins: dict[Planned, Planned] = {}
     waiting = [(pattern, other)]
     while waiting:
         ours, theirs = waiting.pop()

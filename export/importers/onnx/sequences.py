@@ -14,8 +14,8 @@ import numpy as np
 from export.importers.onnx.elements import BatchAxis, TooShort, own_ids
 from export.importers.onnx.file import OnnxFile, Port
 from export.importers.onnx.ops import recurrent
-from export.importers.onnx.plan import Signal, Subplan
-from export.importers.onnx.ports import Roles
+from export.importers.onnx.plan import Planned, Subplan
+from export.importers.onnx.ports import PortRoles
 from export.importers.onnx.reading import GraphReader, NodeFailed, first_sequence
 from export.importers.onnx.rolling import roll_last_steps
 from export.plumbing.errors import UserError
@@ -44,7 +44,7 @@ class SequencePlan:
     is_sized: bool
     has_rolled: bool
 
-    def over_time(self, *kinds: str) -> list[Signal]:
+    def over_time(self, *kinds: str) -> list[Planned]:
         """The signals of these kinds that read the input's steps, or what follows from them."""
         timed = {signal for signal in self.plan.inputs if signal.length is not None}
         found = []
@@ -77,7 +77,7 @@ class SequencePlan:
 class SequenceReader:
     """Finds the plan of a graph over a sequence."""
 
-    def __init__(self, file: OnnxFile, roles: Roles) -> None:
+    def __init__(self, file: OnnxFile, roles: PortRoles) -> None:
         self.file, self.roles = file, roles
         self.main = max(roles.data, key=lambda port: len(port.shape or ()))
         self.shape = self.main.shape or ()
@@ -207,7 +207,7 @@ class SequenceReader:
         return rows, None if lone and len(shape) < len(self.shape) else find(axes.time, rest)
 
 
-def _output(reader: GraphReader, name: str, value: object) -> Signal:
+def _output(reader: GraphReader, name: str, value: object) -> Planned:
     """`[batch, time, ...]` or `[batch, ...]`, without the axes of one entry."""
     signals, ids = reader.signals, first_sequence(reader, name, value)
     signals.name = name

@@ -14,14 +14,14 @@ from export.importers.onnx.elements import (
     signal_numbers,
     varies,
 )
-from export.importers.onnx.plan import Signal
+from export.importers.onnx.plan import Planned
 
 _MOST_ELEMENTS = 2**25  # Of one tensor.
 _MOST_IN_ALL = 2**27
 _MOST_SIGNALS = 100_000
 _MOST_DELAYS = 64  # Of one signal within one step.
 
-Part = tuple[Signal, np.ndarray, np.ndarray]  # A signal, its elements, and where they go.
+Part = tuple[Planned, np.ndarray, np.ndarray]  # A signal, its elements, and where they go.
 
 
 class NotStepwise(Exception):
@@ -37,15 +37,15 @@ class Signals:
         anchor: any signal that is at hand, from which a constant takes the batch size.
     """
 
-    anchor: Signal
+    anchor: Planned
 
     def __init__(self) -> None:
         self.name, self.has_rolled = "", False
-        self._all: list[Signal] = []
-        self._made: dict[Any, Signal] = {}
+        self._all: list[Planned] = []
+        self._made: dict[Any, Planned] = {}
         self._elements = 0
 
-    def __getitem__(self, number: int) -> Signal:
+    def __getitem__(self, number: int) -> Planned:
         return self._all[number - 1]
 
     def reserve(self, shape: Sequence[int]) -> None:
@@ -60,13 +60,13 @@ class Signals:
     def add(
         self,
         kind: str,
-        inputs: Sequence[Signal],
+        inputs: Sequence[Planned],
         shape: Sequence[int],
         length: int | None,
         weights: Sequence[np.ndarray] = (),
         tie: Any = None,
         **config: Any,
-    ) -> Signal:
+    ) -> Planned:
         """A new signal, or the one that is computed in the same way already."""
         shape = tuple(map(int, shape))
         key = (kind, tuple(inputs), shape, length, repr(config))
@@ -75,14 +75,14 @@ class Signals:
         if len(self._all) >= _MOST_SIGNALS:
             raise TooLarge(f"brings the model to more than {_MOST_SIGNALS:,} layers")
         arrays = tuple(np.asarray(weight, np.float32) for weight in weights)
-        signal = Signal(kind, tuple(inputs), shape, length, config, arrays, tie, self.name)
+        signal = Planned(kind, tuple(inputs), shape, length, config, arrays, tie, self.name)
         self._all.append(signal)
         signal.number = len(self._all)
         if not weights:
             self._made[key] = signal
         return signal
 
-    def redefine(self, signal: Signal, kind: str, source: Signal, **config: Any) -> None:
+    def redefine(self, signal: Planned, kind: str, source: Planned, **config: Any) -> None:
         """Has all that read `signal` get the same values from another layer."""
         signal.kind, signal.inputs, signal.config = kind, (source,), config
         signal.weights, signal.tie = (), None
@@ -107,7 +107,7 @@ class Signals:
     def is_timed(self, ids: np.ndarray) -> bool:
         return any(signal.length is not None for signal in self.behind(ids))
 
-    def behind(self, ids: np.ndarray) -> list[Signal]:
+    def behind(self, ids: np.ndarray) -> list[Planned]:
         return [self[int(n)] for n in np.flatnonzero(np.bincount(signal_numbers(ids).ravel())) if n]
 
     def _steps(self, ids: np.ndarray) -> np.ndarray:
@@ -118,7 +118,7 @@ class Signals:
                 steps[own] = places(ids[own]) // signal.size
         return steps
 
-    def vector(self, ids: np.ndarray, shape: Sequence[int]) -> Signal:
+    def vector(self, ids: np.ndarray, shape: Sequence[int]) -> Planned:
         """A signal without time that holds `ids`, in `shape`."""
         ids = ids.ravel()
         parts = []
@@ -137,7 +137,7 @@ class Signals:
                 parts.append((window, wanted, where))
         return self._joined(parts, ids, shape, None)
 
-    def sequence(self, ids: np.ndarray, shape: Sequence[int], needs_time: bool = True) -> Signal:
+    def sequence(self, ids: np.ndarray, shape: Sequence[int], needs_time: bool = True) -> Planned:
         """A signal over time that holds `ids`, `[time, ...]`, with `shape` at each step.
 
         Raises:
@@ -161,7 +161,7 @@ class Signals:
             raise NotStepwise
         return self._joined(parts, ids.max(0), shape, length) if parts else self.anchor
 
-    def _followed(self, signal: Signal, ids: np.ndarray, where: np.ndarray) -> list[Part]:
+    def _followed(self, signal: Planned, ids: np.ndarray, where: np.ndarray) -> list[Part]:
         """The columns of one signal, in groups that read the same steps of it."""
         steps, columns = np.divmod(places(ids), signal.size)
         wanted = columns.max(0)
@@ -179,7 +179,7 @@ class Signals:
             left &= ~alike
         return parts
 
-    def _at_steps(self, signal: Signal, steps: np.ndarray) -> Signal:
+    def _at_steps(self, signal: Planned, steps: np.ndarray) -> Planned:
         """Those steps of `signal`, where -1 stands for zeros."""
         real = np.flatnonzero(steps >= 0)
         before, after = int(real[0]), len(steps) - 1 - int(real[-1])
@@ -213,7 +213,7 @@ class Signals:
         bounds: dict[str, Any] = {"start": start, "cut": cut, "stride": stride}
         return self.add("steps", [signal], signal.shape, len(steps), **bounds)
 
-    def _chomped(self, signal: Signal, cut: int) -> Signal | None:
+    def _chomped(self, signal: Planned, cut: int) -> Planned | None:
         """A convolution that is padded and then cut at its end, as one that waits for nothing."""
         if signal.kind != "convolved" or signal.config["strides"] != (1,):
             return None
@@ -225,7 +225,7 @@ class Signals:
         x = self.add("padded", padded.inputs, padded.shape, padded.length - cut, padding=padding)
         return self.like(signal, [x], signal.length - cut)
 
-    def like(self, signal: Signal, inputs: Sequence[Signal], length: int | None) -> Signal:
+    def like(self, signal: Planned, inputs: Sequence[Planned], length: int | None) -> Planned:
         """The layer of `signal`, on other inputs."""
         return self.add(
             signal.kind, inputs, signal.shape, length, signal.weights, signal.tie, **signal.config
@@ -237,7 +237,7 @@ class Signals:
         ids: np.ndarray,
         shape: Sequence[int],
         length: int | None,
-    ) -> Signal:
+    ) -> Planned:
         """Puts the `wanted` elements of each part's signal `where` they go, and constants too."""
         shape = np.broadcast_to(0, len(ids)).reshape(shape).shape
         if len(where := np.flatnonzero(signal_numbers(ids) == 0)):
@@ -252,10 +252,10 @@ class Signals:
         whole = self.add("joined", pieces, ids.shape, length)
         return self.picked(whole, np.argsort(np.concatenate([part[2] for part in parts])), shape)
 
-    def _flat(self, signal: Signal) -> Signal:
+    def _flat(self, signal: Planned) -> Planned:
         return self.picked(signal, np.arange(signal.size), [signal.size])
 
-    def picked(self, signal: Signal, wanted: np.ndarray, shape: Sequence[int]) -> Signal:
+    def picked(self, signal: Planned, wanted: np.ndarray, shape: Sequence[int]) -> Planned:
         if tuple(shape) == signal.shape and np.array_equal(wanted, np.arange(signal.size)):
             return signal
         return self.add("picked", [signal], shape, signal.length, runs=_runs(wanted))

@@ -7,8 +7,8 @@ import numpy as np
 
 from export.importers.onnx.elements import BatchAxis, own_ids, signal_numbers
 from export.importers.onnx.file import OnnxFile, Port
-from export.importers.onnx.plan import Signal, Subplan, ancestors
-from export.importers.onnx.ports import Roles, size_of
+from export.importers.onnx.plan import Planned, Subplan, ancestors
+from export.importers.onnx.ports import PortRoles, size_of
 from export.importers.onnx.reading import GraphReader, NodeFailed, first_sequence
 from export.plumbing.errors import UserError
 
@@ -16,7 +16,7 @@ _WIDEST = 2**14  # Of a row whose width is searched for.
 _MOST_PARTS = 32
 
 
-def plan_step(file: OnnxFile, roles: Roles, width: int | None) -> Subplan:
+def plan_step(file: OnnxFile, roles: PortRoles, width: int | None) -> Subplan:
     """A model over time, of which each row is the graph's input, flattened.
 
     Args:
@@ -25,22 +25,22 @@ def plan_step(file: OnnxFile, roles: Roles, width: int | None) -> Subplan:
     first = roles.data[0].shape or ()
     if isinstance(first[0], int) and first[0] > 1 and len(first) > 1 and roles.states:
         try:
-            return _Step(file, roles, first[0], 1).over_time()
+            return _StepPlanner(file, roles, first[0], 1).over_time()
         except UserError:
             pass  # Then that axis is not the batch.
     is_open = isinstance(first[-1], str) and not roles.data[0].is_integer
     if not is_open or (not width and size_of(first) > 1):
-        return _Step(file, roles, 1, 1).over_time()
+        return _StepPlanner(file, roles, 1, 1).over_time()
     open_size = max(width // size_of(first), 1) if width else _snug_size(file, roles)
-    return _Step(file, roles, 1, open_size).over_time()
+    return _StepPlanner(file, roles, 1, open_size).over_time()
 
 
-def _snug_size(file: OnnxFile, roles: Roles) -> int:
+def _snug_size(file: OnnxFile, roles: PortRoles) -> int:
     """The longest input for which a step computes nothing that it drops, and reads every value."""
 
-    def attempt(size: int) -> "_Step | None":
+    def attempt(size: int) -> "_StepPlanner | None":
         try:
-            return _Step(file, roles, 1, size)
+            return _StepPlanner(file, roles, 1, size)
         except NodeFailed as error:
             if error.is_final:
                 raise
@@ -65,10 +65,10 @@ def _snug_size(file: OnnxFile, roles: Roles) -> int:
     return low - next(iter(step.reader.leftovers if step else ()), 0)
 
 
-class _Step:
+class _StepPlanner:
     """The plan of one step. A state that is packed from several signals is held as those."""
 
-    def __init__(self, file: OnnxFile, roles: Roles, batch: int, open_size: int) -> None:
+    def __init__(self, file: OnnxFile, roles: PortRoles, batch: int, open_size: int) -> None:
         self.file, self.roles, self.batch, self.open_size = file, roles, batch, open_size
         self.pairs = {port: name for port, name in roles.states.items() if name}
         self._read([[np.arange(math.prod(self._shape(port)))] for port in self.pairs])
@@ -103,7 +103,7 @@ class _Step:
         self.x = signals.anchor = signals.add("input", [], [sum(self.sizes)], None)
         rows = np.split(own_ids(self.x), np.cumsum(self.sizes)[:-1])
         given = dict(zip(self.roles.data, rows, strict=True))
-        self.before: list[Signal] = []
+        self.before: list[Planned] = []
         for port, own in zip(self.pairs, parts, strict=True):
             signals.name, given[port] = port.name, np.zeros(sum(map(len, own)), np.int64)
             for where in own:
@@ -133,7 +133,7 @@ class _Step:
         y, *after = (signals.vector(row, row.shape) for row in rows)
         # Keras refuses an input that leads nowhere, so a state that y never needs is left out.
         pairs = dict(zip(self.before, after, strict=True))
-        kept: dict[Signal, Signal] = {}
+        kept: dict[Planned, Planned] = {}
         while (read := ancestors([y, *kept.values()])) and len(kept) < len(pairs.keys() & read):
             kept = {state: new for state, new in pairs.items() if state in read}
         if self.x not in read:

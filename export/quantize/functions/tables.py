@@ -19,7 +19,7 @@ _RARE, _LOOSE = 30_000, 512
 
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
+class Segments:
     """A window of a table: pieces of `2^shift` inputs from `start` on, a multiple of that width.
 
     A piece begins at its entry of `values`, and would have gained that of `rises` at the next.
@@ -39,7 +39,7 @@ class Pieces:
         return self.values[piece] + (self.rises[piece] * part + 2**self.shift // 2 >> self.shift)
 
 
-def look_up(windows: tuple[Pieces, ...], x: np.ndarray) -> np.ndarray:
+def look_up(windows: tuple[Segments, ...], x: np.ndarray) -> np.ndarray:
     """Each input belongs to the first window that holds it. The last holds them all."""
     y = np.empty_like(x)
     for window in reversed(windows):
@@ -49,7 +49,9 @@ def look_up(windows: tuple[Pieces, ...], x: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def tabulate(curve: "ScalarCurve", x_scale: float, y_scale: float, cost: int) -> tuple[Pieces, ...]:
+def tabulate(
+    curve: "ScalarCurve", x_scale: float, y_scale: float, cost: int
+) -> tuple[Segments, ...]:
     """The smallest table that is good to a count, where a window costs as much as `cost` pieces.
 
     A function that would need too many pieces for that gets the least error that fits.
@@ -87,28 +89,28 @@ def _samples(curve: "ScalarCurve", scale: float) -> np.ndarray:
     return y[known[np.searchsorted((known[1:] + known[:-1]) / 2, np.arange(len(y)))]]
 
 
-def _grid(target: np.ndarray, shift: int) -> Pieces:
+def _grid(target: np.ndarray, shift: int) -> Segments:
     """All inputs in pieces of one width. Each is a chord, moved to the middle of its errors."""
     pieces, width = target.reshape(-1, 2**shift), 2**shift
     rises = np.rint((pieces[:, -1] - pieces[:, 0]) * width / max(width - 1, 1)).clip(-32767, 32767)
     rest = pieces - rises[:, None] * np.arange(width) / width
     values = np.rint((rest.min(axis=1) + rest.max(axis=1)) / 2).clip(-32768, 32767)
-    return Pieces(-32768, shift, values.astype(np.int64), rises.astype(np.int64))
+    return Segments(-32768, shift, values.astype(np.int64), rises.astype(np.int64))
 
 
-def _cheapest(grids: list[Pieces], failing: list[np.ndarray], cost: int) -> tuple[Pieces, ...]:
+def _cheapest(grids: list[Segments], failing: list[np.ndarray], cost: int) -> tuple[Segments, ...]:
     """Where the pieces of a window fail, a few finer windows lie over them, and so on."""
 
     @cache
-    def cover(start: int, stop: int, widest: int) -> tuple[int, tuple[Pieces, ...]]:
-        best: tuple[int, tuple[Pieces, ...]] = (2**30, ())
+    def cover(start: int, stop: int, widest: int) -> tuple[int, tuple[Segments, ...]]:
+        best: tuple[int, tuple[Segments, ...]] = (2**30, ())
         for shift in range(widest, -1, -1):
             place, grid = slice(start >> shift, stop >> shift), grids[shift]
             total = cost + place.stop - place.start
             if total >= best[0]:
                 break
-            windows: tuple[Pieces, ...]
-            windows = (Pieces(start - 32768, shift, grid.values[place], grid.rises[place]),)
+            windows: tuple[Segments, ...]
+            windows = (Segments(start - 32768, shift, grid.values[place], grid.rises[place]),)
             for first, last in _spans(np.flatnonzero(failing[shift][place]), cost):
                 more, finer = cover(start + (first << shift), start + (last << shift), shift - 1)
                 total, windows = total + more, (*finer, *windows)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from export.quantize.functions.tables import Pieces, tabulate
+from export.quantize.functions.tables import Segments, tabulate
 from export.tflite.functions.arithmetic import Arithmetic
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def function(writer: _OpWriter, node: Node, x: _Tensor) -> _Tensor:
             [starts < -32768, *((w.start <= starts) & (starts < w.stop) for w in windows[:number])],
             axis=0,
         )
-        window = Pieces(window.start, window.shift, window.values * own, window.rises * own)
+        window = Segments(window.start, window.shift, window.values * own, window.rises * own)
         if window.values.any() or window.rises.any():
             parts.append(_window(ops, window, x, scale))
     if not parts:
@@ -38,7 +38,7 @@ def function(writer: _OpWriter, node: Node, x: _Tensor) -> _Tensor:
     return reduce(lambda a, b: ops.add(a, b, scale), parts)
 
 
-def _window(ops: Arithmetic, window: Pieces, x: _Tensor, scale: float) -> _Tensor:
+def _window(ops: Arithmetic, window: Segments, x: _Tensor, scale: float) -> _Tensor:
     width, count = 2**window.shift, len(window.values)
     unit, piece = x.scale * width, x
     if width > 1:  # Less almost half a piece, x rounds down to a whole one, and never ties.

@@ -9,7 +9,7 @@ import numpy as np
 from export.importers.onnx.elements import CannotImport, Traced, own_ids, varies
 from export.importers.onnx.nodes import Frame, OnnxNode
 from export.importers.onnx.ops.pointwise import CURVES
-from export.importers.onnx.plan import Signal
+from export.importers.onnx.plan import Planned
 from export.importers.onnx.signals import NotStepwise
 
 # Where ONNX has each of Keras's blocks, and the default activations.
@@ -108,7 +108,7 @@ def _cell(node: OnnxNode, side: int, curves: Iterator[Any], inputs: int) -> dict
     }
 
 
-def _start(node: OnnxNode, position: int, side: int, frame: Frame, row: int) -> Signal | None:
+def _start(node: OnnxNode, position: int, side: int, frame: Frame, row: int) -> Planned | None:
     """An initial state, or None for zeros."""
     value, units = node.input(position), node.inputs[2].shape[-1]
     if value is None:
@@ -125,14 +125,14 @@ def _start(node: OnnxNode, position: int, side: int, frame: Frame, row: int) -> 
     return _fixed(node, rows, trainable=True) if rows.any() else None
 
 
-def _fixed(node: OnnxNode, rows: np.ndarray, trainable: bool) -> Signal:
+def _fixed(node: OnnxNode, rows: np.ndarray, trainable: bool) -> Planned:
     """Rows that differ tie the model to the file's batch size."""
     weights = [rows if varies(rows, 0) else rows[0]]
     anchor = [node.signals.anchor]
     return node.signals.add("fixed", anchor, rows.shape[1:], None, weights, trainable=trainable)
 
 
-def _lengths(node: OnnxNode, steps: int) -> list[Signal]:
+def _lengths(node: OnnxNode, steps: int) -> list[Planned]:
     lengths = node.input(4)
     if isinstance(lengths, Traced):
         frame = node.frame([lengths])
@@ -145,7 +145,7 @@ def _lengths(node: OnnxNode, steps: int) -> list[Signal]:
     return [_fixed(node, lengths[:, None], trainable=False)]
 
 
-def _filled(node: OnnxNode, starts: list[Signal | None], units: int) -> list[Signal]:
+def _filled(node: OnnxNode, starts: list[Planned | None], units: int) -> list[Planned]:
     return [one or node.signals.vector(np.zeros(units, np.int64), [units]) for one in starts]
 
 
@@ -187,7 +187,7 @@ def _both_ways(
     return [[ys[0], *states[:count]], [ys[1], *states[count:]]]
 
 
-def _as_sequence(node: OnnxNode, ids: np.ndarray) -> Signal:
+def _as_sequence(node: OnnxNode, ids: np.ndarray) -> Planned:
     """A signal whose steps are the rows of `ids`, even if they are not the input's steps."""
     try:
         return node.signals.sequence(ids, [ids[0].size])
