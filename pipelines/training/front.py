@@ -25,7 +25,7 @@ _FIRST_WEIGHTS = 160  # For each of --filters, however many channels there are.
 _ROOM, _BYTES_PER_CLASS, _BYTES_PER_CHANNEL = 19_000, 72, 10
 
 
-class Convolution(NamedTuple):
+class FrontLayer(NamedTuple):
     filters: int
     kernel_size: int
     strides: int = 1
@@ -61,7 +61,7 @@ def at_stride(defaults: dict[str, Any], stride: int, per_step: bool) -> dict[str
     return defaults | {"chrono": steps if steps > 100 else 0}
 
 
-def convolutions(options: ModelOptions, channels: int) -> list[Convolution]:
+def convolutions(options: ModelOptions, channels: int) -> list[FrontLayer]:
     """Many channels are first mixed down to a few, so that their number costs no more weights."""
     if options.front != "conv":
         return []
@@ -69,13 +69,13 @@ def convolutions(options: ModelOptions, channels: int) -> list[Convolution]:
     *strides, last = _factors(options.stride)
     thirds = [*[1] * (len(strides) - 1), 2]
     layers = [
-        Convolution(math.ceil(options.filters * third / 3), max(2 * stride, _LEAST_TAPS), stride)
+        FrontLayer(math.ceil(options.filters * third / 3), max(2 * stride, _LEAST_TAPS), stride)
         for third, stride in zip(thirds, strides, strict=True)
     ]
-    layers.append(Convolution(options.filters, max(last, _LEAST_TAPS), last))
+    layers.append(FrontLayer(options.filters, max(last, _LEAST_TAPS), last))
     most, each = _FIRST_WEIGHTS * options.filters, layers[0].filters * layers[0].kernel_size
     if channels * each > most and channels > (mixed := max(most // (channels + each), 1)):
-        layers.insert(0, Convolution(mixed, 1, activation=None))
+        layers.insert(0, FrontLayer(mixed, 1, activation=None))
     return layers
 
 
