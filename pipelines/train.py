@@ -6,10 +6,11 @@ python -m pipelines.train [--flagfile=models/NAME.flags] [flags]
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from export.plumbing.console import import_tensorflow, one_line_errors
 from export.plumbing.errors import UserError
+from pipelines.finetuning.flags import config_of
 from pipelines.run.folder import RunFolder, claim
 from pipelines.run.stages import follow_chief, join_cluster, read_data, train_and_deploy
 from pipelines.settings.config import Config
@@ -23,18 +24,19 @@ COMMON = (
     *("data", "validation_data", "test_data", "label_column", "group_column", "window"),
     *("task", "metric", "horizon", "cell", "units", "layers", "dropout"),
     *("epochs", "batch_size", "learning_rate", "seed", "run_dir", "resume", "targets", "emulate"),
-    *("dry_run", "folds"),
+    *("dry_run", "folds", "init_from"),
 )
 
 
 def main(arguments: Sequence[str]) -> None:
-    config = read_config(arguments)
+    config, given = read_flags(arguments)
     from pipelines.training.job import load_splits, prepare
 
+    cluster = None if config.run.dry_run else join_cluster(config)
+    config = config_of(given) if given else config
     if config.run.dry_run:
         read_data(config)
         return
-    cluster = join_cluster(config)
     if cluster and not cluster.is_chief:
         follow_chief(prepare(config, load_splits(config)), cluster)
         return
@@ -46,17 +48,25 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def read_config(arguments: Sequence[str]) -> Config:
-    """Refuses now what would otherwise fail only after training."""
+    config, given = read_flags(arguments)
+    return config_of(given) if given else config
+
+
+def read_flags(arguments: Sequence[str]) -> tuple[Config, dict[str, Any]]:
+    """Refuses now what would otherwise fail only after training.
+
+    Returns the settings so far, and the flags given unless a saved run has settled them.
+    """
     given = completed(training_flags(__doc__, COMMON).parse(arguments))
     config = Config().replace(**given)
-    if config.run.resume:
-        config = RunFolder(Path(config.run.run_dir)).resumed_config(given)
+    if config.run.resume and (saved := RunFolder(Path(config.run.run_dir)).resumed_config(given)):
+        config, given = saved, {}
     flagfile(config)
     if config.run.emulate:
         from export import c
 
         c.require_emulator()
-    return config
+    return config, given
 
 
 def show(outcome: "Outcome", folder: RunFolder) -> None:

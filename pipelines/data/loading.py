@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -13,29 +13,57 @@ from pipelines.data.encoding.grid import learn_grid, on_grid
 from pipelines.data.encoding.ranges import check_ranges, fit_ranges
 from pipelines.data.encoding.vocabulary import TokenEncoder, fit_vocabulary
 from pipelines.data.examples import Dataset, Encoding, Example, Splits, stored
+from pipelines.data.labels.classes import require_examples
+from pipelines.data.labels.spec import Names
 from pipelines.data.labels.suggestion import suggest_task
 from pipelines.data.options import DataError, DataOptions
+from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import PARTS, TEST, TRAIN, Corpus, ReadRequest, Recording
 from pipelines.data.sources.finding import DEFAULT_DATA, read_corpus
 from pipelines.data.summary import summarize
 
 
-def load(options: DataOptions, task: str | None = None, fold: folds.Fold | None = None) -> Splits:
+@dataclass(frozen=True)
+class Prior:
+    """What a model that is to be fine-tuned has settled already.
+
+    Attributes:
+        encoding: Its run's. Without one, the inputs are fitted to the new data.
+        classes: Those that it keeps. The data may lack some, and add others.
+        vocabulary, features: What a model without a run takes, if it says.
+    """
+
+    encoding: Encoding | None = None
+    classes: Names | None = None
+    vocabulary: Names = ()
+    features: Names = ()
+
+
+def load(
+    options: DataOptions,
+    task: str | None = None,
+    fold: folds.Fold | None = None,
+    prior: Prior = Prior(),
+) -> Splits:
     """Reads, splits and encodes the data for a task; without one, for the task it suggests."""
-    request = ReadRequest(options, task or "")
+    request = ReadRequest(options, task or "", prior.encoding, fine_tunes=prior != Prior())
     corpus = read_recordings(request)
-    request = replace(request, task=task or suggest_task(corpus))
+    request = replace(request, task=task or suggest_task(corpus), classes=prior.classes)
     spec = request.label_spec
     corpus, names = spec.prepare(corpus, request)
-    classes = names if spec.kind == "class" else ()
+    classes, parted = names if spec.kind == "class" else (), corpus
+    if prior.encoding and len(set(map(splitting.group_of, corpus.recordings))) == 1:
+        # The flags that kept the run's people apart say nothing of one person's data.
+        parted = replace(corpus, options=replace(corpus.options, group_column="", group_pattern=""))
     if fold:
-        split = folds.split(corpus, spec, len(classes), request.notes, fold, classes)
+        needed = classes[len(prior.classes or ()) :]
+        split = folds.split(parted, spec, len(classes), request.notes, fold, needed)
     else:
-        split = splitting.split(corpus, spec, len(classes), request.notes)
-    encoding = spec.fit(
-        _fit_inputs(corpus, split.parts[TRAIN], request), names, split.parts[TRAIN], corpus
-    )
+        split = splitting.split(parted, spec, len(classes), request.notes)
+    encoding = _fit(corpus, split.parts[TRAIN], names, request, prior)
     encoder = ExampleEncoder(corpus, replace(request, encoding=encoding), names)
+    if prior.encoding:
+        encoder.check_ranges(corpus.recordings)
     parts = {
         part: encoder.encode(split.parts[part], f"The {part} part")
         if split.parts[part] or part != TEST
@@ -95,13 +123,53 @@ def read_recordings(request: ReadRequest) -> Corpus:
     return replace(corpus, recordings=recordings)
 
 
-def _fit_inputs(corpus: Corpus, train: list[Recording], request: ReadRequest) -> Encoding:
+def _fit(
+    corpus: Corpus, train: list[Recording], names: Names, request: ReadRequest, prior: Prior
+) -> Encoding:
+    spec = request.label_spec
+    if known := prior.encoding:
+        blank = _unfitted(corpus, request)
+        encoding = replace(known, options=blank.options, windowed=blank.windowed)
+    else:
+        encoding = _as_taken(_fit_inputs(corpus, train, request), prior)
+    if prior.classes is not None and spec.kind == "class" and not spec.optional:
+        require_examples(names, train, first=len(prior.classes))
+        return replace(encoding, labels=names)
+    if not known:
+        return spec.fit(encoding, names, train, corpus)
+    if spec.kind == "number" and names and len(names) != len(known.labels):
+        raise DataError(
+            f"The model predicts {listing(known.labels)}, and the labels are {listing(names)}. "
+            "Name as many with --label_column."
+        )
+    return replace(encoding, labels=names) if spec.kind == "number" and names else encoding
+
+
+def _as_taken(encoding: Encoding, prior: Prior) -> Encoding:
+    """With the model's own vocabulary, or its columns in its order if the data has them all."""
+    if encoding.vocabulary:
+        return replace(encoding, vocabulary=prior.vocabulary or encoding.vocabulary)
+    names = tuple(column.name for column in encoding.columns)
+    if not (prior.features and names == encoding.features and {*prior.features} <= {*names}):
+        return encoding
+    order = list(map(names.index, prior.features))
+    mean, deviation = (tuple(own[i] for i in order) for own in (encoding.mean, encoding.deviation))
+    columns = tuple(encoding.columns[i] for i in order)
+    return replace(encoding, columns=columns, mean=mean, deviation=deviation)
+
+
+def _unfitted(corpus: Corpus, request: ReadRequest) -> Encoding:
     # The encoding travels inside exported files, where the user's paths have no place.
     options = replace(corpus.options, data="", validation_data="", test_data="")
     # A format that was only worked out must not bind later files.
     options = replace(options, data_format=request.options.data_format)
     encoding = Encoding(request.task, options, audio=corpus.audio, windowed=bool(options.window))
-    encoding = replace(encoding, group_column=dict(corpus.roles).get("group", ""))
+    return replace(encoding, group_column=dict(corpus.roles).get("group", ""))
+
+
+def _fit_inputs(corpus: Corpus, train: list[Recording], request: ReadRequest) -> Encoding:
+    encoding = _unfitted(corpus, request)
+    options = encoding.options
     if corpus.tokens:
         if options.samples_per_step > 1:
             raise DataError("--samples_per_step does not apply to text; leave it out.")

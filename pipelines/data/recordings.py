@@ -32,6 +32,7 @@ class ReadRequest:
     """What a source is asked for.
 
     With an `encoding`, the inputs must be the ones it names. Unless `labelled`, no labels are read.
+    A model that is fine-tuned has `classes`, to which the data may add.
     """
 
     options: DataOptions
@@ -41,6 +42,13 @@ class ReadRequest:
     notes: Notes = field(default_factory=Notes)
     # Readers of the tables that are more than one file's content, entered as the files are found.
     assembled: dict[Path, "TableReader"] = field(default_factory=dict)
+
+    classes: tuple[str, ...] | None = None
+    fine_tunes: bool = False
+
+    @property
+    def trains(self) -> bool:
+        return self.encoding is None or self.fine_tunes
 
     @property
     def label_spec(self) -> "LabelSpec":

@@ -55,6 +55,9 @@ def sections(outcome: Outcome) -> Iterator[Section]:
     if not (micro and micro.checks):
         yield Section(_TITLE, "This run has no micro.tflite that runs, so nothing was compared.")
         return
+    if not outcome.trained.runner.streams:
+        yield Section(_TITLE, "The model takes whole sequences, so no endless stream was compared.")
+        return
     drift = measure(outcome.trained, micro.files[0], _stream(outcome))
     clipped = ", ".join(state.name for state in drift.states if state.clipped.any())
     yield Section(

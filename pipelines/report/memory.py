@@ -33,6 +33,8 @@ def sections(outcome: Outcome) -> Iterator[Section]:
     kinds = (keras.layers.RNN, keras.layers.Bidirectional)
     layers = [layer for layer in model.layers if isinstance(layer, kinds)]
     layers = [layer for layer in layers if not isinstance(layer, kgate.History)]
+    if not layers:
+        return
     shown = charts.evenly(len(layers), _MOST_LAYERS)
     x = _sample(outcome)
     inputs = keras.Model(model.input, {str(i): layers[i].input for i in shown})(x)

@@ -30,13 +30,14 @@ def render(outcome: Outcome, folder: RunFolder) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    job = outcome.job
     with house_style():
         sections = list(_sections(outcome))
     return templates.get_template("report.html.j2").render(
         name=folder.path.resolve().name,
-        config=outcome.job.config,
+        config=job.config,
         parameters=outcome.trained.model.count_params(),
-        data=outcome.job.splits.summary,
+        data="\n".join([job.splits.summary, job.start.summary if job.start else ""]),
         tested=bool(outcome.scores),
         verdict=judge(outcome),
         sections=sections,

@@ -47,6 +47,11 @@ class RunFolder:
         return self.path / "metrics.json"
 
     @property
+    def initial(self) -> Path:
+        """A copy of what --init_from named."""
+        return self.path / "initial"
+
+    @property
     def folds(self) -> Path:
         """The folds that are done, for a resume."""
         return self.path / "checkpoints" / "folds.json"
@@ -78,11 +83,11 @@ class RunFolder:
             reason = str(error)
         raise UserError(f"{self.flags} is damaged, or was not written by this kgate. {reason}")
 
-    def resumed_config(self, given: Mapping[str, Any]) -> Config:
-        """The saved flags, with those `given`. Refuses any that would make it another run."""
+    def resumed_config(self, given: Mapping[str, Any]) -> Config | None:
+        """Any saved flags, with those `given`. Refuses one that would make it another run."""
         if not self.flags.exists():
-            require_named_data(config := Config().replace(**given), "run")
-            return config
+            require_named_data(Config().replace(**given), "run")
+            return None
         self.check_format()
         saved = self.load_config()
         for name, value in given.items():

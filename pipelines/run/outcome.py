@@ -25,6 +25,7 @@ from pipelines.run.folder import RunFolder
 from pipelines.run.folds import CrossValidation
 from pipelines.training.fit import Trained
 from pipelines.training.job import Job
+from pipelines.training.network import KerasRunner
 
 
 @dataclass(frozen=True)
@@ -138,9 +139,12 @@ def deploy(job: Job, trained: Trained, folder: RunFolder) -> Outcome:
 def _rivals(job: Job) -> dict[str, Score]:
     """Each is calibrated on its own validation results."""
     task, splits = job.task, job.splits
+    runners = task.rivals(job.solved_on)
+    if job.start:
+        runners["initial"] = KerasRunner(job.start.build())
     return {
         name: score(task.calibrated(task.predict(runner, splits.validation)), runner, splits.test)
-        for name, runner in task.rivals(job.solved_on).items()
+        for name, runner in runners.items()
     }
 
 

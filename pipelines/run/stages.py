@@ -51,7 +51,10 @@ def read_data(config: Config) -> "Job":
         load_splits(
             config, Fold(1, config.run.folds)
         )  # It has the least to learn from, if any has.
-    return prepare(config, splits)
+    job = prepare(config, splits)
+    if job.start:
+        print(job.start.summary, flush=True)
+    return job
 
 
 def join_cluster(config: Config) -> "Cluster | None":
@@ -89,6 +92,8 @@ def _train(job: "Job", folder: RunFolder, cluster: "Cluster | None", flags: str)
         folder.discard_drafts()
         write_file(folder.flags, flags)
         model_file.record()
+        if job.start:
+            job.start.pretrained.copy_into(folder)
         print(f"\nTraining {model.count_params():,} parameters in {folder.path}", flush=True)
 
     try:

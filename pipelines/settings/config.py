@@ -181,6 +181,9 @@ class RunOptions(Options):
     run_dir: str = flag("", "Where to write. Default: a new folder under runs/.")
     resume: bool = flag(False, "Go on from the last checkpoint in --run_dir.")
     dry_run: bool = flag(False, "Print how the data is read, and stop.", absent=False)
+    init_from: str = flag(
+        "", "A run's folder, or a .keras, .h5 or .onnx file, to fine-tune on --data.", absent=""
+    )
     folds: int = flag(
         0,
         "Also cross-validate in so many folds: by group if there are any, by time for forecasts.",

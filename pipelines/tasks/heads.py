@@ -33,9 +33,13 @@ class Head(abc.ABC):
 
 @dataclass(frozen=True, eq=False)
 class ClassHead(Head):
-    """The probability of each class or, without `softmax`, its logit."""
+    """The probability of each class or, without `softmax`, its logit.
+
+    The loss leaves the logits of classes alone that are `lacking` from the training data.
+    """
 
     softmax: bool = True
+    lacking: tuple[bool, ...] = ()
 
     def outputs(self, hidden: Any, features: Any) -> Any:
         from keras import layers
@@ -46,6 +50,8 @@ class ClassHead(Head):
     def losses(self, y: Any, outputs: Any) -> Any:
         import tensorflow as tf
 
+        if self.lacking:
+            outputs = tf.where(self.lacking, tf.stop_gradient(outputs), outputs)
         return tf.nn.sparse_softmax_cross_entropy_with_logits(y, outputs)
 
 

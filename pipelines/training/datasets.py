@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipelines.data.examples import Encoding, Example
-from pipelines.settings.config import Config
+from pipelines.finetuning.flags import config_of
 from pipelines.settings.flagfiles import completed, training_flags
 from pipelines.training.augmentations import Batch
 from pipelines.training.feed import Feed, prefetched
@@ -36,7 +36,7 @@ class Datasets:
 
 def load_datasets(arguments: Sequence[str] = ()) -> Datasets:
     """Reads, splits and encodes data as `pipelines.train` does with the same flags."""
-    config = Config().replace(**completed(training_flags().parse(arguments)))
+    config = config_of(completed(training_flags().parse(arguments)))
     return datasets_of(prepare(config, load_splits(config)))
 
 

@@ -64,7 +64,7 @@ class Feed:
             Schedule,
             batch_size=self._options.batch_size,
             window=job.config.task.max_length,
-            lanes=stateful and not job.config.model.bidirectional,
+            lanes=stateful and job.streams,
             carry=stateful * (self._options.carry or 0.0),
         )
         lengths = self._sequences.lengths

@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from export.plumbing.console import import_tensorflow
 from export.plumbing.flags import FlagError
 from pipelines.data import store
 from pipelines.data.examples import Example, Splits
@@ -14,6 +16,9 @@ from pipelines.tasks.base import Metrics, Task
 from pipelines.tasks.heads import Head
 from pipelines.training import front
 from pipelines.training.survey import has_classes
+
+if TYPE_CHECKING:
+    from pipelines.finetuning.start import Start
 
 _DEFAULTS = {"chrono": 0, "carry": 0.0, "dropout": 0.1, "word_dropout": 0.0}
 _DEFAULTS |= {"augment": 0.0, "refit": 0.0, "weight_decay": 0.0, "label_smoothing": 0.0}
@@ -33,6 +38,7 @@ class Job:
     metric: str  # The one that leads, on the validation data.
     baseline_task: Task  # Calibrated on the naive baseline's own validation results.
     solves_again: bool = False  # Whether what is solved, not trained, ends on validation data too.
+    start: "Start | None" = None  # With --init_from.
 
     @property
     def solved_on(self) -> Sequence[Example]:
@@ -40,10 +46,18 @@ class Job:
         places = range(-len(train), len(more))
         return store.Lazy(lambda index: (train if index < 0 else more)[index], places)
 
+    @property
+    def streams(self) -> bool:
+        """Whether the model takes a long recording in chunks, and carries its state."""
+        return self.start.streams if self.start else not self.config.model.bidirectional
+
 
 def load_splits(config: Config, fold: Fold | None = None) -> Splits:
     from pipelines.data.loading import load
+    from pipelines.finetuning.data import load_new
 
+    if config.run.init_from:
+        return load_new(config, fold)
     return load(config.data, config.task.task, fold)
 
 
@@ -82,7 +96,16 @@ def prepare(config: Config, splits: Splits) -> Job:
         config = config.replace(refit=0.0)
     metric = _leading_metric(task, baseline_task.metrics(naive))
     again = baseline_task is task and given["refit"] != 0
-    return Job(config, splits, task, task.head(splits.train), metric, baseline_task, again)
+    job = Job(config, splits, task, task.head(splits.train), metric, baseline_task, again)
+    return _with_start(job) if config.run.init_from else job
+
+
+def _with_start(job: Job) -> Job:
+    import_tensorflow()
+    from pipelines.finetuning.start import start_from
+
+    start = start_from(job.config, job.task, job.head, job.splits)
+    return dataclasses.replace(job, head=start.head, solves_again=False, start=start)
 
 
 def _signal_defaults(task: Task) -> dict[str, float]:

@@ -16,6 +16,8 @@ def build_model(job: Job) -> keras.Model:
     """Maps `[batch, time, features]` or ids `[batch, time]` to `[batch, (time,) outputs]`."""
     options, encoding = job.config.model, job.splits.encoding
     keras.utils.set_random_seed(job.config.training.seed)
+    if job.start:
+        return job.start.build()
 
     if encoding.vocabulary:
         x = keras.Input((None,), dtype="int32", name="x")

@@ -9,11 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 import kgate
+from export.plumbing.errors import UserError
 from export.runner import Runner
 from kgate.streaming import ChunkMode, NotStreamable, StreamedModel
+from pipelines.training import unpadded
 
 # The most steps that one call takes, padding included. It bounds the memory of scoring.
 _STEPS_PER_CALL = 16_384
+_EACH_STEP_ALONE = {"InputLayer", "Normalization", "Dense", "Dropout", "Activation"}
 
 
 class Network:
@@ -21,10 +24,7 @@ class Network:
 
     The saved model stays a plain one, with one input and one output. The copy has the same
     `weights` in the same order. Its state is one tensor `[batch, state_size]`, and starts at zero.
-    A model that reads backwards has none, and takes whole sequences.
-
-    Raises:
-        NotStreamable: if another layer would lose its memory between chunks.
+    A model that cannot be run in chunks has none, and takes whole sequences or its one `window`.
     """
 
     def __init__(self, model: keras.Model, every_step: bool = False) -> None:
@@ -44,14 +44,18 @@ class Network:
             for variable in layer.non_trainable_variables
             if variable.name == "seed_generator_state"
         ]
+        self._layers = list(copy._flatten_layers())
         self.set_weights(model.get_weights())
 
         first = copy.layers[1]
         encodes = isinstance(first, keras.layers.Normalization | keras.layers.Embedding)
+        encodes = encodes and len(copy.layers[0]._outbound_nodes) == 1
         self._encoder = first if encodes else tf.identity
         self._body = keras.Model(first.output, copy.output) if encodes else copy
         self._body.supports_masking = True  # It passes a mask on, yet would warn that it does not.
-        self._streamed = _streamed(self._body)
+        self.window = model.inputs[0].shape[1] or 0
+        self._streamed = None if self.window else _streamed(self._body)
+        self._takes_mask = all(map(_leaves_out_padding, copy.operations))
         self.streams = self._streamed is not None
         self._state_sizes = self._streamed.chunk_state_sizes if self._streamed else []
         self.state_size = sum(self._state_sizes)
@@ -59,6 +63,9 @@ class Network:
     def set_weights(self, values: Sequence[np.ndarray]) -> None:
         for weight, value in zip(self.weights, values, strict=True):
             weight.assign(value)
+        for layer in self._layers:
+            if isinstance(layer, keras.layers.Normalization) and layer.weights:
+                layer.finalize_state()  # An adapted one reads its weights only then.
 
     def encode(self, x: Any) -> Any:
         """The normalised features, or the vectors of the tokens, if the first layer makes them."""
@@ -70,8 +77,12 @@ class Network:
         if self._streamed:
             mode = ChunkMode(mask, training, self._every_step)
             y, states = self._streamed.chunk(encoded, states, mode)
-        else:
+        elif self.window:
+            y = unpadded.in_window(self._body, encoded, mask, training)
+        elif self._takes_mask:
             y = self._body(encoded, mask=mask, training=training)
+        else:
+            y = unpadded.by_length(self._body, encoded, mask, training)
         if self._softmax and not training:
             y = keras.activations.softmax(y)
         return y, tf.concat(states, axis=1) if states else state
@@ -118,6 +129,10 @@ class KerasRunner(Runner):
 
     def _run_batch(self, xs: Sequence[np.ndarray], state: Any) -> tuple[list[np.ndarray], Any]:
         lengths = np.array([len(x) for x in xs], np.int32)
+        if (window := self.network.window) and (odd := lengths[lengths != window]).size:
+            raise UserError(
+                f"The model takes {window} steps at a time, not {odd[0]}. Cut the data."
+            )
         padded = np.zeros((len(xs), lengths.max(), *xs[0].shape[1:]), xs[0].dtype)
         for row, x in zip(padded, xs, strict=True):
             row[: len(x)] = x
@@ -138,12 +153,18 @@ def _copy(layer: keras.Layer, linear: bool) -> keras.Layer:
     return type(layer).from_config(config)
 
 
+def _leaves_out_padding(layer: Any) -> bool:
+    """Many of Keras's own layers drop a mask, or take it for another thing."""
+    is_ours = type(layer).__module__.startswith("kgate.") and layer.supports_masking
+    return is_ours or type(layer).__name__ in _EACH_STEP_ALONE
+
+
 def _streamed(model: keras.Model) -> StreamedModel | None:
-    """None for a model that reads backwards."""
+    """None for a model that reads backwards or ahead, or mixes its steps in another way."""
     (x,) = model.inputs
     try:
-        return StreamedModel(model, tf.zeros([1, 1, *x.shape[2:]], x.dtype))
-    except NotStreamable as obstacle:
-        if obstacle.backwards:
-            return None
-        raise
+        streamed = StreamedModel(model, tf.zeros([1, 1, *x.shape[2:]], x.dtype))
+        _ = streamed.chunk_state_sizes
+    except NotStreamable:
+        return None
+    return streamed

@@ -4,7 +4,6 @@ import pytest
 import tensorflow as tf
 
 import kgate
-from kgate.streaming import NotStreamable
 from pipelines.settings.config import CELLS
 from pipelines.training.model import build_model
 from pipelines.training.network import KerasRunner, Network
@@ -91,11 +90,14 @@ def test_the_compiled_scan_serves_a_batch_of_chunks():
     assert [layer.last_path.name for layer in recurrent] == ["compiled"] * 2
 
 
-def test_a_layer_that_would_lose_its_memory_between_chunks_is_refused():
+def test_a_layer_that_would_lose_its_memory_between_chunks_gets_whole_sequences():
     x = keras.Input((None, 2))
     y = keras.layers.Dense(2)(keras.layers.Softmax(axis=1)(x))
-    with pytest.raises(NotStreamable, match="mixes time steps"):
-        Network(keras.Model(x, y))
+    model = keras.Model(x, y)
+    runner, xs = KerasRunner(model), [np.float32(np.eye(steps, 2)) for steps in (2, 5)]
+    assert not runner.streams
+    for got, one in zip(runner.run_each(xs), xs, strict=True):
+        np.testing.assert_allclose(got, model(one[None])[0], atol=1e-6)
 
 
 @pytest.mark.filterwarnings("error:.*does not support masking")
@@ -103,6 +105,7 @@ def test_a_layer_that_would_lose_its_memory_between_chunks_is_refused():
 def test_dropout_acts_in_training_only(bidirectional):
     job = toys.job("tag", dropout=0.5, bidirectional=bidirectional)
     network, x = Network(build_model(job)), job.splits.test[0].x[None, :5]
+    assert network._takes_mask  # Else each length in a batch would take a run of its own.
     state, mask = tf.zeros([1, network.state_size]), tf.sequence_mask([5])
     for training in (False, True):
         first, second = (network(network.encode(x), mask, state, training)[0] for _ in range(2))

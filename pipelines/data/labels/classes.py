@@ -20,9 +20,8 @@ class _Classes(LabelSpec):
     def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
         require_inputs(corpus, request)
         require_labels(corpus)
-        corpus, classes = code_classes(
-            corpus, request.encoding.labels if request.encoding else None
-        )
+        known = request.encoding.labels if request.encoding and not request.trains else None
+        corpus, classes = code_classes(corpus, known, request.classes or ())
         if len(classes) < 2:
             found = f"only one class, {listing(classes)}" if classes else "no labels"
             advice = "to learn from normal data alone, use --task=anomaly"
@@ -38,9 +37,7 @@ class _Classes(LabelSpec):
     def fit(
         self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
     ) -> Encoding:
-        counts = class_counts(train, len(names))
-        if unseen := [name for name, count in zip(names, counts, strict=True) if not count]:
-            raise _unseen_error(unseen, "the validation or test part")
+        require_examples(names, train)
         return replace(encoding, labels=names)
 
     def describe(
@@ -88,15 +85,27 @@ def by_step(labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
     return labels[: steps * samples].reshape(steps, samples)
 
 
-def code_classes(corpus: Corpus, known: tuple[str, ...] | None) -> tuple[Corpus, tuple[str, ...]]:
-    """Gives every recording int32 labels that index the class names, `known` ones if given."""
+def require_examples(names: Names, train: list[Recording], first: int = 0) -> None:
+    """Of each class from the `first` on."""
+    counts = class_counts(train, len(names))
+    if unseen := [names[index] for index in range(first, len(names)) if not counts[index]]:
+        raise _unseen_error(unseen, "the validation or test part")
+
+
+def code_classes(corpus: Corpus, known: Names | None, leading: Names = ()) -> tuple[Corpus, Names]:
+    """Gives every recording int32 labels that index the class names, `known` ones if given.
+
+    Otherwise the names are the `leading` ones, and then the data's others.
+    """
     column, options = corpus.label_columns[0], corpus.options
     if len(corpus.label_columns) > 1:
         raise DataError("There are several label columns, which suits tasks of numbers only.")
     values = distinct_labels(corpus.recordings)
     limits.CLASSES.check(len(values), f"The label {column.name!r}")
     names = [_class_name(_spelling(value, column), options) for value in values]
-    book = Codebook(known or sorted(set(filter(None, names)), key=natural_order))
+    book = Codebook(leading)
+    others = sorted({name for name in names if name and book.find(name) < 0}, key=natural_order)
+    book = Codebook(known or [*leading, *others])
     if known is None and (absent := [name for name in options.classes if book.find(name) < 0]):
         spelled = listing(_spelling(value, column) for value in values)
         raise DataError(f"--classes names {listing(absent)}, but the labels are {spelled}.")

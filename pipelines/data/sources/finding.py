@@ -78,7 +78,7 @@ def _find(
     if not (root.is_file() or root.is_dir()):
         raise DataError(f"{place} is a pipe or a device. Save its data to a file first.")
     listed = with_listings(root, paths.list_files(root), request)
-    if (pair := UCR_NAME.fullmatch(root.name)) and pair[2] == "TRAIN" and not request.encoding:
+    if (pair := UCR_NAME.fullmatch(root.name)) and pair[2] == "TRAIN" and request.trains:
         test = root.with_name(f"{pair[1]}TEST{pair[3]}")
         listed += paths.list_files(test) if test.is_file() and not part else []
     by_format = defaultdict(list)
@@ -164,7 +164,7 @@ def _with_path_labels(corpus: Corpus, request: ReadRequest) -> Corpus:
     if stray := next((file for file in files if not file.label), None):
         why = "does not match --label_pattern" if options.label_pattern else "is in no label folder"
         raise DataError(f"{stray.path} {why}, so it has no label. Move it, or mend the pattern.")
-    if options.leak_checks and not (options.label_pattern or request.encoding):
+    if options.leak_checks and request.trains and not options.label_pattern:
         check_label_level(corpus.recordings)
     book = Codebook()
     recordings = [

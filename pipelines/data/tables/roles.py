@@ -131,6 +131,8 @@ def assign_roles(block: Block, request: ReadRequest, has_events: bool = False) -
             # Another logger may call its clock otherwise.
             _find_times(roles, block, options, search=True)
             _find_ticking(roles, block)
+        if request.fine_tunes:  # The new files may have ids that the old ones lacked.
+            _find_ids(roles, block, request)
         return roles
     roles.features = named("feature_columns", *options.feature_columns)
     if not request.task or is_forecast(request):  # What is forecast joins the inputs later.

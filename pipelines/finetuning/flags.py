@@ -1,0 +1,95 @@
+"""The flags of a fine-tuning run: those given, those of the model, and defaults for little data."""
+
+from typing import Any
+
+from export.plumbing.flags import FlagError
+from pipelines.finetuning.pretrained import Pretrained
+from pipelines.settings.config import Config, ModelOptions, RunOptions, TaskOptions
+from pipelines.settings.flagfiles import is_saved
+
+Flags = dict[str, Any]
+
+# A model that is nearly right gains most from a nudge. Any other has to learn.
+_NUDGE: Flags = {"epochs": 5, "learning_rate": 0.0005}
+_LEARN: Flags = {"epochs": 20, "learning_rate": 0.003}
+
+# These describe one set of files, and not how the model's data is read.
+_OF_THE_FILES = {
+    *("data", "validation_data", "test_data", "noise_data", "file_pattern", "leak_checks"),
+    *("validation_pattern", "test_pattern", "validation_from", "test_from", "validate_on_ends"),
+    *("validation_fraction", "test_fraction", "data_seed", "metric"),
+}
+# The weights have their meaning only under these, and under those of the model itself.
+_BUILT_IN = {
+    *("task", "horizon", "lags", "season", "feature_columns", "samples_per_step", "resample"),
+    *("tokens", "vocabulary_size", "min_count", "sample_rate", "mel_bands"),
+}
+
+
+def config_of(given: Flags) -> Config:
+    """With --init_from it tries the model on the data, so any cluster must be joined before."""
+    if not given.get("init_from"):
+        return Config().replace(**given)
+    from pipelines.training.job import load_splits, prepare
+
+    flags = _with_inherited(given)
+    config = Config().replace(**flags)
+    if _NUDGE.keys() <= given.keys():
+        return config
+    job = prepare(config, load_splits(config))
+    is_close = job.start and job.start.is_close(job.task, job.splits.train)
+    return config.replace(**(_NUDGE if is_close else _LEARN) | flags)
+
+
+def _with_inherited(given: Flags) -> Flags:
+    """Refuses a flag that the model cannot obey."""
+    if not given.get("data"):
+        raise FlagError("--init_from needs --data, the new data to fine-tune on.")
+    pretrained = Pretrained.of(RunOptions.pick(given))
+    inherited, fixed = _of_run(pretrained) if pretrained.run else _of_file(pretrained, given)
+    for name, allowed in fixed.items():
+        if name in given and given[name] not in allowed:
+            value = inherited.get(name) if allowed else None
+            spelt = ",".join(value) if isinstance(value, tuple) else value
+            has = f"has --{name}={spelt}, which" if value else "is built already, so it"
+            raise pretrained.mismatch(f"{has} cannot change. Leave out --{name}.")
+    free = {name: value for name, value in given.items() if name not in fixed}
+    return inherited | free
+
+
+def _of_run(pretrained: Pretrained) -> tuple[Flags, dict[str, list[Any]]]:
+    """What carries over, and the values that may be given for each flag that cannot change."""
+    assert pretrained.run and pretrained.task
+    task, saved = pretrained.task, pretrained.run.load_config().values
+    encoding, used = task.encoding, saved | pretrained.settings
+    inherited = {name: used[name] for name in (*ModelOptions.flags(), "carry")}
+    for group in (encoding.options, task.options):
+        inherited |= {name: one for name, one in vars(group).items() if name not in _OF_THE_FILES}
+    inherited["task"] = encoding.task
+    names = {*_BUILT_IN, *ModelOptions.flags()} & inherited.keys()
+    names |= {"label_column"} if task.label_spec.from_inputs else set()
+    fixed = {name: [inherited[name], saved[name]] for name in sorted(names)}
+    fixed["feature_columns"].append(tuple(column.name for column in encoding.columns))
+    fixed["sample_rate"].append(encoding.audio.sample_rate if encoding.audio else 0)
+    return inherited, fixed
+
+
+def _of_file(pretrained: Pretrained, given: Flags) -> tuple[Flags, dict[str, list[Any]]]:
+    """A model that a run wrote still knows some of that run's flags."""
+    known, model = pretrained.metadata, pretrained.model
+    inherited = {name: one for name, one in known.extra.items() if name in TaskOptions.flags()}
+    if audio := known.audio:
+        inherited |= {"sample_rate": audio.sample_rate, "mel_bands": audio.bands}
+    if known.vocabulary:
+        are_letters = all(len(token) == 1 for token in known.vocabulary[1:])
+        inherited["tokens"] = given.get("tokens") or ("characters" if are_letters else "words")
+    names = _BUILT_IN & inherited.keys()
+    if window := model.inputs[0].shape[1]:
+        per_step = model.outputs[0].ndim == 3
+        own = {"window": 0 if audio else window, "max_length": window if per_step else None}
+        inherited, names = inherited | own | {"label_delay": 0}, names | {*own, "label_delay"}
+    fixed = {name: [inherited[name]] for name in sorted(names)}
+    # A saved flagfile spells out every flag, even those of layers that were never built.
+    unbuilt = vars(ModelOptions(front="none"))
+    fixed |= {name: [value] * is_saved(given) for name, value in unbuilt.items()}
+    return {"front": "none", "carry": 0.0, "lags": 0} | inherited, fixed

@@ -1,0 +1,136 @@
+"""--init_from a run: what carries over, what becomes of the classes, and what is refused."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import export
+from pipelines import evaluate, predict, train
+from pipelines.run import stages
+from pipelines.training.fit import fit
+from pipelines.training.job import load_splits, prepare
+from pipelines.training.model import build_model
+from tests.pipelines.data.samples import write
+
+CENTRES = {"rest": (0, 3), "walk": (3, 0), "run": (-3, 0), "climb": (0, -3)}
+
+
+def clips(path, labels, seed=0, columns="ab", scale=1):
+    rng, table = np.random.default_rng(seed), [[*columns, "trial_id", "activity"]]
+    for trial in range(14 * len(labels)):
+        label = labels[trial % len(labels)]
+        x = ((rng.normal(size=(6, 2)) + CENTRES[label]) * scale).round(3)
+        table += [[*row[:: -1 if columns == "ba" else 1], trial, label] for row in x]
+    return write(path, table)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_report():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "write_report", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory, no_report):
+    folder = tmp_path_factory.mktemp("base")
+    data = clips(folder / "old.csv", ["rest", "walk", "run"])
+    flags = ["--units=8", "--cell=lstm", "--filters=4", "--epochs=3", "--learning_rate=0.03"]
+    train.main([f"--data={data}", *flags, "--targets=", f"--run_dir={folder / 'run'}"])
+    return folder / "run"
+
+
+@pytest.fixture
+def without_old_data(base):
+    moved = (base.parent / "old.csv").rename(base.parent / "moved")
+    yield
+    moved.rename(base.parent / "old.csv")
+
+
+def job_for(base, data, *flags):
+    given = [f"--init_from={base}", f"--data={data}", "--epochs=1", "--learning_rate=0.01"]
+    config = train.read_config([*given, *flags])
+    return prepare(config, load_splits(config))
+
+
+def test_known_classes_keep_their_weights_and_the_inputs_their_meaning(base, tmp_path):
+    data = clips(tmp_path / "new.csv", ["walk", "climb", "rest", "run"], 1, columns="ba", scale=1.5)
+    job, old = job_for(base, data), export.load_model(base / "model.keras")
+    saved = json.loads((base / "task.json").read_text())["encoding"]
+    encoding, weights = job.splits.encoding, build_model(job).get_weights()
+    assert encoding.labels == ("rest", "run", "walk", "climb") and encoding.features == ("a", "b")
+    assert [*encoding.mean] == saved["mean"] and job.config.model.cell == "lstm"
+    np.testing.assert_equal([*weights[:-2], *(w[..., :3] for w in weights[-2:])], old.get_weights())
+
+    job = job_for(base, data, "--classes=walk,climb")
+    assert job.splits.encoding.labels == ("walk", "climb") and "rest, run" in job.start.summary
+    np.testing.assert_equal(build_model(job).get_weights()[-2][:, 0], old.get_weights()[-2][:, 2])
+
+
+def test_a_new_class_alone_is_learnt_beside_the_old_in_an_ordinary_run(base, tmp_path, capsys):
+    start, run = shutil.copytree(base, tmp_path / "start"), f"--run_dir={tmp_path / 'run'}"
+    data = clips(tmp_path / "new.csv", ["climb"], 1)
+    train.main([f"--init_from={start}", f"--data={data}", "--epochs=12", "--targets=", run])
+    assert "as the new lacks rest, run, walk" in capsys.readouterr().out
+    fresh = clips(tmp_path / "all.csv", [*CENTRES], 2)
+    evaluate.main([run, f"--data={fresh}", f"--output={tmp_path / 'scores.json'}"])
+    assert json.loads((tmp_path / "scores.json").read_text())["test"]["keras"]["accuracy"] > 0.95
+
+    shutil.rmtree(start)
+    train.main([run, "--resume", "--epochs=13", "--targets=micro"])
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["targets"]["micro"]["verified"]
+    capsys.readouterr()
+    predict.main([run, f"--data={data}", "--target=micro"])
+    assert capsys.readouterr().out.count("climb") == 14
+
+
+@pytest.mark.usefixtures("without_old_data")
+def test_a_class_that_no_data_holds_keeps_its_output(base, tmp_path):
+    data = clips(tmp_path / "new.csv", ["walk", "rest"], 1)
+    job = job_for(base, data, "--epochs=1", "--weight_decay=0", "--label_smoothing=0")
+    assert "lacking    run" in job.start.summary
+    before, after = build_model(job).get_weights(), fit(build_model(job), job).model.get_weights()
+    assert (before[-2] != after[-2]).any(axis=0).tolist() == [True, False, True]
+
+    with pytest.raises(export.UserError, match="knows run, which the data lacks"):
+        job_for(base, clips(data, ["walk", "rest", "climb"]))
+
+
+@pytest.mark.parametrize(
+    ("flags", "made", "message"),
+    [
+        (["--units=16"], {}, "has --units=8, which cannot change"),
+        (["--task=tag"], {}, "has --task=classify"),
+        (["--bidirectional"], {}, "Leave out --bidirectional"),
+        (["--samples_per_step=2"], {}, "--samples_per_step=1"),
+        (["--group_column=nobody"], {}, "--group_column=nobody finds no group"),
+        (["--data="], {}, "needs --data"),
+        (["--init_from=nowhere"], {}, "does not exist"),
+        (["--init_from=."], {}, "holds no finished run"),
+        ([], {"columns": "ac"}, "'b'"),
+        ([], {"scale": 1000}, "times the training range"),
+    ],
+)
+def test_a_mismatch_is_one_line(base, tmp_path, flags, made, message):
+    with pytest.raises(export.UserError, match=message) as caught:
+        job_for(base, clips(tmp_path / "new.csv", ["walk", "rest", "run"], **made), *flags)
+    assert "\n" not in str(caught.value)
+
+
+def test_the_runs_own_flags_may_be_given_again(base, tmp_path):
+    data = clips(tmp_path / "new.csv", ["walk", "rest", "run"])
+    config = train.read_config(
+        [f"--flagfile={base / 'flags.txt'}", f"--init_from={base}/model.keras", f"--data={data}"]
+    )
+    assert (config.model.front, config.model.units) == ("conv", 8)
+
+
+def test_a_model_that_is_nearly_right_gets_a_nudge(base, tmp_path):
+    for labels, rate in ((["walk", "rest", "run"], 0.0005), ([*CENTRES], 0.003)):
+        data = clips(tmp_path / "new.csv", labels)
+        options = train.read_config(
+            [f"--init_from={base}", f"--data={data}", "--epochs=7"]
+        ).training
+        assert (options.epochs, options.learning_rate) == (7, rate)
