@@ -9,7 +9,8 @@ from export.plumbing.flags import POSITIVE, Constraint, FlagError, Options, betw
 from pipelines.settings.config import Config
 from pipelines.settings.flagfiles import training_flags
 
-# The flags of `pipelines.train` that a search sets.
+FRONT = ("front", "stride", "filters")
+# The flags of `pipelines.train` that a search sets, the last four only where they apply.
 SEARCHED = (
     "cell",
     "units",
@@ -21,6 +22,8 @@ SEARCHED = (
     "weight_decay",
     "learning_rate",
     "batch_size",
+    *FRONT,
+    "augment",
 )
 KB = 1024
 
@@ -71,6 +74,8 @@ class SearchConfig:
     def __post_init__(self) -> None:
         if self.start.model.bidirectional and self.options.has_budget:
             raise FlagError("A budget is for the C target, which cannot take --bidirectional.")
+        if self.start.run.init_from:
+            raise FlagError("tune searches over architectures, which --init_from fixes. Use train.")
         if os.environ.get("TF_CONFIG"):
             raise FlagError("Unset TF_CONFIG: machines share a search through --storage.")
 
@@ -78,11 +83,7 @@ class SearchConfig:
     def of(cls, given: dict[str, Any]) -> "SearchConfig":
         own = TuneOptions.flags()
         training = {name: value for name, value in given.items() if name not in own}
-        start, options = Config().replace(**training), TuneOptions.pick(given)
-        model = start.model
-        if options.has_budget and model.front == "auto" and not (model.stride or model.filters):
-            start = start.replace(front="none")  # It is sized for 50 KB.
-        return cls(start, options)
+        return cls(Config().replace(**training), TuneOptions.pick(given))
 
     @property
     def terms(self) -> dict[str, str]:

@@ -117,10 +117,12 @@ class Presenter:
 
     def _settings(self, result: Result) -> dict[str, Any]:
         names = [name for name in SEARCHED if name != "embedding" or self.has_tokens]
-        return {name: result.settings[name] for name in names}
+        return {name: result.settings[name] for name in names if name in result.settings}
 
 
 def _model(result: Result) -> str:
-    """Such as `2 x gru 32 rank 12`."""
+    """Such as `2 x gru 32 rank 12`, or `conv 24 stride 4 + gru 32`."""
     cell, units, layers, rank = (result.settings[n] for n in ("cell", "units", "layers", "rank"))
-    return f"{layers} x " * (layers > 1) + f"{cell} {units}" + f" rank {rank}" * bool(rank)
+    filters, stride = map(result.settings.get, ("filters", "stride"))
+    front = f"conv {filters} stride {stride} + " if filters else ""
+    return front + f"{layers} x " * (layers > 1) + f"{cell} {units}" + f" rank {rank}" * bool(rank)

@@ -29,7 +29,7 @@ class Search:
         self._config, self._options = config.start, config.options
         splits = dataclasses.replace(splits, test=())  # What is not here cannot sway the choice.
         job = prepare(self._config, splits)
-        self._goal, space = Goal(job.metric), Space(job, self._options, expected_size)
+        self._goal, space = Goal(job.metric), Space(job, self._options, expected_size, self._config)
         self._strategy = STRATEGIES[self._options.strategy](space, self._goal)
         self._objective = Objective(self._config, splits, space, self._goal, cluster)
         self._presenter = Presenter(self._goal, self._options, bool(splits.encoding.vocabulary))

@@ -10,6 +10,7 @@ from export.stages import Stages
 from export.targets.building import build
 from export.verification.reference import Reference
 from pipelines.run.acceptance import export_data
+from pipelines.training.front import convolutions
 from pipelines.training.job import Job
 from pipelines.training.model import build_model
 from pipelines.tuning.results import Settings
@@ -42,9 +43,11 @@ def expected_size(job: Job, settings: Settings) -> c.Footprint:
     # Outputs may grow unalike in training, and then each takes a scale of its own.
     *_, kernel, _ = model.trainable_weights
     kernel.assign(kernel * np.geomspace(0.01, 1, kernel.shape[-1], dtype="float32"))
-    pieces = [example.x[:64] for example in job.splits.train[:16]]
+    steps = max(64, 8 * (job.config.model.stride or 1))
+    pieces = [example.x[:steps] for example in job.splits.train[:16]]
     size = c.footprint(Stages(Reference(model), pieces, _metadata(job)).integer, _metadata(job))
-    return dataclasses.replace(size, code=size.code + _DRIFT_PER_LAYER * job.config.model.layers)
+    layers = job.config.model.layers + len(convolutions(job.config.model, model.input.shape[-1]))
+    return dataclasses.replace(size, code=size.code + _DRIFT_PER_LAYER * layers)
 
 
 def _metadata(job: Job) -> Metadata:

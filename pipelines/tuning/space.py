@@ -8,16 +8,21 @@ import bisect
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from export.c.sizes import Footprint
 from export.plumbing.errors import UserError
+from pipelines.settings.config import Config
+from pipelines.training import front
 from pipelines.training.job import Job
-from pipelines.tuning.options import KB, SEARCHED, TuneOptions
+from pipelines.tuning.options import FRONT, KB, SEARCHED, TuneOptions
 from pipelines.tuning.results import Point, Settings
 
 CELLS = ("gru", "lstm", "coupled", "fastgrnn")
 
-_SHAPE = ("cell", "units", "layers", "rank", "embedding")
+_SHAPE = ("cell", "units", "layers", "rank", "embedding", *FRONT)
+_NO_FRONT = {"stride": None, "filters": None}
+_FEWEST_FILTERS = 4
 _FIRST_WIDTH = 32  # Small models are the quickest to size.
 _EMBEDDING_SHARE = 0.5  # Of the flash; a table of words would otherwise leave none for the cell.
 
@@ -27,19 +32,28 @@ class Space:
 
     Attributes:
         start: The searched flags as they were given. They stand for whatever a point leaves out.
+            It has no front after --front=none, and no `augment` where that is 0.
         kept: The flags that no point changes.
     """
 
     def __init__(
-        self, job: Job, options: TuneOptions, sizer: Callable[[Job, Settings], Footprint]
+        self,
+        job: Job,
+        options: TuneOptions,
+        sizer: Callable[[Job, Settings], Footprint],
+        given: Config | None = None,
     ) -> None:
-        """Raises a UserError if no model can fit."""
+        """Raises a UserError if no model can fit. `given` is what `job` was prepared from."""
         self.options, self._tokens = options, len(job.splits.encoding.vocabulary)
         self._has_c = not job.config.model.bidirectional
-        self.start = {name: job.config.values[name] for name in SEARCHED}
+        self.start = _start(job, given or job.config)
         self.kept = {*options.keep, *(() if self._tokens else ("embedding",))}
+        self.kept |= set(SEARCHED) - self.start.keys()
+        if "front" in self.kept and self.start.get("front") == "none":
+            self.kept |= set(FRONT)
+        self._shape = [name for name in _SHAPE if name in self.start]
         self.cells = tuple(dict.fromkeys([self.start["cell"], *CELLS]))
-        self._size = functools.cache(lambda *row: sizer(job, dict(zip(_SHAPE, row, strict=True))))
+        self._size = functools.cache(lambda *shape: sizer(job, dict(shape)))
         self._last_resort = self._plainest()
 
     def settings(self, point: Point) -> Settings:
@@ -51,7 +65,8 @@ class Space:
         return settings
 
     def size(self, settings: Settings) -> Footprint | None:
-        return self._size(*(settings[name] for name in _SHAPE)) if self._has_c else None
+        shape = ((name, settings[name]) for name in self._shape)
+        return self._size(*shape) if self._has_c else None
 
     def load(self, size: Footprint | None) -> float:
         """The share of the budget that `size` takes: of flash or of RAM, whichever is greater."""
@@ -93,19 +108,22 @@ class Space:
         if self.options.has_budget and units < asked["units"]:
             # A wide embedding would spend the budget on feeding a cell too narrow to use it.
             chosen["embedding"] = min(asked["embedding"], units)
+            if "filters" in asked:  # And so would a wide front.
+                chosen["filters"] = min(asked["filters"], max(units // 8 * 4, _FEWEST_FILTERS))
         if "rank_share" in point:
             share = point["rank_share"]
             chosen["rank"] = 2 * max(round(share * units / 2), 1) if share < 1 else None
-        return {
+        settings = {
             name: value if name in self.kept or chosen[name] == value else _tidy(chosen[name])
             for name, value in self.start.items()
         }
+        return settings | (_NO_FRONT if settings.get("front") == "none" else {})
 
     def _plainest(self) -> Point:
         """A kind of model that fits at its narrowest."""
         sizes = []
         for cell in self.cells:
-            kind = {"cell": cell, "layers": 1, "rank_share": 1, "embedding": 1}
+            kind = {"cell": cell, "layers": 1, "rank_share": 1, "embedding": 1, "front": "none"}
             size = self.size(self._at(kind, 2))
             if size is None or self.load(size) <= 1:
                 return kind
@@ -125,6 +143,17 @@ class Space:
             f"{least.code:,} of them code, and {least.ram:,} bytes of RAM. "
             f"At the least, {' and '.join(filter(None, remedies))}{others}."
         )
+
+
+def _start(job: Job, given: Config) -> Settings:
+    """Where the data chose no front, its stride and filters are those that one would have."""
+    start, task = {name: job.config.values[name] for name in SEARCHED}, job.task
+    if given.model.front == "none" or task.encoding.vocabulary or task.predicts_input:
+        start = {name: value for name, value in start.items() if name not in FRONT}
+    elif start["front"] == "none":
+        start |= front.settings(replace(given.model, front="conv"), task, job.splits.train)
+        start["front"] = "none"
+    return {name: value for name, value in start.items() if name != "augment" or value}
 
 
 def _edge(loads: dict[int, float]) -> float:

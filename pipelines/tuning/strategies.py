@@ -16,6 +16,8 @@ from pipelines.tuning.results import Goal, Point, Result
 from pipelines.tuning.space import Space
 
 _MOST_UNITS = 256
+_FRONTS = ("conv", "none")
+_FILTERS = (8, 16, 24, 32, 48, 64)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,12 @@ class Joint(Strategy):
             "learning_rate": FloatDistribution(*span("learning_rate", 0.002, 0.02), log=True),
             "batch_size": among("batch_size", 32, 64),
         }
+        if "front" in start:
+            ranges["front"] = CategoricalDistribution(_FRONTS)
+            ranges["stride"] = among("stride", *_strides(start["stride"]))
+            ranges["filters"] = among("filters", *_FILTERS)
+        if "augment" in start:
+            ranges["augment"] = FloatDistribution(*span("augment", 0.0, 2.0))
         return {name: ranges[name] for name in self._varied(start)}
 
     def fixed(self, index: int, results: Sequence[Result]) -> Point:
@@ -88,7 +96,9 @@ class Joint(Strategy):
             quicker = max(min(self._QUICKER * rate, 0.02), rate)
             others |= {"units": _MOST_UNITS, "learning_rate": quicker}
         openings = [self._varied(start)]
-        for kind in self._KINDS:
+        # The plain GRU is also tried with the front if it had none, and without if it had one.
+        other = [{"front": front} for front in _FRONTS if front != start.get("front", front)]
+        for kind in (*(self._KINDS[1] | front for front in other), *self._KINDS):
             point = self._varied(others | kind)
             if point not in openings and point.get("layers", 1) <= self.space.options.max_layers:
                 openings.append(point)
@@ -135,6 +145,10 @@ class Progressive(Strategy):
             "learning_rate": (0.001, 0.003, 0.01),
             "batch_size": (32, 64, 128),
             "cell": ("lstm",),
+            "front": _FRONTS,
+            "stride": _strides(self.space.start.get("stride", 1)),
+            "filters": (16, 32, 64),
+            "augment": (0.0, 0.5, 2.0),
         }
         return {name: values for name, values in stages.items() if name not in self.space.kept}
 
@@ -148,6 +162,11 @@ class Progressive(Strategy):
         """What each trial changes. The stage of the units is also what tries the start itself."""
         plan = [{name: value} for name, values in self._stages.items() for value in values]
         return [{}, *plan] if "units" in self.space.kept else plan
+
+
+def _strides(start: int) -> list[int]:
+    """Half and twice the one that the search starts from."""
+    return sorted({max(start // 2, 1), min(2 * start, 4_096)} - {start})
 
 
 STRATEGIES: dict[str, type[Strategy]] = {"joint": Joint, "progressive": Progressive}

@@ -25,6 +25,7 @@ job = functools.cache(toys.job)
 def sizer(job, settings):
     units, rank = settings["units"], settings["rank"] or settings["units"]
     weights = settings["layers"] * BLOCKS[settings["cell"]] * units * (rank + 10)
+    weights += 10 * (settings.get("filters") or 0) ** 2
     table = len(job.splits.encoding.vocabulary) * (settings["embedding"] + 2)
     return Footprint(weights + table, code=2000, ram=300 + 10 * units)
 

@@ -21,3 +21,10 @@ def test_sizes_bound_what_the_arm_compiler_gives(task, tmp_path, require):
     # The M0 has the largest code; the tests of the C target cover the other cores.
     measured = c.emulate(tmp_path / "c", cores=["M0"]).step["M0"]
     assert measured.flash <= size.flash and measured.ram <= size.ram
+
+
+def test_the_expected_size_counts_the_front():
+    job, trained = toys.trained("classify", epochs=1, front="conv", stride=2, filters=16)
+    size, expected = trained_size(trained.model, job), expected_size(job, {})
+    assert size.flash <= expected.flash <= size.flash + 400 and size.ram == expected.ram
+    assert expected_size(job, {"front": "none"}).flash < size.flash - 1_000

@@ -46,3 +46,25 @@ def test_the_first_trial_is_the_model_as_given_if_that_is_kept(tmp_path, strateg
     results = stand_ins.search(tmp_path / "s.db", **options)
     assert results[0].settings == stand_ins.space(start=start).start
     assert all(one.settings.items() >= start.items() for one in results)
+
+
+SIGNAL = {"front": "conv", "stride": 2, "filters": 48, "augment": 1.0, "units": 64}
+
+
+@pytest.mark.parametrize("strategy", ["joint", "progressive"])
+def test_the_front_and_the_augmentation_are_searched_within_the_budget(tmp_path, strategy):
+    options = {"start": SIGNAL, "strategy": strategy, "max_flash_kb": 12, "trials": 28}
+    results = stand_ins.search(tmp_path / "s.db", **options)
+    assert all(one.size.flash <= 12 * 1024 for one in results)
+    tried = {name: {one.settings[name] for one in results} for name in SIGNAL}
+    assert tried["front"] == {"conv", "none"} and tried["stride"] >= {None, 2}
+    assert len(tried["augment"]) > 2 and len({one.point["filters"] for one in results}) > 2
+    assert {one.point["stride"] for one in results} == {1, 2, 4}
+    assert all(
+        (one.settings["front"] == "none") != bool(one.settings["filters"]) for one in results
+    )
+
+
+def test_a_front_that_is_turned_off_or_cannot_serve_is_not_searched():
+    for task, start in (("classify", {}), ("forecast", {"front": "auto", "augment": None})):
+        assert not stand_ins.space(task, start).start.keys() & {"front", "stride", "augment"}
