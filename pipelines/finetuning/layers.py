@@ -107,5 +107,5 @@ def _are_probabilities(y: np.ndarray) -> bool:
 def _two_at_least(logits: Logits) -> Logits:
     if len(logits.bias) > 1:
         return logits
-    halves = np.float32([-0.5, 0.5])
+    halves = np.array([-0.5, 0.5], np.float32)
     return logits._replace(kernel=logits.kernel * halves, bias=logits.bias * halves)

@@ -104,7 +104,7 @@ def _loaded(path: Path, *version: int) -> "keras.Model":
             f"{path} has {len(inputs)} inputs and {len(outputs)} outputs, and --init_from takes "
             "one of each. Build such a model on export.load_model's, and save it as .keras."
         )
-    (x,), (y,) = inputs, outputs
+    (x,), (y,) = model.inputs, model.outputs
     takes_steps = x.ndim == 2 if "int" in x.dtype else x.ndim == 3 and x.shape[2]
     if not (takes_steps and y.ndim in (2, 3) and y.shape[-1]):
         raise MismatchError(
