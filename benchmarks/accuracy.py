@@ -73,6 +73,19 @@ CASES["ETTh1"] = Case(
     published=0.375,
     first_rows=("forecasting/ETTh1.csv", 14_400),
 )
+CASES["speech_commands_mini"] = Case(
+    [
+        [
+            "--data={data}/speech_commands_mini",
+            r"--test_pattern=[/_][d-f][0-9a-f]{7}_nohash_",
+            "--noise_data={data}/noise/train",
+        ]
+    ]
+)
+_DIGITS = ["--data={data}/spoken_digits/recordings", r"--label_pattern=(\d)_[a-z]+_"]
+CASES["spoken_digits"] = Case(
+    [[*_DIGITS, f"--test_pattern=_{speaker}_"] for speaker in ("george", "jackson", "nicolas")]
+)
 
 
 @dataclass(frozen=True)

@@ -74,15 +74,19 @@ class LogMel:
         hann = np.sin(np.pi * (np.arange(self.window) + 0.5) / self.window) ** 2
         return (hann / np.linalg.norm(hann)).astype(np.float32)
 
+    @property
+    def edges(self) -> np.ndarray:
+        """In Hz, `[bands + 2]`: each band rises from one, peaks at the next and ends at a third."""
+        # Equal steps in mel are equal ratios in 700 + Hz.
+        return np.geomspace(700 + _LOWEST_HZ, 700 + self.sample_rate / 2, self.bands + 2) - 700
+
     @cached_property
     def mel_weights(self) -> np.ndarray:
         """Triangles from 20 Hz to half the sample rate, `[fft_size // 2 + 1, bands]`.
 
         Each band's weights sum to 1.
         """
-        # Equal steps in mel are equal ratios in 700 + Hz.
-        edges = np.geomspace(700 + _LOWEST_HZ, 700 + self.sample_rate / 2, self.bands + 2) - 700
-        edges *= self.fft_size / self.sample_rate
+        edges = self.edges * (self.fft_size / self.sample_rate)
         distance = np.arange(self.fft_size // 2 + 1)[:, None] - edges[1:-1]
         # A slope spans at least one bin, or a narrow band could fall between two and stay empty.
         slopes = np.maximum(np.diff(edges), 1.0)

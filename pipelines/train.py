@@ -24,7 +24,7 @@ COMMON = (
     *("data", "validation_data", "test_data", "label_column", "group_column", "window"),
     *("task", "metric", "horizon", "cell", "units", "layers", "dropout"),
     *("epochs", "batch_size", "learning_rate", "seed", "run_dir", "resume", "targets", "emulate"),
-    *("dry_run", "folds", "init_from"),
+    *("dry_run", "folds", "init_from", "noise_data"),
 )
 
 

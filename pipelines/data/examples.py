@@ -203,6 +203,7 @@ class Splits:
     encoding: Encoding
     summary: str = ""
     test_method: str = ""  # How that part was chosen, such as "by group".
+    noise: np.ndarray | None = None  # Of --noise_data: the powers `[frames, bands]`.
 
     @property
     def shown(self) -> Sequence[Example]:

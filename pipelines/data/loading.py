@@ -16,9 +16,10 @@ from pipelines.data.examples import Dataset, Encoding, Example, Splits, stored
 from pipelines.data.labels.classes import require_examples
 from pipelines.data.labels.spec import Names
 from pipelines.data.labels.suggestion import suggest_task
+from pipelines.data.noise import read_noise
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import listing
-from pipelines.data.recordings import PARTS, TEST, TRAIN, Corpus, ReadRequest, Recording
+from pipelines.data.recordings import PARTS, TEST, TRAIN, VALIDATION, Corpus, ReadRequest, Recording
 from pipelines.data.sources.finding import DEFAULT_DATA, read_corpus
 from pipelines.data.summary import summarize
 
@@ -70,9 +71,10 @@ def load(
         else ()
         for part in PARTS
     }
-    summary = summarize(corpus, encoding, parts, split.methods, request)
+    noise = read_noise(corpus, split.parts[VALIDATION] + split.parts[TEST], request.notes)
+    summary = summarize(corpus, encoding, parts, split.methods, request, noise)
     train, validation, test = parts.values()
-    return Splits(train, validation, test, encoding, summary, split.methods[TEST])
+    return Splits(train, validation, test, encoding, summary, split.methods[TEST], noise)
 
 
 def load_encoded(path: str, encoding: Encoding) -> Dataset:
@@ -160,7 +162,7 @@ def _as_taken(encoding: Encoding, prior: Prior) -> Encoding:
 
 def _unfitted(corpus: Corpus, request: ReadRequest) -> Encoding:
     # The encoding travels inside exported files, where the user's paths have no place.
-    options = replace(corpus.options, data="", validation_data="", test_data="")
+    options = replace(corpus.options, data="", validation_data="", test_data="", noise_data=())
     # A format that was only worked out must not bind later files.
     options = replace(options, data_format=request.options.data_format)
     encoding = Encoding(request.task, options, audio=corpus.audio, windowed=bool(options.window))

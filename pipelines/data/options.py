@@ -106,6 +106,11 @@ class DataOptions(Options):
         0, "Audio rate in Hz. Default: that of the files, at most 16000.", at_least(0)
     )
     mel_bands: int = flag(40, "Log-mel bands of the audio front end.", at_least(1))
+    noise_data: tuple[str, ...] = flag(
+        (),
+        "Sound files or folders to mix into the training audio. Default: generated noise.",
+        absent=(),
+    )
 
     synthetic_length: int = flag(200, "Steps in each synthetic sequence.", at_least(2))
     synthetic_count: int = flag(10_000, "Number of synthetic sequences.", at_least(3))

@@ -1,7 +1,7 @@
 """The few lines that tell a user how their data was understood."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from pipelines.data.encoding.origins import less_origin
 from pipelines.data.examples import Encoding, Example
@@ -15,6 +15,7 @@ def summarize(
     parts: dict[str, Sequence[Example]],
     methods: dict[str, str],
     request: ReadRequest,
+    noise: Sized | None = None,
 ) -> str:
     files = len({recording.file.path for recording in corpus.recordings})
     source = corpus.options.data_format or "generated"
@@ -25,6 +26,7 @@ def summarize(
         *([("rate", f"a row {encoding.grid}")] if encoding.grid else []),
         *request.label_spec.describe(corpus, encoding, next(iter(parts.values()))),
         *((part, _sizes(examples, methods.get(part, ""))) for part, examples in parts.items()),
+        *([("noise", _duration(noise, encoding))] if noise is not None else []),
         *(("note", line) for line in request.notes.lines()),
     ]
     return "\n".join(f"{title:<11}{text}" for title, text in rows)
@@ -43,6 +45,11 @@ def _inputs(encoding: Encoding) -> str:
     )
     samples = encoding.options.samples_per_step
     return names + (f"; {samples} rows a step" if samples > 1 else "")
+
+
+def _duration(frames: Sized, encoding: Encoding) -> str:
+    assert encoding.audio is not None
+    return f"{len(frames) * encoding.audio.hop_ms / 1000:,.1f} s, to mix into training"
 
 
 def _sizes(examples: Sequence[Example], method: str) -> str:

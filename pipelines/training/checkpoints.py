@@ -99,7 +99,7 @@ class Checkpoints:
 
 def checksum(splits: Splits) -> int:
     """Of what is trained and validated on."""
-    result = 0
+    result = 0 if splits.noise is None else zlib.crc32(splits.noise.data)
     for example in itertools.chain(splits.train, splits.validation):
         for values in (example.x, example.y):
             if values is not None:

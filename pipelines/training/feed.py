@@ -18,6 +18,8 @@ from pipelines.training.schedule import Schedule
 from pipelines.training.sequences import FlatSequences, Places
 
 _plain = tf.autograph.experimental.do_not_convert
+# Augmented sound is so varied that the model goes on learning from it for far longer.
+_STEPS_OF_VARIED_SOUND = 410_000
 
 
 class Shard(NamedTuple):
@@ -68,7 +70,8 @@ class Feed:
             carry=stateful * (self._options.carry or 0.0),
         )
         lengths = self._sequences.lengths
-        self._whole = schedule(lengths)
+        varied = bool(self._encoding.audio and self._options.augment)
+        self._whole = schedule(lengths, least_steps=varied * _STEPS_OF_VARIED_SOUND)
         self.updates = self._whole.updates
         self._schedule = schedule(lengths[: self._sequences.first_count], updates=self.updates)
         self.validated_epochs = self._options.validated_epochs

@@ -17,12 +17,16 @@ _STEPS_LEFT = 32  # Of a clip, for the recurrent layers.
 _STEPS_LEFT_WITH_CARE = 256
 _STEPS_PER_LABEL = 100  # So that a stride delays about 1% of a label's steps at most.
 _LONGEST_TAG_STRIDE = 16
+# Frames of sound overlap, and 40 ms hold about one sound of speech. Even a short word takes that.
+_SOUND_STRIDE, _FRAMES_LEFT = 4, 8
 _STRIDES = sorted(2**a * 3**b for a in range(13) for b in range(3) if 2**a * 3**b <= 4_096)
 _FILTERS = (48, 40, 32, 24, 16, 8)
 _LEAST_TAPS = 5
 _FIRST_WEIGHTS = 160  # For each of --filters, however many channels there are.
 # What 50 KB of flash leave for the front beside a GRU of 64 and the code, and what uses that up.
 _ROOM, _BYTES_PER_CLASS, _BYTES_PER_CHANNEL = 19_000, 72, 10
+# The tables of the log-mel front end, and what is left for them once its code is in.
+_BYTES_PER_FFT_POINT, _BYTES_PER_BAND, _SPARE_FOR_SOUND = 5, 16, 2_700
 
 
 class FrontLayer(NamedTuple):
@@ -97,6 +101,8 @@ def _stride(task: Task, train: Sequence[Example]) -> int:
     else:
         left = _STEPS_LEFT if classes and survey.is_smooth(train) else _STEPS_LEFT_WITH_CARE
         most = 1.5 * survey.usual_length(task, train) / left
+        if task.encoding.audio and classes:
+            most = max(most, min(survey.usual_length(task, train) / _FRAMES_LEFT, _SOUND_STRIDE))
     return max(stride for stride in _STRIDES if stride <= max(most, 1))
 
 
@@ -113,7 +119,10 @@ def _filters(options: ModelOptions, task: Task) -> int:
 
 def _room(task: Task) -> int:
     encoding = task.encoding
-    return _ROOM - _BYTES_PER_CLASS * len(encoding.labels) - _BYTES_PER_CHANNEL * len(encoding.mean)
+    room = _ROOM - _BYTES_PER_CLASS * len(encoding.labels) - _BYTES_PER_CHANNEL * len(encoding.mean)
+    if mel := encoding.audio:
+        room -= _BYTES_PER_FFT_POINT * mel.fft_size + _BYTES_PER_BAND * mel.bands - _SPARE_FOR_SOUND
+    return room
 
 
 def _factors(stride: int) -> list[int]:

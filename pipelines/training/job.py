@@ -142,6 +142,7 @@ def _check(config: Config, task: Task) -> None:
     }
     for flag in ("augment", "random_gain", "random_offset", "random_speed"):
         refused[flag] = refused["noise"] or (task.predicts_input and "it would change the answer")
+    refused["noise_data"] = task.predicts_input and "it would change the answer"
     for flag, reason in refused.items():
         if reason and config.values[flag]:
             raise FlagError(f"--{flag} does not apply to --task={name} here: {reason}.")

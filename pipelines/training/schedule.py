@@ -7,6 +7,7 @@ import numpy as np
 
 # An epoch of little data repeats it up to this many updates, so that defaults suit any size.
 LEAST_UPDATES = 32
+_MOST_REPEATED = 128
 # Sequences are sorted by length within so many batches: little padding, yet new batches each epoch.
 _BUCKET = 8
 
@@ -32,6 +33,7 @@ class Schedule:
             That is truncated backpropagation through time.
         carry: The chance that a whole sequence starts from another's final state.
         updates: Of an epoch, if it is to be longer than one pass.
+        least_steps: An epoch repeats little data up to so many steps, within `_MOST_REPEATED`.
     """
 
     def __init__(
@@ -42,12 +44,14 @@ class Schedule:
         lanes: bool,
         carry: float,
         updates: int = 0,
+        least_steps: int = 0,
     ) -> None:
         self._lengths, self._batch_size, self._carry = lengths, batch_size, carry
         self._window = window or int(lengths.max())
         self._lanes = lanes and lengths.max() > self._window
         self.pieces = int(np.ceil(lengths / self._window).sum())
-        self.updates = updates or max(math.ceil(self.pieces / batch_size), LEAST_UPDATES)
+        wanted = min(int(least_steps * self.pieces // (lengths.sum() * batch_size)), _MOST_REPEATED)
+        self.updates = updates or max(math.ceil(self.pieces / batch_size), LEAST_UPDATES, wanted)
 
     def epoch(self, rng: np.random.Generator) -> Pieces:
         """`[updates, batch]`. The first batch starts from the zero state."""

@@ -65,6 +65,7 @@ class FlatSequences:
         weight = weights.finish()
         self.total_weight = weight.sum(dtype=np.float64) * job.head.span
         self._x, self._y, self._weight = map(_in_place, (xs.finish(), ys.finish(), weight))
+        self._noise = None if job.splits.noise is None else _in_place(job.splits.noise)
 
     def locate(self, pieces: Pieces) -> Places:
         x_start, y_start = (starts[pieces.sequence] for starts in self._starts.T)
@@ -96,7 +97,7 @@ class FlatSequences:
             outputs = [job.head.size] if y.dtype.is_floating else []
             shape = [rows.length.shape[0] or -1, time, *outputs]
             y, weight = tf.reshape(y, shape), tf.reshape(weight, shape)
-        settings = (job.config.training, job.splits.encoding)
+        settings = (job.config.training, job.splits.encoding, self._noise)
         return Batch(x, rows.length, y, weight, job.task.per_step, draws, *settings)
 
     def _learnt(self, examples: Sequence[Example]) -> Iterable[TrainingExample]:

@@ -52,7 +52,7 @@ def tones(tmp_path_factory):
 
 
 def first_batch(folder, **flags):
-    config = Config().replace(data=str(folder), batch_size=4, **flags)
+    config = Config().replace(data=str(folder), batch_size=4, augment=0.0, **flags)
     feed = Feed(prepare(config, load_splits(config)))
     return next(feed.dataset(1, [np.arange(4)]).as_numpy_iterator())[0]
 

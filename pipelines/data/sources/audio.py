@@ -37,12 +37,12 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
     training = [file for file in files if file.part == TRAIN] or files
     front_end = choose_front_end((_rate(file.path) for file in training), request)
     events = find_sound_events(files, request)
-    recordings = [_recording(file, front_end, events) for file in files]
+    recordings = [read_recording(file, front_end, events) for file in files]
     corpus = Corpus(recordings, request.options, band_columns(front_end), audio=front_end)
     return replace(corpus, label_columns=events.columns, continuous=True) if events else corpus
 
 
-def _recording(file: File, front_end: LogMel, events: SoundEvents | None) -> Recording:
+def read_recording(file: File, front_end: LogMel, events: SoundEvents | None = None) -> Recording:
     samples, own_rate = partial(read_samples, file.path, front_end.sample_rate), _rate(file.path)
     marks = SoundMarks(own_rate, front_end.sample_rate / front_end.hop)
     sound = samples(marks)

@@ -14,11 +14,13 @@ import tensorflow as tf
 
 from export.tflite.samples import log_mel
 from pipelines.settings.config import TrainingOptions
-from pipelines.training.augmentations import levels, timing
+from pipelines.training.augmentations import levels, sound, timing
 from pipelines.training.augmentations.batch import Batch, Draws
 from pipelines.training.job import Job
 
 __all__ = ["AUGMENTATIONS", "Augmentation", "Batch", "Draws", "augment", "chosen"]
+
+_Change = Callable[[Batch, Any], Batch]
 
 
 class Augmentation(NamedTuple):
@@ -32,15 +34,17 @@ class Augmentation(NamedTuple):
         suits: Whether it is for this kind of data and task.
         on_timing: Whether it only sets `batch.timing`.
         strength: The share of --augment that it gets.
+        tried_after: Earlier functions that it may erase the label together with, and not alone.
     """
 
-    function: Callable[[Batch, Any], Batch]
+    function: _Change
     is_on: Callable[[TrainingOptions], Any] = lambda options: True
     on_samples: bool = False
     name: str = ""
     suits: Callable[[Job], Any] = lambda job: True
     on_timing: bool = False
     strength: float = 1.0
+    tried_after: tuple[_Change, ...] = ()
 
 
 def drop_words(batch: Batch, seed: Any) -> Batch:
@@ -67,6 +71,52 @@ def _of_a_few_channels(job: Job) -> bool:
     return _of_sensors(job) and 1 < measured <= levels.channels(encoding) <= levels.MOST_MIXED
 
 
+def _of_sound(job: Job) -> bool:
+    return job.splits.encoding.audio is not None
+
+
+def _of_sound_clips(job: Job) -> bool:
+    return _of_sound(job) and not job.task.per_step
+
+
+def _of_a_few_bands(job: Job) -> bool:
+    return _of_sound(job) and 1 < len(job.splits.encoding.mean) <= sound.MOST_SHIFTED
+
+
+def _has_noise(job: Job) -> bool:
+    return job.splits.noise is not None
+
+
+def _stronger(function: _Change, factor: float) -> _Change:
+    return lambda batch, seed: function(replace(batch, strength=batch.strength * factor), seed)
+
+
+# How loud a sound was still shows against its own background, until other noise covers that.
+_NOISES = (sound.background, sound.recorded_background)
+_SOUND = [
+    Augmentation(
+        _stronger(timing.stretch, 1.5),
+        lambda options: not options.random_speed,
+        name="stretch",
+        suits=_of_sound,
+        on_timing=True,
+    ),
+    Augmentation(_stronger(timing.shift, 3), name="shift", suits=_of_sound_clips, on_timing=True),
+    Augmentation(_stronger(timing.warp, 1.5), name="warp", suits=_of_sound, on_timing=True),
+    Augmentation(sound.pauses, name="pauses", suits=_of_sound_clips),
+    Augmentation(sound.pitch, name="pitch", suits=_of_a_few_bands),
+    Augmentation(sound.contrast, name="contrast", suits=_of_sound),
+    Augmentation(
+        sound.background,
+        name="background",
+        suits=lambda job: _of_sound(job) and not _has_noise(job),
+    ),
+    Augmentation(sound.recorded_background, suits=_has_noise),
+    Augmentation(sound.volume, name="volume", suits=_of_sound, tried_after=_NOISES),
+    Augmentation(sound.tilt, name="tilt", suits=_of_a_few_bands, tried_after=_NOISES),
+    Augmentation(sound.masking, name="masking", suits=_of_sound),
+]
+
 # They run in this order, except that those of samples come first, and those of timing next.
 AUGMENTATIONS = [
     Augmentation(
@@ -88,6 +138,7 @@ AUGMENTATIONS = [
         name="offset",
         suits=_of_measurements,
     ),
+    *_SOUND,
     Augmentation(timing.change_speed, lambda options: options.random_speed),
     Augmentation(levels.distort, lambda options: options.random_gain or options.random_offset),
     Augmentation(levels.add_noise, lambda options: options.noise),

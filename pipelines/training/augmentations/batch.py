@@ -32,6 +32,7 @@ class Batch:
         y: The targets: `[batch, time, ...]` if `per_step`, or else `[batch, ...]`.
         weight: What each entry of `y` counts for. Padding loses its weight afterwards.
         draws: The rows' `Draws`.
+        noise: The powers `[frames, bands]` of --noise_data, or None.
         strength: What a named augmentation multiplies its usual size by.
         timing: What the augmentations of time have asked for so far, or None.
     """
@@ -44,6 +45,7 @@ class Batch:
     draws: Any
     options: TrainingOptions
     encoding: Encoding
+    noise: Any = None
     strength: float = 1.0
     timing: Any = None
 
@@ -67,6 +69,10 @@ class Batch:
         start, stride = self.draws.seed[:, :1] % _TABLE_SIZE, self.draws.seed[:, 1:] % _TABLE_SIZE
         places = start + (stride | 1) * np.arange(count, dtype=np.int32)
         return tf.gather(_table(name), places % _TABLE_SIZE)
+
+    def even(self, name: str, count: int) -> Any:
+        """As `normal`, but spread evenly from -1 to 1."""
+        return tf.math.erf(self.normal(name, count) * 0.5**0.5)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.training import survey
-from pipelines.training.augmentations import Augmentation, Batch, Draws, augment
+from pipelines.training.augmentations import Augmentation, Batch, Draws, augment, sound
 from pipelines.training.job import Job
 from pipelines.training.schedule import Pieces
 from pipelines.training.sequences import FlatSequences
@@ -39,10 +39,13 @@ def turned_down(
         return list(entries)
     with tf.device("CPU"):
         probe = _Probe.of(job, sequences, any(one.on_samples for one in entries))
-        return [
-            one._replace(strength=probe.bearable(one) if probe else 0.0) if one.name else one
-            for one in entries
-        ]
+        settled: list[Augmentation] = []
+        for one in entries:
+            first = [other for other in settled if other.function in one.tried_after]
+            if one.name:
+                one = one._replace(strength=probe.bearable(one, first) if probe else 0.0)
+            settled.append(one)
+        return settled
 
 
 @dataclass(frozen=True)
@@ -102,12 +105,12 @@ class _Probe:
         with_care = not (has_classes and is_smooth)
         return cls(batch, first, classes, folds[rows], count / len(rows), with_care, clean, wrong)
 
-    def bearable(self, entry: Augmentation) -> float:
+    def bearable(self, entry: Augmentation, earlier: Sequence[Augmentation]) -> float:
         if self.with_care and self.wrong.mean(axis=1).max() > _EXPLAINED:
             return 0.0
         for tried, used in {1.0: 1.0}.items() if self.with_care else _SHARES.items():
-            weakened = entry._replace(strength=entry.strength * tried)
-            changed = _described(augment(self.batch, np.ones(2, np.int64), [self.first, weakened]))
+            steps = [self.first, *earlier, entry._replace(strength=entry.strength * tried)]
+            changed = _described(augment(self.batch, np.ones(2, np.int64), steps))
             if not any(self._is_spoilt(changed, index) for index in range(len(self.classes))):
                 return entry.strength * used
         return 0.0
@@ -121,6 +124,8 @@ class _Probe:
         sizes = np.maximum(np.bincount(classes), 1)
         rise = np.bincount(classes, after - 2 * before) / sizes
         chance = np.maximum(1 / np.sqrt(sizes * self.distinct), 2 / (sizes * self.distinct))
+        if self.batch.encoding.audio:  # Where a line cannot part words, it guesses by fine details.
+            chance += 2 * before.mean()
         return bool((after - 2 * before).mean() > _SPOILT or (rise > _SPOILT + chance).any())
 
 
@@ -151,6 +156,12 @@ def _described(batch: Batch) -> np.ndarray:
     lengths = np.asarray(batch.lengths, np.float32)[:, None] * parts
     share = (np.arange(x.shape[1], dtype=np.float32) + 0.5) / lengths
 
+    progress, counts = share, np.ones_like(share)
+    if encoding.audio:  # A sound goes on as fast as it is loud, so that pauses count for nothing.
+        heard = sound.heard(np.asarray(batch.x))
+        x, counts = np.concatenate([heard, x], axis=2), np.exp(heard[..., 0] / 2) * (share < 1)
+        progress = (counts.cumsum(axis=1) - counts / 2) / counts.sum(axis=1, keepdims=True)
+
     def average(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         """By `weights` `[rows, averages, time]`, over the real steps."""
         weights = np.float32(weights * (share < 1)[:, None])
@@ -164,13 +175,14 @@ def _described(batch: Batch) -> np.ndarray:
     # Squaring the spectrum lets a peak outweigh the noise under it.
     peaks = np.abs(np.fft.rfft(swing, 2 * x.shape[1], axis=1))[:, 1:] ** 4
     tempo = np.log(np.linspace(0, 1, peaks.shape[1] + 1, dtype=np.float32)[1:]) @ peaks
+    segments = np.int32(progress * _SEGMENTS)[:, None] == np.arange(_SEGMENTS)[:, None]
     figures = [
         level,
         np.log(power),
         (tempo / (peaks.sum(axis=1) + tiny))[:, None],
         average(share[:, None], swing**2),  # How late the movement is.
         average(whole, x * np.roll(x, 1, axis=2)),
-        average(np.int32(share * _SEGMENTS)[:, None] == np.arange(_SEGMENTS)[:, None], x),
+        average(segments * counts[:, None], x),
     ]
     return np.hstack([np.log(lengths), np.concatenate(figures, axis=1).reshape(rows, -1)])
 

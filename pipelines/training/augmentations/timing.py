@@ -62,11 +62,12 @@ def retime(batch: Batch, seed: Any) -> Batch:
 
     count, place = channels(batch.encoding), places(parts)
     samples, nearest = tf.reshape(batch.x, [rows, -1, count]), tf.round(place)
-    before = tf.floor(place)[..., None]
-    around = at(samples, tf.clip_by_value(before + _AROUND, 0, lengths[..., None] * parts - 1))
-    weights = tf.tensordot((place[..., None] - before) ** (_AROUND + 1), _CUBIC, 1)
-    x, blend = at(samples, nearest), np.sign(spreads(batch.encoding)[:count])
-    x += tf.reduce_sum((around - x[:, :, None]) * weights[..., None], axis=2) * blend
+    x = at(samples, nearest)
+    if not batch.encoding.audio:  # A blend of frames is smoother than any real one.
+        before, blend = tf.floor(place)[..., None], np.sign(spreads(batch.encoding)[:count])
+        around = at(samples, tf.clip_by_value(before + _AROUND, 0, lengths[..., None] * parts - 1))
+        weights = tf.tensordot((place[..., None] - before) ** (_AROUND + 1), _CUBIC, 1)
+        x += tf.reduce_sum((around - x[:, :, None]) * weights[..., None], axis=2) * blend
     x, new_lengths = tf.reshape(x, [rows, -1, count * parts]), tf.cast(steps[:, 0], tf.int64)
     batch = replace(batch, x=x, lengths=new_lengths, timing=None)
     if not batch.per_step:
@@ -106,4 +107,4 @@ def _asking(batch: Batch, **changes: Any) -> Batch:
 
 def _even(batch: Batch, name: str, count: int) -> Any:
     """`[batch, count]`, spread evenly as far as the strength to either side of 0."""
-    return batch.strength * tf.math.erf(batch.normal(name, count) * 0.5**0.5)
+    return batch.strength * batch.even(name, count)
