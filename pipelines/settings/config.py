@@ -129,7 +129,7 @@ class TrainingOptions(Options):
     clip_norm: float = flag(1.0, "Largest global norm of the gradient; 0 is off.", NOT_NEGATIVE)
     weight_decay: float | None = flag(
         None,
-        "Decoupled weight decay, as in AdamW. Default: 0.05 for classes of signals, else 0.",
+        "As in AdamW. Default: 0.2 for classes of sensor data, 0.05 for those of sound, else 0.",
         NOT_NEGATIVE,
         absent=0.0,
     )

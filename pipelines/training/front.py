@@ -11,7 +11,7 @@ from pipelines.settings.config import ModelOptions
 from pipelines.tasks.base import Task
 from pipelines.training import survey
 
-_STEPS_LEFT = 32  # Of a clip, for the recurrent layers.
+_STEPS_LEFT, _STEPS_LEFT_OF_SOUND = 24, 32  # Of a clip, for the recurrent layers.
 # The last steps of a sequence may fall short of a stride, and are then not read. Where they might
 # hold the answer, they are kept to a share as small as this.
 _STEPS_LEFT_WITH_CARE = 256
@@ -99,7 +99,8 @@ def _stride(task: Task, train: Sequence[Example]) -> int:
         span = survey.label_span(train) if classes else 1
         most = min(span / _STEPS_PER_LABEL, _LONGEST_TAG_STRIDE)
     else:
-        left = _STEPS_LEFT if classes and survey.is_smooth(train) else _STEPS_LEFT_WITH_CARE
+        left = _STEPS_LEFT_OF_SOUND if task.encoding.audio else _STEPS_LEFT
+        left = left if classes and survey.is_smooth(train) else _STEPS_LEFT_WITH_CARE
         most = 1.5 * survey.usual_length(task, train) / left
         if task.encoding.audio and classes:
             most = max(most, min(survey.usual_length(task, train) / _FRAMES_LEFT, _SOUND_STRIDE))

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _DEFAULTS = {"chrono": 0, "carry": 0.0, "dropout": 0.1, "word_dropout": 0.0}
 _DEFAULTS |= {"augment": 0.0, "refit": 0.0, "weight_decay": 0.0, "label_smoothing": 0.0}
-_SIGNAL_CLASS_DEFAULTS = {"weight_decay": 0.05, "label_smoothing": 0.1}
 # A table of word vectors holds far more weights than the rest, and memorises at once.
 _WORD_DEFAULTS = {"dropout": 0.4, "word_dropout": 0.1}
 
@@ -113,7 +112,8 @@ def _signal_defaults(task: Task) -> dict[str, float]:
     if task.encoding.vocabulary or task.predicts_input:
         return {}
     if has_classes(task):
-        return {"refit": 0.5, "augment": 1.0} | _SIGNAL_CLASS_DEFAULTS
+        decay = 0.05 if task.encoding.audio else 0.2
+        return {"refit": 0.5, "augment": 1.0, "label_smoothing": 0.1, "weight_decay": decay}
     return {"refit": 0.5, "augment": 0.0 if task.per_step else 1.0}
 
 

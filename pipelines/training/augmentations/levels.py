@@ -9,7 +9,7 @@ import tensorflow as tf
 from pipelines.data.examples import Encoding
 from pipelines.training.augmentations.batch import Batch
 
-_SPREAD = 0.12  # At a strength of 1: of the log gain, and of offsets and mixtures in deviations.
+_SPREAD = 0.15  # At a strength of 1: of the log gain, and of offsets and mixtures in deviations.
 MOST_MIXED = 64  # Channels. Each row takes a matrix of that size.
 
 

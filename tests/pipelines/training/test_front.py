@@ -21,7 +21,7 @@ def chosen(splits, **flags):
 @pytest.mark.parametrize("steps", [30, 65, 150, 1_000, 5_000])
 def test_a_clip_is_left_with_a_few_dozen_steps(steps):
     model = chosen(signals.clips({}, {}, count=10, steps=steps)).model
-    assert model.front == "conv" and 20 <= steps / model.stride <= 45 and not model.chrono
+    assert model.front == "conv" and 16 <= steps / model.stride <= 32 and not model.chrono
 
 
 def test_a_tagger_strides_only_as_far_as_its_labels_allow():
