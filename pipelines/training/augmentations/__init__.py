@@ -35,6 +35,7 @@ class Augmentation(NamedTuple):
         on_timing: Whether it only sets `batch.timing`.
         strength: The share of --augment that it gets.
         tried_after: Earlier functions that it may erase the label together with, and not alone.
+        needs_proof: Whether it ruins most data, so that it is used only where shown harmless.
     """
 
     function: _Change
@@ -45,6 +46,7 @@ class Augmentation(NamedTuple):
     on_timing: bool = False
     strength: float = 1.0
     tried_after: tuple[_Change, ...] = ()
+    needs_proof: bool = False
 
 
 def drop_words(batch: Batch, seed: Any) -> Batch:
@@ -139,6 +141,7 @@ AUGMENTATIONS = [
         suits=_of_measurements,
     ),
     *_SOUND,
+    Augmentation(timing.rotate, name="rotate", suits=_of_clips, needs_proof=True),
     Augmentation(timing.change_speed, lambda options: options.random_speed),
     Augmentation(levels.distort, lambda options: options.random_gain or options.random_offset),
     Augmentation(levels.add_noise, lambda options: options.noise),

@@ -29,6 +29,7 @@ _SHRINKAGE = 0.1
 _SPOILT = 0.05
 # Where the burden of proof is on the augmentation: how many may be wrong, and how many it spoils.
 _EXPLAINED, _SPOILT_WITH_CARE = 0.3, 0.02
+_PROVEN = 0.03  # The share of wrong answers that is proof, if one more would still be within it.
 
 
 def turned_down(
@@ -39,6 +40,7 @@ def turned_down(
         return list(entries)
     with tf.device("CPU"):
         probe = _Probe.of(job, sequences, any(one.on_samples for one in entries))
+        entries = [one for one in entries if not one.needs_proof or (probe and probe.proves(one))]
         settled: list[Augmentation] = []
         for one in entries:
             first = [other for other in settled if other.function in one.tried_after]
@@ -114,6 +116,15 @@ class _Probe:
             if not any(self._is_spoilt(changed, index) for index in range(len(self.classes))):
                 return entry.strength * used
         return 0.0
+
+    def proves(self, entry: Augmentation) -> bool:
+        allowed = _PROVEN - 1 / (self.distinct * len(self.folds))
+        if self.wrong.mean() > allowed:
+            return False
+        changed = _described(augment(self.batch, np.ones(2, np.int64), [self.first, entry]))
+        return all(
+            _wrong(changed, [changed], one, self.folds).mean() <= allowed for one in self.classes
+        )
 
     def _is_spoilt(self, changed: np.ndarray, question: int) -> bool:
         classes, before = self.classes[question], self.wrong[question]

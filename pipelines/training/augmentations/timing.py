@@ -13,6 +13,7 @@ from pipelines.training.augmentations.levels import channels, spreads
 _STRETCH = 0.2  # The log of the speed.
 _SHIFT = 0.08  # The share of its length by which each end of a clip moves.
 _WARP = 0.2  # The share by which each of a few slow waves changes the speed.
+_ROTATED = 1.0  # A standard normal is under this for five clips in six.
 _WAVES = np.pi * np.array([1, 2, 3], np.float32)
 # Catmull-Rom: from the powers of the way between two samples to the weights of the four around it.
 # A straight line would shrink a fast wave by a tenth.
@@ -74,6 +75,26 @@ def retime(batch: Batch, seed: Any) -> Batch:
         return batch
     nearest = nearest if parts == 1 else tf.round(places(1))
     return replace(batch, y=at(batch.y, nearest), weight=at(batch.weight, nearest))
+
+
+def rotate(batch: Batch, seed: Any) -> Batch:
+    """In most clips, starts each measured channel at a place of its own, and wraps it around.
+
+    That leaves only levels, sizes and tempos. Where those are the label, a network would otherwise
+    sooner learn a few clips by heart, by their phases.
+    """
+    rows, parts, count = (
+        batch.x.shape[0],
+        batch.encoding.options.samples_per_step,
+        channels(batch.encoding),
+    )
+    lengths = tf.cast(batch.lengths[:, None, None], tf.int32) * parts
+    samples = tf.transpose(tf.reshape(batch.x, [rows, -1, count]), [0, 2, 1])
+    shares = _even(batch, "rotate", count) * np.sign(spreads(batch.encoding)[:count]) / 2
+    shares *= tf.cast(batch.normal("rotated", 1) < _ROTATED, tf.float32)
+    lags = tf.cast(shares[..., None] * tf.cast(lengths, tf.float32), tf.int32)
+    samples = tf.gather(samples, (tf.range(tf.shape(samples)[2]) + lags) % lengths, batch_dims=2)
+    return replace(batch, x=tf.reshape(tf.transpose(samples, [0, 2, 1]), [rows, -1, count * parts]))
 
 
 def change_speed(batch: Batch, seed: Any) -> Batch:

@@ -40,6 +40,16 @@ def test_only_what_would_erase_the_label_is_turned_down(splits, harmful, harmles
     assert found >= harmful and not found & harmless
 
 
+def test_channels_are_rotated_only_where_their_timing_does_not_matter():
+    rng, ramp = np.random.default_rng(0), np.linspace(-1, 1, 100, dtype="float32")[:, None]
+    slopes = [(signals.wave(rng) + ramp * (-1) ** n, np.int32(n % 2)) for n in range(100)]
+    for splits, used in (
+        (signals.splits_of("classify", slopes), False),
+        (signals.clips({}, {"size": 1.5}), True),
+    ):
+        assert ("rotate" in Feed(prepare(Config(), splits)).strengths) == used
+
+
 def test_two_alike_classes_among_many_are_noticed():
     others = [{"offset": offset} for offset in (-3, -2, -1, 1, 2, 3)]
     assert "stretch" in lowered(signals.clips({}, {"tempo": 1.1}, *others, count=400))
@@ -60,7 +70,7 @@ def test_where_each_step_counts_there_is_neither_augmentation_nor_a_front():
 
 
 def test_a_small_difference_in_size_is_learnt_and_the_run_says_what_it_turned_down(capsys):
-    job = prepare(Config().replace(epochs=12), signals.clips({}, {"size": 1.2}, count=300))
+    job = prepare(Config().replace(epochs=12), signals.clips({}, {"size": 1.2}, channels=6))
     trained = fit(build_model(job), job)
     assert job.task.metrics(job.task.predict(trained.runner, job.splits.test))["accuracy"] >= 0.97
     assert "turned down" in capsys.readouterr().out and trained.augmentation["gain"] < 1
@@ -68,7 +78,9 @@ def test_a_small_difference_in_size_is_learnt_and_the_run_says_what_it_turned_do
 
 @pytest.fixture
 def unprobed(monkeypatch):
-    monkeypatch.setattr(feed, "turned_down", lambda job, entries, sequences: entries)
+    monkeypatch.setattr(
+        feed, "turned_down", lambda job, entries, _: [one for one in entries if not one.needs_proof]
+    )
 
 
 @pytest.mark.parametrize(("samples", "strength"), [(1, 1.0), (2, 4.0)])
