@@ -45,9 +45,12 @@ class Start:
     summary: str = ""
 
     def is_close(self, task: Task, train: Sequence[Example]) -> bool:
-        """Whether it has every output, and under half the baseline's loss on training data."""
-        if self.has_new_outputs:
-            return False
+        """Whether it has every output, and under half the baseline's loss on training data.
+
+        So is one with classes that no data holds, since it would lose them by moving far.
+        """
+        if self.has_new_outputs or getattr(self.head, "lacking", ()):
+            return not self.has_new_outputs
         runners = KerasRunner(self.build()), task.baseline(train)
         ours, naive = (task.criterion(task.predict(one, _some(train))) for one in runners)
         return ours < naive / 2

@@ -35,7 +35,7 @@ class Head(abc.ABC):
 class ClassHead(Head):
     """The probability of each class or, without `softmax`, its logit.
 
-    The loss leaves the logits of classes alone that are `lacking` from the training data.
+    The loss leaves out classes that are `lacking` from the data, or it would teach their absence.
     """
 
     softmax: bool = True
@@ -51,7 +51,7 @@ class ClassHead(Head):
         import tensorflow as tf
 
         if self.lacking:
-            outputs = tf.where(self.lacking, tf.stop_gradient(outputs), outputs)
+            outputs = tf.where(self.lacking, -1e4, outputs)
         return tf.nn.sparse_softmax_cross_entropy_with_logits(y, outputs)
 
 
