@@ -10,6 +10,7 @@ from keras.src import ops
 from export.importers.h5.graph import Builder
 from export.importers.h5.layers import Config, LayerError
 from export.importers.h5.reading import H5Model
+from export.importers.h5.time_major import batch_first
 from export.importers.h5.weights import assign_weights
 from export.importers.keras_file import saved_by_keras3, weights_at_most
 from export.plumbing.errors import UserError, first_line
@@ -21,7 +22,7 @@ def from_keras2(stored: H5Model, replacements: Mapping[str, keras.Layer]) -> ker
         with weights_at_most(stored.weight_count), warnings.catch_warnings(action="ignore"):
             built = builder.model(stored.config, outermost=True)
         assign_weights(built, stored)
-        return builder.saveable(built.layer)
+        return batch_first(builder.saveable(built.layer))
 
     try:
         try:

@@ -15,10 +15,10 @@ OP_LAYERS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 
 def swapped(x: KerasTensor) -> KerasTensor:
     """With the first two axes exchanged."""
-    return _transpose(x, [1, 0, *range(2, x.ndim)])
+    return transposed(x, [1, 0, *range(2, x.ndim)])
 
 
-def _transpose(a: KerasTensor, perm: Sequence[int] | None = None, conjugate: bool = False) -> Any:
+def transposed(a: KerasTensor, perm: Sequence[int] | None = None, conjugate: bool = False) -> Any:
     """One that undoes the last is left out, so that a `time_major` layer between two streams."""
     perm = tuple(reversed(range(a.ndim)) if perm is None else perm)
     op, index, _ = a._keras_history
@@ -103,7 +103,7 @@ _FUNCTIONS: dict[str, Callable] = {
     "matmul": _matmul,
     "getitem": _getitem,
     "split": _split,
-    "transpose": _transpose,
+    "transpose": transposed,
     "pad": _pad,
     "concat": lambda xs, axis: ops.concatenate(xs, axis),
     "stack": lambda xs, axis=0: ops.stack(xs, axis),

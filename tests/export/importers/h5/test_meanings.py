@@ -219,16 +219,38 @@ def test_ops_of_tf_keras_and_time_major_layers_between_them_stream(path):
     np.testing.assert_allclose([stream.step(x) for x in XS[0]][-1], expected[0], atol=2e-5)
 
 
-def test_a_time_major_model_and_a_raw_op_keep_their_axes(path):
-    masks = {"begin_mask": {"i": "1"}, "end_mask": {"i": "1"}, "shrink_axis_mask": {"i": "2"}}
+def test_a_time_major_model_with_a_raw_op_takes_the_batch_first(path):
+    masks = {"begin_mask": {"i": "2"}, "end_mask": {"i": "2"}, "shrink_axis_mask": {"i": "1"}}
     raw = {"node_def": {"op": "StridedSlice", "attr": masks}}
-    positions = {"1": [0, -1], "2": [0, 0], "3": [1, 1]}
+    positions = {"1": [-1, 0], "2": [0, 0], "3": [1, 1]}
     config = listed(
-        layer("GRU", "a", units=2, time_major=True, **OLD, **FIRST),
+        layer("GRU", "a", units=2, time_major=True, batch_input_shape=[5, None, 3], **OLD),
         layer("TensorFlowOpLayer", "b", constants=positions, **raw),
     )
     weights = {"a": recurrent("a", 3, 2, 3)}
-    assert_gives(write(path, config, weights, "2.2.4-tf"), gru(XS.swapaxes(0, 1), weights["a"])[-1])
+    assert_gives(write(path, config, weights, "2.2.4-tf"), gru(XS, weights["a"])[:, -1])
+
+
+@pytest.mark.parametrize("length", [5, None])
+def test_a_model_that_is_time_major_throughout_streams(path, length):
+    options = {"units": 2, "time_major": True, **OLD}
+    config = listed(
+        layer("Dense", "a", units=3, batch_input_shape=[length, None, 3]),
+        layer("GRU", "b", **options),
+        layer("Dense", "c", units=3),
+        layer("GRU", "d", **options),
+        layer("Dense", "e", units=2),
+    )
+    weights, expected = {}, XS
+    for name, inputs, units in zip("abcde", (3, 3, 2, 3, 2), (3, 2, 3, 2, 2), strict=True):
+        if name in "bd":
+            weights[name] = recurrent(name, inputs, units, 3)
+        else:
+            weights[name] = drawn(name, kernel=(inputs, units), bias=(units,))
+        expected = (gru if name in "bd" else dense)(expected, weights[name])
+    model = assert_gives(write(path, config, weights, "2.11.0"), expected)
+    assert model.input_shape == (None, length, 3)
+    assert all(isinstance(op, keras.Layer) for op in model.operations)
 
 
 def test_theano_convolved(path):
