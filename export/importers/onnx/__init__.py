@@ -1,7 +1,7 @@
 """ONNX files as Keras models.
 
-`file` reads one and `ports` sorts its inputs. `steps` or `sequences` has `reading` go through the
-graph, where the rules in `ops` plan layers, and `building` makes them.
+`file` reads one, and `ports` sorts its inputs with the help of `gates`. `steps` or `sequences` has
+`reading` go through the graph, where the rules in `ops` plan layers, and `building` makes them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -82,7 +82,7 @@ def _plan(
         if steps:
             return _plan(file, roles, time_axis, steps, example)
         raise UserError(f"{error} If the model takes one length only, {_GIVE_LENGTH}")
-    if time_axis is not None and (not reading or (reader.has_loop and not reading.merit[0])):
+    if time_axis is not None and (not reading or (reader.has_loop and not reading.merit[1])):
         raise UserError(f"it does not run along axis {time_axis} of its input.")
     if reading and not reading.over_time("recurrent"):
         is_row = len(reader.shape) == 2 and not reader.main.is_integer and time_axis is None

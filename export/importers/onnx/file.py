@@ -1,13 +1,15 @@
 """Reading an ONNX file, with limits on its size and on where its weights may lie."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, inliner, numpy_helper
 
 from export.plumbing.errors import UserError, first_line
 
@@ -40,11 +42,10 @@ class OnnxFile:
         versions = [o.version for o in model.opset_import if o.domain in ("", "ai.onnx")]
         if not (model.graph.node and model.graph.output and versions):
             raise UserError("it is not an ONNX model, or is cut short. Export it again.")
-        self.graph, self.opset = model.graph, versions[0]
+        self.opset = versions[0]
         if (newest := onnx.defs.onnx_opset_version()) < self.opset or self.opset < 7:
             raise UserError(f"it has opset {self.opset}. Export it with one from 7 to {newest}.")
-        if len(self.graph.node) > MOST_NODES:
-            raise UserError(f"it has more than the {MOST_NODES:,} nodes that a model may have.")
+        self.graph = _inlined(model).graph
         weights = self.weights(self.graph)
         self.inputs = [_port(value) for value in self.graph.input if value.name not in weights]
         self.outputs = list(map(_port, self.graph.output))
@@ -103,3 +104,40 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     shape = tuple(d.dim_value if d.dim_value > 0 else str(d.dim_param) for d in kind.shape.dim)
     is_integer = kind.elem_type in _INTEGERS
     return Port(value.name, shape if kind.HasField("shape") else None, is_integer)
+
+
+def subgraphs(proto: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [one.g for one in proto.attribute if one.type == onnx.AttributeProto.GRAPH]
+
+
+def _calls(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, str, str]]:
+    """What each node runs, and each node of its own graphs."""
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for graph in subgraphs(node):
+            yield from _calls(graph.node)
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With its functions written out, once the result is known to be small enough."""
+    functions = {(one.domain, one.name, one.overload): one for one in model.functions}
+    calls = {key: list(_calls(function.node)) for key, function in functions.items()}
+    sizes: dict[tuple[str, str, str], np.ndarray] = {}  # In nodes and in bytes.
+
+    def size(keys: Iterable[tuple[str, str, str]]) -> np.ndarray:
+        return np.minimum(sum((sizes.get(k, (1, 0)) for k in keys), np.zeros(2)), 2 * MOST_BYTES)
+
+    try:
+        for key in filter(functions.__contains__, TopologicalSorter(calls).static_order()):
+            sizes[key] = np.add(size(calls[key]), (1, functions[key].ByteSize()))
+    except CycleError:
+        raise UserError("one of its functions calls itself. Export it again.") from None
+    nodes, length = size(_calls(model.graph.node))
+    if nodes > MOST_NODES:
+        raise UserError(f"it has more than the {MOST_NODES:,} nodes that a model may have.")
+    if length > MOST_BYTES:
+        raise UserError(f"its functions come to more than the {MOST_BYTES:,} bytes allowed.")
+    try:
+        return inliner.inline_local_functions(model) if functions else model
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise UserError(f"its functions are damaged ({first_line(error)}).") from error

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from export.importers.onnx.file import OnnxFile, Port
+from export.importers.onnx.gates import gated_ends, reached
 from export.importers.onnx.nodes import Unset
 from export.importers.onnx.ops import moves, recurrent
 from export.importers.onnx.reading import names_read
@@ -105,16 +106,6 @@ def _setting(file: OnnxFile, name: str, value: Any) -> np.ndarray:
         raise UserError(f"its input {name!r} cannot take the value {value!r}.") from None
 
 
-def _moved(file: OnnxFile, name: str) -> set[str]:
-    """`name`, and the tensors that its elements reach with no computing."""
-    names = {name}
-    for node in file.graph.node:
-        data = node.input if node.op_type == "Concat" else node.input[:1]
-        if _only_moves(node) and node.op_type != "Shape" and names.intersection(data):
-            names.update(node.output)
-    return names
-
-
 def _only_moves(node: NodeProto) -> bool:
     return node.op_type in moves.RULES
 
@@ -125,14 +116,17 @@ def _recurrent_ops(file: OnnxFile) -> list[NodeProto]:
 
 def _is_data(file: OnnxFile, port: Port) -> bool:
     """Whether one integer is a sequence's length or an id to look up, and so no setting."""
-    names, places = _moved(file, port.name), {"Gather": 1, **dict.fromkeys(recurrent.RULES, 4)}
+    names, places = (
+        reached(file.graph, [port.name]),
+        {"Gather": 1, **dict.fromkeys(recurrent.RULES, 4)},
+    )
     nodes = (node for node in file.graph.node if node.op_type in places)
     return any(names.intersection(node.input[places[node.op_type] :][:1]) for node in nodes)
 
 
 def _started(file: OnnxFile, port: Port) -> list[str]:
     """The last states of recurrent ops whose initial states an input holds; "" for one unused."""
-    names = _moved(file, port.name)
+    names = reached(file.graph, [port.name])
     return [
         (*node.output, "", "", "")[place]
         for node in _recurrent_ops(file)
@@ -143,7 +137,7 @@ def _started(file: OnnxFile, port: Port) -> list[str]:
 
 def _only_starts(file: OnnxFile, port: Port) -> bool:
     """Whether an input reaches the initial states of recurrent ops, and nothing else."""
-    names = _moved(file, port.name)
+    names = reached(file.graph, [port.name])
     return bool(_started(file, port)) and not any(
         names.intersection(node.input[:5] if node.op_type in recurrent.RULES else names_read(node))
         for node in file.graph.node
@@ -154,29 +148,58 @@ def _only_starts(file: OnnxFile, port: Port) -> bool:
 def _paired(file: OnnxFile, ports: list[Port], starts: list[Port]) -> dict[Port, str | None]:
     """The last input with the last output of its shape, and so on. One input stays the data.
 
-    Among outputs of one shape, that which holds the same states of recurrent ops comes first.
+    Among outputs of one shape, a state takes the one that holds it after its op or its gates.
     """
     sized = [p for p in ports if sum(isinstance(n, str) for n in p.shape or ()) < 2 or p in starts]
     candidates = [port for port in sized if not port.is_integer]
-    if _recurrent_ops(file) and not any(_started(file, port) for port in candidates):
+    own = _own_outputs(file, candidates, [port for port in candidates if port != ports[0]])
+    if _recurrent_ops(file) and not any(_started(file, p) or own[p] for p in candidates):
         return {}
-    pairs: dict[Port, str | None] = dict.fromkeys(starts)
-    left = list(file.outputs)
-    for port in reversed(candidates):
-        ends = [_moved(file, name) for name in _started(file, port)]
-        alike = [output for output in reversed(left) if _alike(port, output)]
-        own = [output for output in alike if all(output.name in names for names in ends)]
-        if alike and (port in starts or len(pairs) < len(ports) - 1):
-            left.remove(output := (own or alike)[0])
-            pairs[port] = output.name
+    pairs, _ = _in_order(file, candidates[::-1], starts, len(ports) - 1, own)
+    states = [port for port in reversed(candidates) if port in pairs]
+    own = _own_outputs(file, states, states)
+    pairs, left = _in_order(file, sorted(states, key=lambda p: not own[p]), starts, len(ports), own)
+    data = [port for port in candidates if port not in pairs]
+    for port, outputs in _own_outputs(file, data, data).items():
+        if outputs and any(_alike(port, other) and not own[other] for other in states):
+            raise _ask(port, outputs[0].name, "with a pair for each state")
     is_window = any(sum(n != 1 for n in (p.shape or ())[1:]) > 1 for p in ports if p not in pairs)
     if is_window and not left and not starts:
         port, name = next(iter(pairs.items()))
-        raise UserError(
-            f"its input {port.name!r} may be a state, or data. Give --states={port.name}={name} "
-            "or an empty --states=; in Python, states= takes a dict."
-        )
+        raise _ask(port, name, "or an empty --states=")
     return {port: pairs[port] for port in ports if port in pairs}
+
+
+def _own_outputs(file: OnnxFile, ports: list[Port], gated: list[Port]) -> dict[Port, list[Port]]:
+    """Those that hold each input after its recurrent ops or, for one of `gated`, its gates."""
+    after_gates, own = gated_ends(file.graph, [port.name for port in gated]), {}
+    for port in ports:
+        ends = [reached(file.graph, [name]) for name in _started(file, port)]
+        ends = ends or [after_gates.get(port.name, set())]
+        alike = (output for output in reversed(file.outputs) if _alike(port, output))
+        own[port] = [output for output in alike if all(output.name in names for names in ends)]
+    return own
+
+
+def _in_order(
+    file: OnnxFile, ports: list[Port], starts: list[Port], most: int, own: dict[Port, list[Port]]
+) -> tuple[dict[Port, str | None], list[Port]]:
+    """Up to `most` pairs, for which `ports` choose in turn, and the outputs that are left."""
+    pairs: dict[Port, str | None] = dict.fromkeys(starts)
+    left = list(file.outputs)
+    for port in ports:
+        alike = [one for one in (*own[port], *reversed(left)) if one in left and _alike(port, one)]
+        if alike and (port in starts or len(pairs) < most):
+            left.remove(alike[0])
+            pairs[port] = alike[0].name
+    return pairs, left
+
+
+def _ask(port: Port, output: str | None, more: str) -> UserError:
+    return UserError(
+        f"its input {port.name!r} may be a state, or data. Give --states={port.name}={output} "
+        f"{more}; in Python, states= takes a dict."
+    )
 
 
 def _alike(port: Port, output: Port) -> bool:

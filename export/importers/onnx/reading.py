@@ -15,7 +15,7 @@ from export.importers.onnx.elements import (
     Traced,
     ids_of,
 )
-from export.importers.onnx.file import MOST_NODES, OnnxFile
+from export.importers.onnx.file import MOST_NODES, OnnxFile, subgraphs
 from export.importers.onnx.nodes import OnnxNode, Unset
 from export.importers.onnx.ops import ALWAYS, RULES, moves
 from export.importers.onnx.signals import Signals
@@ -139,10 +139,6 @@ def _without(node: OnnxNode, unset: Unset) -> Any:
         f"needs the input {unset.name!r}. Give its value, as in --values={unset.name}=16000 or "
         f"values={{{unset.name!r}: 16000}}"
     )
-
-
-def subgraphs(proto: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [one.g for one in proto.attribute if one.type == onnx.AttributeProto.GRAPH]
 
 
 def names_read(proto: onnx.NodeProto) -> set[str]:

@@ -58,8 +58,10 @@ class SequencePlan:
 
     @property
     def merit(self) -> tuple[bool, ...]:
-        streams = not self.over_time("window")
-        return bool(self.over_time("recurrent")), bool(self.over_time("convolved")), streams
+        """Behind a layer that mixes all steps, only a recurrent layer's length tells its axis."""
+        lengths = {signal.length for signal in self.plan.signals() if signal.kind == "recurrent"}
+        recurs, convolves = bool(self.over_time("recurrent")), bool(self.over_time("convolved"))
+        return recurs, recurs or self.length in lengths, convolves, not self.over_time("window")
 
     @property
     def needs_window(self) -> bool:
@@ -95,12 +97,20 @@ class SequenceReader:
         for axes in self._candidates(time_axis):
             if reading := self._first_reading(axes, length):
                 if reading.merit[0] or (
-                    not self.has_loop and all(reading.merit[1:]) and axes.batch == 0
+                    not self.has_loop and all(reading.merit[2:]) and axes.batch == 0
                 ):
                     return reading
                 if axes.batch is not None or time_axis is not None:
                     found.append(reading)
-        return max(found, key=lambda reading: reading.merit, default=None)
+        best = max(found, key=lambda reading: reading.merit, default=None)
+        if best and best.merit[1]:
+            times = {one.axes.time for one in found if one.merit[:3] == best.merit[:3]}
+            if len(times) > 1:
+                raise UserError(
+                    f"time may be axis {' or '.join(map(str, sorted(times)))} of its input, which "
+                    "are of one size. Name it, as in --time_axis=1 or time_axis=1."
+                )
+        return best
 
     def _candidates(self, time_axis: int | None) -> Iterator[Axes]:
         rank = len(self.shape)

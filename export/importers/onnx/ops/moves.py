@@ -27,7 +27,7 @@ FOLDED = {
     *("Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or"),
     *("Pow", "Range", "Reciprocal", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin"),
     *("ReduceProd", "ReduceSum", "Relu", "Round", "Sigmoid", "Sign", "Sin", "Softmax", "Softplus"),
-    *("Sqrt", "Sub", "Sum", "Tanh", "Trilu", "Where", "Xor"),
+    *("Scatter", "ScatterElements", "Sqrt", "Sub", "Sum", "Tanh", "Trilu", "Where", "Xor"),
 }
 
 
@@ -35,8 +35,8 @@ def folded(node: OnnxNode) -> list[np.ndarray]:
     """The outputs of a node whose inputs are constants."""
     if node.op in FOLDED:
         return _run(node, node.inputs)
-    if node.op in ("Shape", "Size", "Pad"):
-        return [RULES[node.op](node)]
+    if node.op in ("ConstantFill", "Pad", "Shape", "Size", "TopK"):
+        return _top(node) if node.op == "TopK" else [RULES[node.op](node)]
     raise CannotImport("is not supported on constants alone")
 
 
@@ -147,6 +147,26 @@ def _constant(node: OnnxNode) -> np.ndarray:
     return np.asarray(node.get(name), np.float32 if "float" in name else None)
 
 
+def _fill(node: OnnxNode) -> np.ndarray:
+    """Before opset 9, PyTorch writes this for ConstantOfShape."""
+    if not node.get("input_as_shape") or node.get("extra_shape"):
+        raise CannotImport("is supported only where its input is the shape")
+    node.signals.reserve(shape := node.constant(0).tolist())
+    dtype = helper.tensor_dtype_to_np_dtype(node.get("dtype", onnx.TensorProto.FLOAT))
+    return np.full(shape, node.get("value", 0), dtype)
+
+
+def _top(node: OnnxNode) -> list[Any]:
+    """PyTorch sorts the batch by length to pack it, which leaves a batch of one as it is."""
+    x = node.inputs[0]
+    if x.shape[node.get("axis", -1)] > 1:
+        raise CannotImport(
+            "sorts values, which is not supported. Do that outside the model; or, if it packs "
+            "sequences, export with an example of one sequence"
+        )
+    return [x, np.zeros(x.shape, np.int64)]
+
+
 def _shape(node: OnnxNode) -> np.ndarray:
     return np.array(node.inputs[0].shape[node.get("start") : node.get("end")], np.int64)
 
@@ -173,8 +193,10 @@ RULES = {
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "Concat": lambda node: concatenated(node, node.inputs, node.get("axis")),
     "Constant": _constant,
+    "ConstantFill": _fill,
     "Gather": _gather,
     "Pad": _pad,
     "Shape": _shape,
     "Size": lambda node: np.array(math.prod(node.inputs[0].shape), np.int64),
+    "TopK": _top,
 }

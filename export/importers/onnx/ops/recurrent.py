@@ -37,8 +37,15 @@ def _recurrent(node: OnnxNode) -> list[Traced]:
         raise CannotImport("runs over several sequences for each one of the batch")
     if len(node.inputs[1]) != len(directions):
         raise CannotImport("has weights for another number of directions")
-    if node.get("hidden_size", node.inputs[2].shape[-1]) != node.inputs[2].shape[-1]:
-        raise CannotImport("has weights for another hidden_size. ONNX has no proj_size")
+    units = node.inputs[2].shape[-1]
+    lasts = [
+        node.input(place).shape[-1] for place in _states(node) if node.input(place) is not None
+    ]
+    if node.get("hidden_size", units) != units or len(set(lasts)) > 1:
+        raise CannotImport(
+            "has weights for another hidden_size. ONNX has no proj_size, so write the cell out "
+            "with Linear layers, and export one step of it"
+        )
     curves = _activations(node, len(directions))
     cells = [_cell(node, side, curves, frame.shape[2]) for side in range(len(directions))]
     rows = [_one_sequence(node, frame, row, cells, directions) for row in range(count)]

@@ -56,6 +56,19 @@ def _reduce(node: OnnxNode) -> Traced:
     return x if node.get("keepdims", 1) else Traced(x.ids.squeeze(tuple(axes)))
 
 
+def _place_of(function: str, node: OnnxNode) -> Traced:
+    """The place of the largest or smallest: of those that equal it, the one of the best rank."""
+    x, axis = node.inputs[0], range(node.inputs[0].ndim)[node.get("axis", 0)]
+    size, takes_last = x.shape[axis], node.get("select_last_index")
+    ranks = np.arange(size).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    gaps = apply(node, "subtract", x, reduced(node, x, function, [axis]))
+    marks = apply(node, "equal", gaps, 0)
+    ranked = apply(node, "multiply", marks, ranks if takes_last else size - 1 - ranks)
+    best = reduced(node, ranked, "max", [axis])
+    place = best if takes_last else apply(node, "subtract", size - 1, best)
+    return place if node.get("keepdims", 1) else Traced(place.ids.squeeze(axis))
+
+
 def _global_pool(function: str, node: OnnxNode) -> Traced:
     return reduced(node, node.inputs[0], function, range(2, node.inputs[0].ndim))
 
@@ -114,6 +127,8 @@ def _batch_norm(node: OnnxNode) -> Traced:
 RULES = {
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_norm),
+    "ArgMax": partial(_place_of, "max"),
+    "ArgMin": partial(_place_of, "min"),
     "BatchNormalization": _batch_norm,
     "GlobalAveragePool": partial(_global_pool, "mean"),
     "GlobalMaxPool": partial(_global_pool, "max"),

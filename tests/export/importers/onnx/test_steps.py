@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import export
 import kgate
@@ -149,3 +151,61 @@ def test_the_command_takes_the_options_and_the_width_of_the_data(tmp_path):
     main([*flags, "--values=sr=8000", "--targets=float"])
     expected = run_steps(path, xs[:1], sr=np.array(8000))[0]
     assert_close(export.Stream(tmp_path / "out/float.tflite").run(xs[0]), expected)
+
+
+def gru_cell(g, x, h):
+    """As PyTorch writes nn.GRUCell."""
+    (xr, xz, xn), (hr, hz, hn) = (
+        g.Split(g.linear(one, 3, 9), axis=1, num_outputs=3, outputs=3) for one in (x, h)
+    )
+    new = g.Tanh(g.Add(xn, g.Mul(hn, g.Sigmoid(g.Add(xr, hr)))))
+    return g.Add(g.Mul(g.Sub(h, new), g.Sigmoid(g.Add(xz, hz))), new)
+
+
+def lstm_cell(g, x, h, c):
+    """As PyTorch writes nn.LSTMCell."""
+    sums = g.Add(g.linear(x, 3, 12), g.linear(h, 3, 12))
+    i, f, new, o = g.Split(sums, axis=1, num_outputs=4, outputs=4)
+    c = g.Add(g.Mul(g.Sigmoid(f), c), g.Mul(g.Sigmoid(i), g.Tanh(new)))
+    return g.Mul(g.Sigmoid(o), g.Tanh(c)), c
+
+
+@settings(max_examples=8)
+@given(st.permutations(range(6)))
+def test_the_states_of_written_out_cells_are_paired_in_any_order(tmp_path_factory, order):
+    g, xs, folder = Graph(), noise(1, 4, 3), tmp_path_factory.mktemp("cells")
+    x, *before = (g.input(name, [1, 3]) for name in "xabcde")
+    first = lstm_cell(g, x, *before[:2])
+    second = lstm_cell(g, first[0], *before[2:4])
+    third = gru_cell(g, second[0], before[4])
+    outputs = [(name, [1, 3]) for name in (g.linear(third, 3, 3), *first, *second, third)]
+    expected = run_steps(g.save(folder / "in_order.onnx", *outputs), xs)
+    path = g.save(folder / "m.onnx", *(outputs[index] for index in order))
+    assert_close(export.load_model(path)(xs), expected)
+
+
+def test_a_state_before_data_of_its_shape_is_asked_about(tmp_path):
+    g = Graph()
+    h, x = g.input("h", [1, 3]), g.input("x", [1, 3])
+    h = gru_cell(g, x, h)
+    path = g.save(tmp_path / "m.onnx", (g.linear(h, 3, 2), [1, 2]), (h, [1, 3]))
+    with pytest.raises(export.UserError, match=f"'h' may be a state, or data. Give --states=h={h}"):
+        export.load_model(path)
+
+
+def test_a_filters_states_keep_their_order(tmp_path):
+    """Each is added into the other's next value, with no gate."""
+    g, xs = Graph(), noise(1, 6, 3)
+    x, a, b = (g.input(name, [1, 3]) for name in "xab")
+    y = g.Add(x, a)
+    outputs = y, g.Add(g.Mul(y, 0.5), b), g.Sub(x, g.Mul(y, 0.3))
+    path = g.save(tmp_path / "m.onnx", *((name, [1, 3]) for name in outputs))
+    assert_close(export.load_model(path)(xs), run_steps(path, xs))
+
+
+def test_a_written_out_cell_beside_an_op_that_starts_at_zero(tmp_path):
+    g, xs = Graph(), noise(1, 4, 8)
+    _, bands = g.recurrent("GRU", g.Reshape(g.input("x", [1, 8]), [4, 1, 2]), 2, 3)
+    h = gru_cell(g, g.Squeeze(bands, [0]), g.input("h", [1, 3]))
+    path = g.save(tmp_path / "m.onnx", (g.linear(h, 3, 2), [1, 2]), (h, [1, 3]))
+    assert_close(export.load_model(path)(xs), run_steps(path, xs))
