@@ -30,7 +30,7 @@ class TaskOptions(Options):
     max_length: int | None = flag(
         None,
         "classify, regress: use only the first so many steps (default: all). Other tasks: steps "
-        "that gradients flow back through (default: 128).",
+        "that gradients flow back through (default: 128; 32 with lags).",
         POSITIVE,
     )
     class_weights: bool = flag(False, "classify, tag: make every class count alike.")

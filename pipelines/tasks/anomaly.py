@@ -12,6 +12,7 @@ from pipelines.data.examples import UNLABELLED, Example, InputStep, is_label, st
 from pipelines.data.labels.anomalies import ABNORMAL, AbnormalSteps
 from pipelines.data.options import DataError
 from pipelines.tasks.base import Decoder, Metrics, Predictions, TrainingExample, repeat_last
+from pipelines.tasks.forecasting.history import Lookback
 from pipelines.tasks.forecasting.series import Series
 from pipelines.tasks.numbers import Forecast
 
@@ -131,6 +132,11 @@ class Anomaly(Forecast):
 
     def _series(self, train: Sequence[Example]) -> Series:
         return super()._series(_normal_parts(train))
+
+    def _lookback(self, series: Series) -> Lookback:
+        """A history carries an anomaly into later forecasts, which only a season is worth."""
+        found = super()._lookback(series)
+        return found if found.season or self.options.lags else Lookback(0, 0)
 
 
 def split_scores(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:

@@ -25,6 +25,7 @@ from pipelines.tasks.base import (
 )
 from pipelines.tasks.baselines import Memoryless
 from pipelines.tasks.forecasting.head import ForecastHead
+from pipelines.tasks.forecasting.history import Lookback
 from pipelines.tasks.forecasting.linear import choose_lookback, fit_linear
 from pipelines.tasks.forecasting.rivals import LinearRunner, SeasonalNaive
 from pipelines.tasks.forecasting.seasons import most_alike
@@ -34,6 +35,11 @@ from pipelines.tasks.heads import ChangeHead, Head, NumberHead
 if TYPE_CHECKING:
     from pipelines.report.parts import Panel
     from pipelines.run.outcome import Outcome
+
+# The history holds the distant past, so gradients need not reach it.
+_WITH_LAGS = {"max_length": 32}
+# Targets far ahead overlap from step to step, and would soon be learnt by heart.
+_COLUMNS_ALONE = {"dropout": 0.3, "weight_decay": 1.0}
 
 
 class _Numbers(Task):
@@ -168,15 +174,20 @@ class Forecast(_Numbers):
         return dataclasses.replace(self, unit=tuple(unit.tolist()))
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
-        lookback = choose_lookback(self._series(train), self.options.lags, self.options.season)
-        return super().defaults(train) | {"dropout": 0.0} | dataclasses.asdict(lookback)
+        found = dataclasses.asdict(self._lookback(self._series(train)))
+        options = dataclasses.replace(self.options, **found)
+        head = dataclasses.replace(self, options=options).head(train)
+        defaults = super().defaults(train) | {"dropout": 0.0} | found
+        if isinstance(head, ForecastHead):
+            defaults |= _WITH_LAGS | (_COLUMNS_ALONE if head.runs_columns_alone else {})
+        return defaults
 
     def head(self, train: Sequence[Example]) -> Head:
         base, encoding = self._base, self.encoding
         mean, deviation = np.take(encoding.mean, base), np.take(encoding.deviation, base)
         common, span = (len(base), mean, deviation, np.array(self.unit)), self.options.horizon
         series = self._series(train)
-        lookback = choose_lookback(series, self.options.lags, self.options.season)
+        lookback = self._lookback(series)
         if not lookback.lags:
             return ChangeHead(*common, base, span=span)
         return ForecastHead(*common, fit_linear(series, lookback), span=span)
@@ -250,6 +261,13 @@ class Forecast(_Numbers):
 
     def _series(self, train: Sequence[Example]) -> Series:
         return Series.of(train, self.encoding, self.options.horizon)
+
+    def _lookback(self, series: Series) -> Lookback:
+        """A step of several samples holds its own lags, and older ones are of few samples."""
+        lags, season = self.options.lags, self.options.season
+        if len(series.targets) > 1 and not (lags or season):
+            return Lookback(0, 0)
+        return choose_lookback(series, lags, season)
 
     def _readings(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their newest samples, each `[time, targets]`, NaN where filled in."""

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import export
 from export.plumbing.flags import FlagError
 from pipelines.data.examples import Column, Encoding, Example, Grid, Splits
+from pipelines.data.options import DataOptions
 from pipelines.inference.scoring import score
 from pipelines.run.acceptance import export_data
 from pipelines.tasks.forecasting.rivals import LinearRunner, SeasonalNaive
@@ -116,6 +117,24 @@ def test_a_meter_or_its_dropouts_get_no_lags(level):
     meter = level + noise(0).cumsum()
     assert job_of(meter).config.task.lags == 0
     assert (job_of(meter, seasonal(7)).head.linear.gains > 0).tolist() == [False, True]
+
+
+def test_anomalies_get_lags_only_with_a_season():
+    for x, season in (seasonal(7), 7), (noise(0), 0):
+        splits = job_of(x).splits
+        splits = replace(splits, encoding=replace(splits.encoding, task="anomaly"))
+        options = toys.job("anomaly", splits).config.task
+        assert (bool(options.lags), options.season) == (bool(season), season)
+
+
+@pytest.mark.parametrize("lags", [None, 2])
+def test_steps_of_several_samples_get_lags_only_if_asked(lags):
+    wave = np.sin(0.1 * np.arange(2 * STEPS)).reshape(-1, 2)
+    splits, stacked = job_of(*wave.T).splits, DataOptions(samples_per_step=2)
+    encoding = replace(splits.encoding, columns=splits.encoding.columns[:1], options=stacked)
+    job = toys.job("forecast", replace(splits, encoding=encoding), horizon=2, lags=lags)
+    assert job.config.task.lags == (lags or 0)
+    assert errors(job)["linear"] < 0.1 * errors(job)["last value"]
 
 
 def test_lags_and_a_season_can_be_given_but_only_to_a_forecast():
