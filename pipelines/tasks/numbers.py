@@ -263,11 +263,15 @@ class Forecast(_Numbers):
         return Series.of(train, self.encoding, self.options.horizon)
 
     def _lookback(self, series: Series) -> Lookback:
-        """A step of several samples holds its own lags, and older ones are of few samples."""
         lags, season = self.options.lags, self.options.season
-        if len(series.targets) > 1 and not (lags or season):
+        if lags or season:
+            return choose_lookback(series, lags, season)
+        if len(series.targets) > 1:  # A step of several samples holds its own lags.
             return Lookback(0, 0)
-        return choose_lookback(series, lags, season)
+        found = choose_lookback(series, lags, season)
+        # One step ahead, recurrent layers find a small gain by themselves, and in less memory.
+        is_idle = found.lags and series.horizon == 1 and fit_linear(series, found).gains_little
+        return Lookback(0, 0) if is_idle else found
 
     def _readings(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
         """The targets and their newest samples, each `[time, targets]`, NaN where filled in."""

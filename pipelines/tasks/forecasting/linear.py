@@ -45,6 +45,11 @@ class LinearForecast:
     bias: np.ndarray
     reads_others: np.ndarray
 
+    @property
+    def gains_little(self) -> bool:
+        """Whether it takes under a tenth off the last value's squared error, in every column."""
+        return bool(np.square(self.left).min() > 0.9)
+
 
 def choose_lookback(series: Series, lags: int | None, season: int | None) -> Lookback:
     """Fills in whichever is None. There are no lags if no column's history can be kept."""

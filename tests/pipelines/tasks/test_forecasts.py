@@ -74,6 +74,7 @@ def test_the_time_column_finds_a_season_that_is_too_faint_for_a_peak():
 def test_a_random_walk_is_left_at_its_last_value():
     job = job_of(noise(0).cumsum(), grid=Grid(3_600, dated=True))
     assert job.config.task.season == 0
+    assert job.config.task.lags and not job_of(noise(0).cumsum(), horizon=1).config.task.lags
     assert errors(job)["linear"] < 1.01 * errors(job)["last value"]
 
 
