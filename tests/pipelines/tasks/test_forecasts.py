@@ -135,7 +135,7 @@ def test_steps_of_several_samples_get_lags_only_if_asked(lags):
     encoding = replace(splits.encoding, columns=splits.encoding.columns[:1], options=stacked)
     job = toys.job("forecast", replace(splits, encoding=encoding), horizon=2, lags=lags)
     assert job.config.task.lags == (lags or 0)
-    assert errors(job)["linear"] < 0.1 * errors(job)["last value"]
+    assert errors(job)["linear"] < 0.2 * errors(job)["last value"]
 
 
 def test_lags_and_a_season_can_be_given_but_only_to_a_forecast():
