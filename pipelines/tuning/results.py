@@ -14,8 +14,8 @@ Settings = dict[str, Any]  # Values for flags of `pipelines.train`.
 INDEX = "turn"  # What a study's database calls a trial's index.
 
 _RISING = ("accuracy", "macro_f1", "entity_f1", "f1", "auroc")
-_FALLING = ("rmse", "mae", "mse", "bits_per_character", "bits_per_word", "perplexity", "mean_score")
-_FALLING += ("scaled_mse",)
+_ERRORS = ("rmse", "mae", "mse", "scaled_mse")
+_FALLING = (*_ERRORS, "bits_per_character", "bits_per_word", "perplexity", "mean_score")
 # Less than one more right answer can be worth, and far more than a double resolves.
 _TIE_BREAK = 1e-10
 
