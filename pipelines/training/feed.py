@@ -14,12 +14,10 @@ import tensorflow as tf
 from pipelines.training.augmentations import Batch, Draws, augment, chosen
 from pipelines.training.augmentations.probe import turned_down
 from pipelines.training.job import Job
-from pipelines.training.schedule import Schedule
+from pipelines.training.schedule import Schedule, updates_for_sound
 from pipelines.training.sequences import FlatSequences, Places
 
 _plain = tf.autograph.experimental.do_not_convert
-# Augmented sound is so varied that the model goes on learning from it for far longer.
-_STEPS_OF_VARIED_SOUND = 410_000
 
 
 class Shard(NamedTuple):
@@ -70,8 +68,10 @@ class Feed:
             carry=stateful * (self._options.carry or 0.0),
         )
         lengths = self._sequences.lengths
-        varied = bool(self._encoding.audio and self._options.augment)
-        self._whole = schedule(lengths, least_steps=varied * _STEPS_OF_VARIED_SOUND)
+        self._whole = schedule(lengths)
+        if self._encoding.audio and self._options.augment:
+            least = updates_for_sound(lengths.sum() / self._whole.pieces, self._options.batch_size)
+            self._whole = schedule(lengths, updates=max(self._whole.updates, least))
         self.updates = self._whole.updates
         self._schedule = schedule(lengths[: self._sequences.first_count], updates=self.updates)
         self.validated_epochs = self._options.validated_epochs

@@ -7,7 +7,7 @@ import numpy as np
 
 # An epoch of little data repeats it up to this many updates, so that defaults suit any size.
 LEAST_UPDATES = 32
-_MOST_REPEATED = 128
+_SOUND_UPDATES, _UPDATES_PER_FRAME, _MOST_FRAMES = 128, 2.5, 800_000
 # Sequences are sorted by length within so many batches: little padding, yet new batches each epoch.
 _BUCKET = 8
 
@@ -33,7 +33,6 @@ class Schedule:
             That is truncated backpropagation through time.
         carry: The chance that a whole sequence starts from another's final state.
         updates: Of an epoch, if it is to be longer than one pass.
-        least_steps: An epoch repeats little data up to so many steps, within `_MOST_REPEATED`.
     """
 
     def __init__(
@@ -44,14 +43,12 @@ class Schedule:
         lanes: bool,
         carry: float,
         updates: int = 0,
-        least_steps: int = 0,
     ) -> None:
         self._lengths, self._batch_size, self._carry = lengths, batch_size, carry
         self._window = window or int(lengths.max())
         self._lanes = lanes and lengths.max() > self._window
         self.pieces = int(np.ceil(lengths / self._window).sum())
-        wanted = min(int(least_steps * self.pieces // (lengths.sum() * batch_size)), _MOST_REPEATED)
-        self.updates = updates or max(math.ceil(self.pieces / batch_size), LEAST_UPDATES, wanted)
+        self.updates = updates or max(math.ceil(self.pieces / batch_size), LEAST_UPDATES)
 
     def epoch(self, rng: np.random.Generator) -> Pieces:
         """`[updates, batch]`. The first batch starts from the zero state."""
@@ -80,6 +77,16 @@ class Schedule:
         if self.pieces >= _BUCKET * self._batch_size:
             index = index[np.lexsort((lengths, bucket))]
         return rng.permutation(index.reshape(self.updates, self._batch_size))
+
+
+def updates_for_sound(steps: float, batch_size: int) -> int:
+    """The least for an epoch of augmented sound, in pieces of so many `steps`.
+
+    It is so varied that a model learns from it for far longer, and longest where it has to find
+    the sound in a long clip. The time that this takes is bounded.
+    """
+    wanted = max(_UPDATES_PER_FRAME * steps, _SOUND_UPDATES)
+    return int(min(wanted, _MOST_FRAMES / (steps * batch_size)))
 
 
 def in_order(lengths: np.ndarray, window: int | None) -> Pieces:

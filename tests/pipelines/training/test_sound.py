@@ -15,6 +15,7 @@ from pipelines.training.augmentations import Batch, Draws, sound
 from pipelines.training.checkpoints import checksum
 from pipelines.training.feed import Feed
 from pipelines.training.job import prepare
+from pipelines.training.schedule import updates_for_sound
 from pipelines.tuning.sizes import expected_size
 
 MEL, ROWS, SEED = LogMel(8_000), 256, np.array([1, 2])
@@ -173,6 +174,7 @@ def test_sound_has_a_stride_and_longer_epochs_unless_it_is_not_augmented():
     job, plain = (prepare(Config().replace(augment=size), splits) for size in (None, 0.0))
     assert job.config.model.stride == 4
     assert (Feed(job).updates, Feed(plain).updates) == (128, 32)
+    assert [updates_for_sound(steps, 32) for steps in (10, 100, 500)] == [128, 250, 50]
 
 
 @pytest.mark.parametrize(("mel", "classes"), [(LogMel(16_000), 36), (LogMel(48_000, 96), 3)])
