@@ -16,6 +16,7 @@ from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
 from export.stages import Judge, Stages, no_objection
+from export.step import ModelStep
 from export.targets import TARGETS, checked_targets, target
 from export.targets.building import build
 from export.targets.leftovers import leftovers
@@ -137,3 +138,10 @@ def _notes(stages: Stages) -> Iterator[str]:
     if padding is not None and np.isfinite(padding) and metadata.streaming:
         step = f"id {padding}" if metadata.token_count else f"a step of all {padding:g}s"
         yield f"A stream has no padding: {step} counts, though Keras masks it. Leave padding out."
+    length = stages.reference.layout.length
+    if length and isinstance(stages.step, ModelStep) and not metadata.window:
+        for name in stages.layers_besides_rnns(stages.step):
+            yield (
+                f"A stateful model has no windows: layer {name!r} runs on over the whole stream, "
+                f"where Keras starts it afresh at each call of {length} steps."
+            )

@@ -25,6 +25,7 @@ from export.tflite.chunking import in_chunks
 from export.tflite.converter import float_content
 from export.tflite.samples import sequence_from_samples, step_from_samples
 from export.verification.checks import OutputScales, answer_rows, outputs_of
+from export.verification.masks import padding_counts
 from export.verification.prefixes import Prefixes
 from export.verification.reference import Reference
 from kgate.graph import UnsupportedOp
@@ -57,12 +58,38 @@ class Stages:
     def step(self) -> ModelStep | NotStreamable:
         """The model's step, or why it has none."""
         try:
-            return one_step(self.reference.model, self.sequences[0], self._whole_window)
+            step = one_step(self.reference.model, self.sequences[0], self._whole_window)
         except NotStreamable as obstacle:
-            if self.reference.window and not self._whole_window:
-                advice = "The model's mask makes its length vary; without the mask it can stream"
+            if self.reference.layout.length and not self._whole_window:
+                advice = (
+                    "The model's mask makes its length vary; without the mask it can stream"
+                    if self.reference.window
+                    else "A stateful model has no windows; with stateful=False it can stream"
+                )
                 obstacle.args = (str(obstacle).replace(FIX_THE_LENGTH, advice),)
             return obstacle
+        if not step.each_step and self._counts_padding(step):
+            why = (
+                "masks padding in some layers and counts it in others, such as a convolution, "
+                "which a stream cannot. Without the mask it can stream"
+            )
+            return NotStreamable(self.reference.model, why)
+        return step
+
+    def _counts_padding(self, step: ModelStep) -> bool:
+        """Whether the data needs padding to fill the window, and Keras's answer depends on it."""
+        window, padding = self.reference.window, self.reference.layout.padding
+        fewest = step.schedule.delay + 1 if step.schedule else 1
+        short = [xs for xs in self.sequences if fewest <= len(xs) < window]
+        # Some releases of Keras drop the mask between two RNNs. The stream is as Keras means it.
+        if padding is None or not short or not self.layers_besides_rnns(step):
+            return False
+        return padding_counts(self.reference.answers, min(short, key=len), window, padding)
+
+    def layers_besides_rnns(self, step: ModelStep) -> list[str]:
+        """The names of the other layers that have memory."""
+        recurrent = {layer.name for layer in self.reference.recurrent}
+        return [name for name in dict.fromkeys(step.state_layers) if name not in recurrent]
 
     @property
     def _whole_window(self) -> int:
@@ -206,13 +233,14 @@ class Stages:
             # So few answers do not show how much they vary, so pieces of the data add more.
             length = len(max(self.calibration, key=len))
             length = min(length // 2 + 1, 500) if self.metadata.streaming else length
-            length = max(length, self.shortest)
             random = np.random.default_rng(0)
             usable = [xs for xs in self.calibration if len(xs) >= length]
             drawn = [usable[i] for i in random.integers(len(usable), size=_FEWEST_ANSWERS)]
             starts = [random.integers(len(xs) - length + 1) for xs in drawn]
             pairs = zip(drawn, starts, strict=True)
-            pieces = [xs[start : start + length] for xs, start in pairs]
+            # A piece too short for an answer, such as half of a window, is repeated.
+            shape = max(length, self.shortest), *usable[0].shape[1:]
+            pieces = [np.resize(xs[start : start + length], shape) for xs, start in pairs]
             sequences, outputs = sequences + pieces, outputs + self._answers(pieces)
         return self.scales_of(sequences, outputs)
 

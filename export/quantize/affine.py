@@ -10,6 +10,7 @@ from kgate.graph import Node
 from kgate.graph.axes.moving import is_one_to_one, picked, take
 
 _Terms = Mapping[Node, np.ndarray]
+_UNEVEN = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +86,17 @@ class Affine:
         """The same value as `offset + node * gain`, so that further readers share the work."""
         if not self.products and len(self.gains) == 1 and not self.pending:
             return self
-        whole = replace(self, offset=np.zeros_like(self.offset)).node
-        return replace(Affine.of(whole), offset=self.offset)
+        whole = replace(self, offset=np.zeros_like(self.offset))
+        if self.is_uneven:
+            sizes = np.where(self.sizes > 0, self.sizes, self.sizes.max())
+            return Affine(self.offset, gains={(whole * (1 / sizes)).node: sizes})
+        return replace(Affine.of(whole.node), offset=self.offset)
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether in one node the largest elements would leave the smallest few bits."""
+        sizes = self.sizes[self.sizes > 0]
+        return bool(len(sizes)) and sizes.max() > _UNEVEN * sizes.min()
 
     def _settled(self) -> "Affine":
         """With all that is the same at every position taken into the pending convolutions."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from export.quantize.affine import Affine
 from export.quantize.convolutions import windowed_form
-from export.quantize.lines import in_units, line_form, moved_form
+from export.quantize.lines import in_units, line_form, moved_form, stripped
 from export.quantize.sharing import reuses
 from export.quantize.updates import TIMING, lines
 from kgate.graph import OPS, Node, StepGraph, UnsupportedOp, evaluate, rewrite
@@ -27,6 +27,8 @@ from kgate.graph.axes.simplify import simplify_moves
 _ALIKE = 16
 # An output that is moved in more stretches than this is one part.
 _MOST_RUNS = 16
+# A logit this far below the others is masked, and the second distance hides it as well.
+_MASKED, _FAINT = 1e3, 64
 _ARITHMETIC = ("add", "subtract", "multiply")
 
 
@@ -77,6 +79,8 @@ def fold(graph: StepGraph, input_offset: np.ndarray, input_scale: np.ndarray) ->
         for node in (n for n in StepGraph(graph.inputs, wanted).nodes if n not in forms):
             read = [forms[source] for source in node.inputs]
             read = [_computed(f, x) if (node, i) in reused else f for i, f in enumerate(read)]
+            if node.op == "restore":
+                read[1] = forms[node.inputs[1].inputs[0]]
             form = _form(node, read, x)
             form = replace(form, layer=form.layer or node.layer)
             uses = [reader.op for reader in graph.readers[node]] + [""] * graph.outputs.count(node)
@@ -188,6 +192,11 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
     match node.op, inputs:
         case "constant", _:
             return Affine(np.asarray(node.value, float))
+        case "strip", [whole]:
+            return stripped(whole)[0]
+        case "restore", [bare, original]:
+            _, offset, gain = stripped(original)
+            return bare * gain + Affine(offset)
         case "add", [a, b]:
             return a + b
         case "subtract", [a, b]:
@@ -206,6 +215,8 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
             index, offset = index_of(node), np.concatenate([part.offset for part in parts])
             gain = np.concatenate(gains)[index]
             return Affine(picked(offset, index, 0), gains={replace(node, inputs=nodes): gain})
+        case "softmax", [logits]:
+            inputs = [_with_small_masks(logits, node.rows)]
         case "sum", [whole]:
             return _summed(node, whole)
         case "linear", _:
@@ -218,6 +229,15 @@ def _form(node: Node, inputs: list[Affine], x: Node) -> Affine:
                         total += Affine(np.zeros(node.size), {part: rows}, layer=node.layer)
             return total
     return Affine.of(replace(node, inputs=tuple(form.node for form in inputs)))
+
+
+def _with_small_masks(logits: Affine, rows: int) -> Affine:
+    """An attention mask puts logits at -1e9, which would leave the others no bits."""
+    offset = logits.offset.reshape(rows, -1)
+    top = offset.max(axis=1, keepdims=True)
+    if not (is_masked := offset <= top - _MASKED).any():
+        return logits
+    return replace(logits, offset=np.where(is_masked, top - _FAINT, offset).ravel())
 
 
 def _summed(node: Node, rows: Affine) -> Affine:

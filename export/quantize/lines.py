@@ -10,11 +10,13 @@ from kgate.graph import Node
 
 # About how far x, whose range has headroom over its extremes, lies below values of unit spread.
 _X_ROOM = 16
+# A bias this many times its weights would take the bits of their product.
+_FAR = 64
 
 
 def line_form(push: Node, step: Affine) -> Affine:
     """A line keeps its steps in their own units, so that each channel keeps its resolution."""
-    offset, gain = _units(step)
+    offset, gain = _units(_apart(step))
     if len(parts := _parts(step)) > 1:  # One matrix reads them all, so they should be of one size.
         sizes = [np.exp(np.log(np.abs(gain[part])).mean()) for part in parts]
         gain = np.concatenate(
@@ -45,9 +47,21 @@ def moved_form(node: Node, inputs: list[Affine]) -> Affine:
     return Affine(offset, gains={replace(node, inputs=tuple(sources)): gain})
 
 
+def stripped(form: Affine) -> tuple[Affine, np.ndarray, np.ndarray]:
+    """`form` without its offset and a positive gain, and those two."""
+    offset, gain = _units(form := _apart(form))
+    return Affine.of(_node(form, offset, np.abs(gain))), offset, np.abs(gain)
+
+
 def in_units(form: Affine, like: Affine) -> Node:
     """The node that holds `form` as the node of `like` would."""
     return _node(form, *_units(like))
+
+
+def _apart(form: Affine) -> Affine:
+    """With its units outside its node, if they would take that node's bits."""
+    is_far = np.abs(form.offset).max() > _FAR * form.sizes.max() > 0
+    return form.single if is_far or form.is_uneven else form
 
 
 def _node(form: Affine, offset: np.ndarray, gain: np.ndarray) -> Node:

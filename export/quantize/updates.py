@@ -17,7 +17,12 @@ TIMING = ("choose", "push", "rotate")
 
 def needed_nodes(graph: StepGraph, schedule: StepSchedule) -> dict[Node, Kinds]:
     y, *states = graph.outputs
-    works = [Work([n], n.inputs, n.when if n.op == "choose" else None) for n in graph.nodes]
+    works = [
+        Work(
+            [n], n.inputs[: 1 if n.op == "restore" else None], n.when if n.op == "choose" else None
+        )
+        for n in graph.nodes
+    ]
     return when_needed(works, [(y, schedule.answers), *((s, schedule.every) for s in states)])
 
 
@@ -34,6 +39,16 @@ def lines(graph: StepGraph) -> dict[Node, Node]:
     """Each state that only keeps copies of a value, with the push that puts them there."""
     pushes = {node.inputs[0]: node for node in graph.nodes if node.op == "push"}
     return {state: pushes[state] for state in graph.inputs[1:] if state in pushes}
+
+
+def in_other_units(graph: StepGraph) -> list[Node]:
+    """The states that folding may shift and scale: lines, and the running values of pooling."""
+    bare: set[Node] = set()
+    for node in graph.nodes:
+        if node.op == "strip" or (node.op != "restore" and not bare.isdisjoint(node.inputs)):
+            bare.add(node)
+    pairs = zip(graph.inputs[1:], graph.outputs[1:], strict=True)
+    return [*lines(graph), *(state for state, after in pairs if after in bare)]
 
 
 def is_counter(state: Node, after: Node) -> bool:

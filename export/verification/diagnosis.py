@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from export.quantize.updates import lines
+from export.quantize.updates import in_other_units
 from export.quantize.weights import WeightFormat, quantize
 from export.results import Check
 from export.runner import Runner
@@ -64,7 +64,7 @@ def origin(stages: Stages, target: Target, built: Built) -> str:
     tolerance = target.tolerance
     xs = stages.check[check.sequence]
     graph = stages.ranges.graph if target.weights else None
-    rescaled = [graph.inputs.index(line) - 1 for line in lines(graph)] if graph else []
+    rescaled = [graph.inputs.index(state) - 1 for state in in_other_units(graph)] if graph else []
     errors, first_state = _beside(stages.step, runner, xs, check.output, tolerance, rescaled)
     errors = errors / stages.scales.unit(tolerance)[check.output]
     step = int(np.argmax(errors >= min(tolerance, errors.max())))

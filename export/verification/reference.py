@@ -2,8 +2,8 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 import kgate
 from export.plumbing.errors import ExportError, first_line
 from export.sequences import InputLayout, checked_sequences, without_padding
+from export.verification.masks import padding_value
 
 # Keras's loop shares no code with the export, so it is the better witness. Past this many turns
 # of it, kgate's compiled scan is quicker even counting its compilation.
@@ -40,16 +41,33 @@ class Reference:
     @cached_property
     def layout(self) -> InputLayout:
         tables = [layer for layer in self._layers if isinstance(layer, layers.Embedding)]
-        paddings = [layer.mask_value for layer in self._layers if isinstance(layer, layers.Masking)]
-        padding = 0 if any(table.mask_zero for table in tables) else next(iter(paddings), None)
+        paddings = (padding_value(layer, self.model) for layer in (*tables, *self._layers))
+        padding = next((value for value in paddings if value is not None), None)
         shape = self._inputs[0].shape if self._inputs else None
         ids = shape is None or tuple(shape[2:]) in ((), (1,))
+        if ids and len({table.input_dim for table in tables}) > 1:
+            tables = self._reading_the_input(tables) or tables
         return InputLayout(
             step_shape=shape and tuple(shape[2:]),
             length=shape and shape[1],
             token_count=min((table.input_dim for table in tables), default=0) if ids else 0,
             padding=padding,
         )
+
+    def _reading_the_input(self, tables: list[layers.Embedding]) -> list[layers.Embedding]:
+        """Those that look up the model's ids, and not, say, each step's position."""
+        found = []
+
+        def watched(table: layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
+            if tf.reduce_all(tf.cast(inputs, tf.int32) == 1):
+                found.append(table)
+            return type(table).call(table, inputs)
+
+        shape = self._inputs[0].shape[1:] if self._inputs else (None,)
+        # The user's code may raise anything, and is judged on the user's data.
+        with _called_as(tables, watched), kgate.scan_path("keras"), suppress(Exception):
+            self(tf.ones([1, *(size or 2 for size in shape)], tf.int32))
+        return found
 
     @property
     def window(self) -> int:
@@ -137,23 +155,29 @@ class Reference:
             for layer, (stateful, unroll) in zip(self.recurrent, before, strict=True):
                 layer.stateful, layer.unroll = stateful, unroll
 
-    @contextmanager
-    def _with_every_step(self) -> Iterator[None]:
+    def _with_every_step(self) -> AbstractContextManager[None]:
         """Traced with no fixed length, TimeDistributed takes the batch size for the length."""
         wrappers = [one for one in self._layers if type(one).call is layers.TimeDistributed.call]
-        try:
-            for wrapper in wrappers:
-                vars(wrapper)["call"] = partial(_steps_as_batch, wrapper.layer)
-            yield
-        finally:
-            for wrapper in wrappers:
-                vars(wrapper).pop("call", None)
+        return _called_as(wrappers, _steps_as_batch)
+
+
+@contextmanager
+def _called_as(parts: Sequence[layers.Layer], call: Callable[..., Any]) -> Iterator[None]:
+    """Gives each layer `call(layer, ...)` in place of its own for a while."""
+    try:
+        for layer in parts:
+            vars(layer)["call"] = partial(call, layer)
+        yield
+    finally:
+        for layer in parts:
+            vars(layer).pop("call", None)
 
 
 def _steps_as_batch(
-    layer: layers.Layer, xs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None
+    wrapper: Any, xs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None
 ) -> tf.Tensor:
-    """`layer` on each step of `[batch, time, ...]`."""
+    """The wrapped layer on each step of `[batch, time, ...]`."""
+    layer = wrapper.layer
 
     def joined(tensor: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tensor, [-1, *ops.shape(tensor)[2:]])

@@ -12,6 +12,7 @@ from keras import KerasTensor, layers, ops, tree
 
 from export.metadata import Part
 from export.plumbing.errors import ExportError
+from export.verification.masks import padding_value
 from export.wrapping.inlining import flat_graph, nodes
 
 # Between an input and its Embedding, these leave ids as they are.
@@ -53,8 +54,7 @@ class InputParts:
                 )
             readers = _readers(model, source)
             tables = [one for one in readers if isinstance(one, layers.Embedding)]
-            masks = [one.mask_value for one in readers if isinstance(one, layers.Masking)]
-            masks += [0 for table in tables if table.mask_zero]
+            masks = [v for one in readers if (v := padding_value(one, model)) is not None]
             count = min((table.input_dim for table in tables), default=0)
             parts.append(Part(name, offset, math.prod(shape), shape, each_step, count))
             paddings.append(masks[0] if masks and each_step else None)

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 from keras import layers
-from keras.src.ops.numpy import Flip, GetItem
+from keras.src.ops.numpy import Amax, Amin, Flip, GetItem, Max, Mean, Min, Sum
 
 from kgate.forecasting import History
 from kgate.streaming import convolution, moves, pooling
@@ -20,15 +20,15 @@ _ALONG_TIME: dict[type, type[Streamer]] = {
     layers.SeparableConv1D: convolution.Separable,
     layers.MaxPooling1D: pooling.Pooling,
     layers.AveragePooling1D: pooling.Pooling,
-    layers.GlobalMaxPooling1D: pooling.GlobalMaximum,
-    layers.GlobalAveragePooling1D: pooling.GlobalMean,
+    layers.GlobalMaxPooling1D: pooling.GlobalPooling,
+    layers.GlobalAveragePooling1D: pooling.GlobalPooling,
     layers.Conv2D: convolution.Planar,
     layers.DepthwiseConv2D: convolution.Planar,
     layers.SeparableConv2D: convolution.Planar,
     layers.MaxPooling2D: pooling.Pooling,
     layers.AveragePooling2D: pooling.Pooling,
-    layers.GlobalMaxPooling2D: pooling.GlobalMaximum,
-    layers.GlobalAveragePooling2D: pooling.GlobalMean,
+    layers.GlobalMaxPooling2D: pooling.GlobalPooling,
+    layers.GlobalAveragePooling2D: pooling.GlobalPooling,
     layers.ZeroPadding1D: moves.Padding,
     layers.Cropping1D: moves.Cropping,
     layers.UpSampling1D: moves.Upsampling,
@@ -36,6 +36,7 @@ _ALONG_TIME: dict[type, type[Streamer]] = {
     layers.Reshape: moves.Reshaping,
     GetItem: moves.Indexing,
     Flip: moves.Flipping,
+    **dict.fromkeys((Mean, Sum, Max, Amax, Min, Amin), pooling.Reducing),
 }
 STREAMERS: dict[type, type[Streamer]] = {
     layers.RNN: Recurrent,

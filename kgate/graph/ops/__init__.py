@@ -10,7 +10,7 @@ from kgate.graph.ops.leaves import ConstantOp, InputOp
 from kgate.graph.ops.matrices import DotOp, LinearOp, LookupOp
 from kgate.graph.ops.moves import ConcatenateOp, GatherOp, SliceOp
 from kgate.graph.ops.reductions import NormalizeOp, NormOp, QuotientOp, SumOp
-from kgate.graph.ops.timing import ChooseOp, PushOp, RotateOp
+from kgate.graph.ops.timing import ChooseOp, PushOp, RestoreOp, RotateOp, StripOp
 
 __all__ = ["OPS", "ElementwiseOp", "Interval", "Op"]
 
@@ -49,5 +49,7 @@ OPS: dict[str, Op] = {
         ChooseOp(),
         PushOp(),
         RotateOp(),
+        StripOp(),
+        RestoreOp(),
     )
 }

@@ -59,6 +59,30 @@ class RotateOp(Op):
         return [np.roll(g, node.start, axis=1)]
 
 
+class StripOp(Op):
+    """Its input. In integers it sheds each element's offset and positive gain, until a `restore`.
+
+    So what lies between them must commute with those, as a maximum or a mean over time does.
+    """
+
+    name = "strip"
+
+    def value(self, node: Node, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        return x
+
+    def bounds(self, node: Node, x: Interval, *_: Interval) -> Interval:
+        return x
+
+    def gradient(self, node: Node, g: np.ndarray, *_: np.ndarray) -> list[np.ndarray]:
+        return [g, np.zeros_like(g)][: len(node.inputs)]
+
+
+class RestoreOp(StripOp):
+    """Its first input. In integers that gets back what the second, a `strip`, has shed."""
+
+    name = "restore"
+
+
 def among(when: frozenset[int], kinds: np.ndarray) -> np.ndarray:
     """Whether each of `kinds` is in `when`."""
     return _table(when).take(kinds.astype(np.intp), mode="clip")

@@ -32,6 +32,8 @@ NODES = [
     Node("slice", 1, (WIDE,), start=2),
     Node("push", 3, (WIDE, A), start=1),
     Node("rotate", 3, (WIDE,), start=-1),
+    Node("strip", 2, (A,)),
+    Node("restore", 2, (A, B)),
     Node("concatenate", 7, (A, WIDE, B)),
     Node("gather", 6, (A, WIDE), index=np.array([4, 0, -1, 0, 2, 3])),
     Node("convolution", 8, (SQUARE,), (W,), normal(4), window=Window.of_rows(2, 2)),
