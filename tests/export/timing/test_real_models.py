@@ -133,3 +133,9 @@ def test_a_stateful_model_is_told_that_it_has_no_windows(tmp_path):
     assert "'peak' runs on over the whole stream" in note
     with pytest.raises(export.ExportError, match="with stateful=False it can stream"):
         export.convert(stateful(layers.Flatten()), noise(8, 5, 2), tmp_path)
+
+
+def test_half_precision_is_named_as_the_cause(tmp_path):
+    model = keras.Sequential([keras.Input((None, 2)), layers.GRU(3, dtype="mixed_float16")])
+    with pytest.raises(export.ExportError, match="in half precision"):
+        export.convert(model, noise(8, 5, 2), tmp_path, ["float"])
