@@ -1,4 +1,4 @@
-"""New data, read as a trained model takes it, with old examples of the classes that it lacks."""
+"""New data, read as a trained model takes it, with some of its old data mixed in."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,13 +22,15 @@ _PIECES, _SHORTEST_PIECE = 16, 256
 
 def load_new(config: Config, fold: Fold | None) -> Splits:
     pretrained = Pretrained.of(config.run)
+    if config.run.rehearse and not (pretrained.task and has_named_classes(config.task.task or "")):
+        raise pretrained.mismatch("is no run of classify or tag. Leave out --rehearse.")
     if not pretrained.task:
         return _for_file(pretrained, config, fold)
     encoding, options = pretrained.task.encoding, config.data
     classes = _wanted(encoding.labels, options) if has_named_classes(encoding.task) else None
     splits = load(options, encoding.task, fold, Prior(encoding, classes))
     require_groups(splits.train, options, encoding.options)
-    return _with_rehearsal(splits, pretrained) if classes else splits
+    return _with_rehearsal(splits, pretrained, config.run.rehearse) if classes else splits
 
 
 def has_named_classes(task: str) -> bool:
@@ -74,27 +76,39 @@ def are_numbered(labels: tuple[str, ...], outputs: tuple[str, ...]) -> bool:
     return all(map(str.isdecimal, labels)) and ("0" in labels or {*labels} <= {*outputs})
 
 
-def _with_rehearsal(splits: Splits, pretrained: Pretrained) -> Splits:
-    """Each class that the new data lacks gets as many old labels as the others have new ones."""
+def _with_rehearsal(splits: Splits, pretrained: Pretrained, ratio: float) -> Splits:
+    """Each known class gets `ratio` times as many old labels as the usual class has new ones.
+
+    One that the new data lacks gets at least as many.
+    """
     labels = splits.encoding.labels
     counts = class_totals(splits.train, len(labels))
-    if counts.all() or not (old := _old_data(pretrained)):
+    if not (old := old_data(pretrained) if ratio or not counts.all() else None):
+        if ratio:
+            raise pretrained.mismatch(
+                "cannot rehearse: the data that it was trained on is gone or has changed. Put "
+                "that back, or start a run with --rehearse=0."
+            )
         return splits
     codes = np.array([*map(Codebook(labels).find, old.encoding.labels), -1], np.int32)
-    quota = int(counts[counts > 0].mean())
-    lacking = np.where(counts, 0, quota)
-    added = list(_rehearsed(old.train, codes, lacking, max(quota // _PIECES, _SHORTEST_PIECE)))
-    names = listing(name for name, count in zip(labels, counts, strict=True) if not count)
-    note = f"{counted(len(added), 'sequence')} of the old training data, as the new lacks {names}"
+    quotas = np.where(counts, ratio, max(ratio, 1)) * int(counts[counts > 0].mean())
+    piece = max(int(quotas.max()) // _PIECES, _SHORTEST_PIECE)
+    added = list(_rehearsed(old.train, codes, quotas, piece))
+    note = f"{counted(len(added), 'sequence')} of the old training data"
+    if lacking := listing(name for name, count in zip(labels, counts, strict=True) if not count):
+        note += f"; the new lacks {lacking}"
     summary = f"{splits.summary}\nrehearsed  {note}"
     return replace(splits, train=stored([*splits.train, *added]), summary=summary)
 
 
-def _old_data(pretrained: Pretrained) -> Splits | None:
-    """The run's own, if it is still there and the same."""
+def old_data(pretrained: Pretrained) -> Splits | None:
+    """That of a run of classes, if it is still there and the same."""
     from pipelines.training.job import load_splits
 
-    assert pretrained.run and pretrained.task
+    if not (
+        pretrained.run and pretrained.task and has_named_classes(pretrained.task.encoding.task)
+    ):
+        return None
     config = pretrained.run.load_config().replace(run_dir=str(pretrained.run.path), resume=True)
     try:
         splits = load_splits(config)

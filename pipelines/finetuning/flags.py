@@ -11,6 +11,7 @@ Flags = dict[str, Any]
 
 # A model that is nearly right gains most from a nudge. Any other has to learn.
 _NUDGE: Flags = {"epochs": 5, "learning_rate": 0.0005}
+_REHEARSED = 2.0  # Without old data beside it, one recording's quirks are learnt as the rule.
 _LEARN: Flags = {"epochs": 20, "learning_rate": 0.003}
 
 # These describe one set of files, and not how the model's data is read.
@@ -30,15 +31,18 @@ def config_of(given: Flags) -> Config:
     """With --init_from it tries the model on the data, so any cluster must be joined before."""
     if not given.get("init_from"):
         return Config().replace(**given)
+    from pipelines.finetuning.data import old_data
     from pipelines.training.job import load_splits, prepare
 
     flags = _with_inherited(given)
     config = Config().replace(**flags)
-    if _NUDGE.keys() <= given.keys():
+    if given.keys() >= {*_NUDGE, "rehearse"}:
         return config
-    job = prepare(config, load_splits(config))
-    is_close = job.start and job.start.is_close(job.task, job.splits.train)
-    return config.replace(**(_NUDGE if is_close else _LEARN) | flags)
+    job = prepare(config, load_splits(config.replace(rehearse=0.0)))
+    if not (job.start and job.start.is_close(job.task, job.splits.train)):
+        return config.replace(**_LEARN | flags)
+    rehearsal = {"rehearse": _REHEARSED} if old_data(job.start.pretrained) else {}
+    return config.replace(**_NUDGE | rehearsal | flags)
 
 
 def _with_inherited(given: Flags) -> Flags:

@@ -184,6 +184,13 @@ class RunOptions(Options):
     init_from: str = flag(
         "", "A run's folder, or a .keras, .h5 or .onnx file, to fine-tune on --data.", absent=""
     )
+    rehearse: float = flag(
+        0.0,
+        "With --init_from: labels of the run's old data to mix in for each new one. Default: 2 if "
+        "the model is nearly right and that data is there.",
+        between(0, 100),
+        absent=0.0,
+    )
     folds: int = flag(
         0,
         "Also cross-validate in so many folds: by group if there are any, by time for forecasts.",
@@ -205,6 +212,8 @@ class RunOptions(Options):
         super().__post_init__()
         if self.resume and not self.run_dir:
             raise FlagError("--resume needs --run_dir, the folder of the run to go on with.")
+        if self.rehearse and not self.init_from:
+            raise FlagError("--rehearse needs --init_from, the run whose data is to be mixed in.")
         if self.emulate and self.targets is not None and "c" not in self.targets:
             raise FlagError("--emulate runs the generated C, so --targets must include c.")
         if self.name != RunOptions.name:  # The check imports NumPy, which --help does without.

@@ -33,7 +33,7 @@ def job_for(tmp_path, model, labels, *flags):
     model.save(tmp_path / "model.keras")
     data = clips(tmp_path / "clips.npz", labels)
     given = [f"--init_from={tmp_path}/model.keras", "--epochs=1", "--learning_rate=0.01"]
-    config = train.read_config([*given, f"--data={data}", *flags])
+    config = train.read_config([*given, "--rehearse=0", f"--data={data}", *flags])
     return prepare(config, load_splits(config))
 
 

@@ -51,7 +51,7 @@ def without_old_data(base):
 
 def job_for(base, data, *flags):
     given = [f"--init_from={base}", f"--data={data}", "--epochs=1", "--learning_rate=0.01"]
-    config = train.read_config([*given, *flags])
+    config = train.read_config([*given, "--rehearse=0", *flags])
     return prepare(config, load_splits(config))
 
 
@@ -73,7 +73,7 @@ def test_a_new_class_alone_is_learnt_beside_the_old_in_an_ordinary_run(base, tmp
     start, run = shutil.copytree(base, tmp_path / "start"), f"--run_dir={tmp_path / 'run'}"
     data = clips(tmp_path / "new.csv", ["climb"], 1)
     train.main([f"--init_from={start}", f"--data={data}", "--epochs=12", "--targets=", run])
-    assert "as the new lacks rest, run, walk" in capsys.readouterr().out
+    assert "the new lacks rest, run, walk" in capsys.readouterr().out
     fresh = clips(tmp_path / "all.csv", [*CENTRES], 2)
     evaluate.main([run, f"--data={fresh}", f"--output={tmp_path / 'scores.json'}"])
     assert json.loads((tmp_path / "scores.json").read_text())["test"]["keras"]["accuracy"] > 0.95
@@ -94,6 +94,9 @@ def test_a_class_that_no_data_holds_keeps_its_output(base, tmp_path):
     before, after = build_model(job).get_weights(), fit(build_model(job), job).model.get_weights()
     assert (before[-2] != after[-2]).any(axis=0).tolist() == [True, False, True]
 
+    with pytest.raises(export.UserError, match="cannot rehearse"):
+        job_for(base, data, "--rehearse=1")
+    assert not train.read_config([f"--init_from={base}", f"--data={data}"]).run.rehearse
     with pytest.raises(export.UserError, match="knows run, which the data lacks"):
         job_for(base, clips(data, ["walk", "rest", "climb"]))
 
@@ -125,6 +128,15 @@ def test_the_runs_own_flags_may_be_given_again(base, tmp_path):
         [f"--flagfile={base / 'flags.txt'}", f"--init_from={base}/model.keras", f"--data={data}"]
     )
     assert (config.model.front, config.model.units) == ("conv", 8)
+
+
+def test_a_nudge_rehearses_two_old_labels_for_each_new_one(base, tmp_path):
+    data = clips(tmp_path / "new.csv", ["walk", "rest", "run"], 1)
+    config = train.read_config([f"--init_from={base}", f"--data={data}", "--test_fraction=0.6"])
+    splits = load_splits(config)
+    old = [one for one in splits.train if one.name.startswith("old.csv")]
+    assert len(old) == 2 * (len(splits.train) - len(old)) > 0
+    assert all(one.name.startswith("new.csv") for one in (*splits.validation, *splits.test))
 
 
 def test_a_model_that_is_nearly_right_gets_a_nudge(base, tmp_path):
