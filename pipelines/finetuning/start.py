@@ -49,7 +49,7 @@ class Start:
 
         So is one with classes that no data holds, since it would lose them by moving far.
         """
-        if self.has_new_outputs or getattr(self.head, "lacking", ()):
+        if self.has_new_outputs or (isinstance(self.head, ClassHead) and self.head.lacking):
             return not self.has_new_outputs
         runners = KerasRunner(self.build()), task.baseline(train)
         ours, naive = (task.criterion(task.predict(one, _some(train))) for one in runners)
