@@ -39,6 +39,8 @@ class FrontLayer(NamedTuple):
 def settings(options: ModelOptions, task: Task, train: Sequence[Example]) -> dict[str, Any]:
     """--front, --stride and --filters, with what was left to the data filled in."""
     asked = options.front == "conv" or options.stride or options.filters
+    if options.front == "none" and asked:
+        raise FlagError("--stride and --filters size the front, so they need --front=conv.")
     if options.front == "none" or not (asked or _suits(task, train)):
         return {"front": "none", "stride": None, "filters": None}
     if task.encoding.vocabulary or task.predicts_input:

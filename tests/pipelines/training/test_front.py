@@ -37,6 +37,11 @@ def test_a_task_that_predicts_each_step_has_no_front(task):
         toys.job(task, front="conv")
 
 
+def test_a_stride_without_a_front_is_refused():
+    with pytest.raises(UserError, match="need --front=conv"):
+        toys.job("classify", front="none", stride=2)
+
+
 @settings(derandomize=True)
 @given(st.integers(1, 4_096), st.integers(1, 128), st.integers(1, 4_096))
 def test_any_stride_is_met_and_no_sample_is_stepped_over(stride, filters, channels):
