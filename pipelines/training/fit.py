@@ -215,11 +215,13 @@ class _Run:
     def _end_epoch(self) -> Epoch:
         totals, updates = self.trainer.totals(), self.trainer.updates_per_epoch
         weights = self.trainer.averaged_weights()
-        scores = (None, None, None) if self._refits else self._validate(weights)
+        loss, metric, criterion = (None, None, None) if self._refits else self._validate(weights)
         epoch = Epoch(
             len(self.history) + 1,
             totals.loss / totals.weight if totals.weight else 0.0,
-            *scores,
+            loss,
+            metric,
+            criterion,
             totals.gradient_norm / updates,
             totals.clipped / updates,
         )

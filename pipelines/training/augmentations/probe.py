@@ -162,7 +162,8 @@ def _described(batch: Batch) -> np.ndarray:
     """`[rows, features]`: a sequence's length, and a few figures for each of its channels."""
     encoding, tiny = batch.encoding, np.float32(1e-6)
     parts, rows = encoding.options.samples_per_step, len(batch.lengths)
-    x = (np.asarray(batch.x) - np.float32(encoding.mean)) / np.float32(encoding.deviation)
+    mean, deviation = np.array([encoding.mean, encoding.deviation], np.float32)
+    x = (np.asarray(batch.x) - mean) / deviation
     x = x.reshape(rows, x.shape[1] * parts, -1)
     lengths = np.asarray(batch.lengths, np.float32)[:, None] * parts
     share = (np.arange(x.shape[1], dtype=np.float32) + 0.5) / lengths
@@ -175,7 +176,7 @@ def _described(batch: Batch) -> np.ndarray:
 
     def average(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         """By `weights` `[rows, averages, time]`, over the real steps."""
-        weights = np.float32(weights * (share < 1)[:, None])
+        weights = (weights * (share < 1)[:, None]).astype(np.float32)
         return weights @ values / np.maximum(weights.sum(axis=2, keepdims=True), tiny)
 
     whole = np.ones_like(share)[:, None]
@@ -186,7 +187,7 @@ def _described(batch: Batch) -> np.ndarray:
     # Squaring the spectrum lets a peak outweigh the noise under it.
     peaks = np.abs(np.fft.rfft(swing, 2 * x.shape[1], axis=1))[:, 1:] ** 4
     tempo = np.log(np.linspace(0, 1, peaks.shape[1] + 1, dtype=np.float32)[1:]) @ peaks
-    segments = np.int32(progress * _SEGMENTS)[:, None] == np.arange(_SEGMENTS)[:, None]
+    segments = (progress * _SEGMENTS).astype(int)[:, None] == np.arange(_SEGMENTS)[:, None]
     figures = [
         level,
         np.log(power),
