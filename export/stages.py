@@ -14,9 +14,9 @@ from export.audio import LogMel
 from export.metadata import Metadata, shortest
 from export.plumbing.errors import ExportError
 from export.quantize.calibration import Calibration
-from export.quantize.channels import Channels
 from export.quantize.functions.rewriting import for_integers
 from export.quantize.integer import IntegerGraph
+from export.quantize.measuring.channels import Channels
 from export.runner import Runner
 from export.schedule import StepSchedule
 from export.sequences import in_windows

@@ -19,15 +19,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export.c import functions, rounding, windows
-from export.c.accumulating import accumulated
+from export.c.instructions import functions, rounding, windows
+from export.c.instructions.accumulating import accumulated
+from export.c.instructions.moves import Move, repeated_constant
+from export.c.instructions.rounding import Polynomial
+from export.c.instructions.sharing import common_scales
+from export.c.instructions.timing import Choose, Push, Tap, Turn
+from export.c.instructions.updates import StateChanges, state_changes
 from export.c.memory import allocate
-from export.c.moves import Move, repeated_constant
 from export.c.program import Activation, Gather, Instruction, Program, Sum, Vector
-from export.c.rounding import Polynomial
-from export.c.sharing import common_scales
-from export.c.timing import Choose, Push, Tap, Turn
-from export.c.updates import StateChanges, state_changes
 from export.quantize.integer import UNIT_SCALE
 from export.quantize.updates import TIMING, choices
 from export.quantize.weights import QuantizedGraph, RoundedLinear, WeightFormat

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from export.c import functions
 from export.c.front_end import FrontEnd, front_end
+from export.c.instructions import functions
 from export.c.lowering import WEIGHTS, lower
 from export.c.memory import Memory, allocate
 from export.c.program import Program

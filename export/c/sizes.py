@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from export.c import functions
-from export.c.accumulating import Accumulate, Accumulated
+from export.c.instructions import functions
+from export.c.instructions.accumulating import Accumulate, Accumulated
+from export.c.instructions.moves import Move
+from export.c.instructions.timing import Choose, Push, Tap, Turn
+from export.c.instructions.windows import Convolution, Scratch, Sliding
 from export.c.model import Model, plan
-from export.c.moves import Move
 from export.c.program import Gather, Instruction, Linear, Softmax, Sum
-from export.c.timing import Choose, Push, Tap, Turn
-from export.c.windows import Convolution, Scratch, Sliding
 from export.metadata import Metadata
 from export.quantize.integer import IntegerGraph
 

@@ -7,16 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from export.plumbing.errors import ExportError
-from export.quantize.affine import Affine
-from export.quantize.channels import Channels
-from export.quantize.convolutions import patch_moments, tied_inputs
-from export.quantize.folding import Folded, fold, output_clips, without
+from export.quantize.forms.affine import Affine
+from export.quantize.forms.convolutions import patch_moments, tied_inputs
+from export.quantize.forms.folding import Folded, fold, output_clips, without
 from export.quantize.ids import counting_ids, with_ids_in_range
 from export.quantize.integer import UNIT_SCALE, IntegerGraph
-from export.quantize.moments import moments_of
-from export.quantize.outputs import Levels, Reach, own_scales, with_units
-from export.quantize.ranges import Needs, node_ranges
-from export.quantize.rollout import (
+from export.quantize.measuring.channels import Channels
+from export.quantize.measuring.moments import moments_of
+from export.quantize.measuring.ranges import Needs, node_ranges
+from export.quantize.measuring.rollout import (
     Rows,
     Visits,
     endless_streams,
@@ -24,7 +23,8 @@ from export.quantize.rollout import (
     rows_of,
     visit,
 )
-from export.quantize.state_ranges import harmless_ranges, widest_ranges
+from export.quantize.measuring.state_ranges import harmless_ranges, widest_ranges
+from export.quantize.outputs import Levels, Reach, own_scales, with_units
 from export.quantize.updates import needed_nodes
 from export.schedule import StepSchedule
 from kgate.graph import Node, StepGraph, evaluate

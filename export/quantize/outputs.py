@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from export.quantize.affine import Affine
-from export.quantize.channels import Channels
-from export.quantize.folding import Folded, are_alike, places, products_of
+from export.quantize.forms.affine import Affine
+from export.quantize.forms.folding import Folded, are_alike, places, products_of
 from export.quantize.integer import power_of_two
+from export.quantize.measuring.channels import Channels
 from kgate.graph import OPS, Node, StepGraph
 
 # An activation that hardly ever moves is judged on this share of how much its neighbours do.

@@ -109,7 +109,7 @@ class WeightFormat:
 
     def convolution(self, node: "Node", moments: Moments) -> RoundedLinear:
         """The linear of one position. Every back end has a scale for each channel of this."""
-        from export.quantize.convolutions import mean_effect
+        from export.quantize.forms.convolutions import mean_effect
 
         (x, *_), kernel = node.inputs, node.weights[0]
         centred = {x: Moments(np.zeros(len(kernel)), moments.covariance)}
@@ -160,7 +160,7 @@ class QuantizedGraph(IntegerGraph):
 
 
 def quantize(integer: IntegerGraph, weights: WeightFormat) -> QuantizedGraph:
-    from export.quantize.sharing import pooled_moments
+    from export.quantize.forms.sharing import pooled_moments
 
     nodes, x = integer.graph.nodes, integer.graph.inputs[0]
     pooled = pooled_moments(integer.graph, integer.moments)

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from export.quantize.forms.sharing import reuses
 from export.quantize.integer import IntegerGraph, Moments
-from export.quantize.sharing import reuses
 from kgate.graph import Node
 
 # How much coarser either half of a joined matrix may be rounded than it would be alone.

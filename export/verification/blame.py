@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from export.quantize.convolutions import mean_effect
+from export.quantize.forms.convolutions import mean_effect
 from export.quantize.updates import needed_nodes
 from export.quantize.weights import QuantizedGraph
 from export.schedule import EVERY_SAMPLE

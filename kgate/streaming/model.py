@@ -147,7 +147,7 @@ class StreamedModel:
         if period > 1 and (self._y.timed or mode.every_step):
             y, latest = mode.held(y, shaped(latest, y.shape[1:]), period)
         elif period > 1:  # A chunk that is shorter than the stride may have no step of its own.
-            is_new = mode.strided(period).mask[:, :1]
+            is_new = mode.strided(period).lengths[:, None] > 0
             y = shaped(latest := tf.where(is_new, flat(y), latest), y.shape)
         seen = tf.cast((mode.seen + mode.lengths) % self._cycle, tf.float32)
         return y, [*after, flat(latest), seen[:, None]]

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from export.quantize.channels import Channels
+from export.quantize.measuring.channels import Channels
 from export.runner import Runner
 from export.sequences import in_windows, sample_indices
 from export.stages import affordable_steps

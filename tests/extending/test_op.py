@@ -8,8 +8,8 @@ import tensorflow as tf
 import kgate
 from export import ExportError
 from export.quantize.calibration import Calibration
-from export.quantize.channels import Channels
 from export.quantize.integer import UNIT_SCALE
+from export.quantize.measuring.channels import Channels
 from kgate.graph import OPS, ElementwiseOp, UnsupportedOp, elementwise, evaluate, expand, freeze
 from kgate.graph.nodes import apply, scaled
 from tests.kgate.support import assert_close, normal, randomise, results

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from export.quantize.affine import Affine
+from export.quantize.forms.affine import Affine
 from kgate.graph import OPS, Node, StepGraph, rewrite
 from kgate.graph.axes.moving import ZERO, index_of
 

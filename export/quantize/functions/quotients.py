@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from export.quantize.affine import Affine
+from export.quantize.forms.affine import Affine
 from export.quantize.functions.algebra import Algebra, are_equal, moved, substituted, times
 from kgate.graph import Node, StepGraph
 from kgate.graph.axes.moving import gather, take

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from export.quantize.channels import Channels
+from export.quantize.measuring.channels import Channels
 from pipelines.data.examples import Encoding, Example
 from pipelines.tasks.forecasting.history import Lookback
 from pipelines.tasks.forecasting.ridge import Sums

@@ -10,9 +10,9 @@ from export.bundles.simulation import Simulation
 from export.c import lowering
 from export.metadata import Metadata
 from export.quantize.calibration import Calibration
-from export.quantize.channels import Channels
 from export.quantize.functions.rewriting import for_integers
 from export.quantize.integer import IntegerGraph, to_int16
+from export.quantize.measuring.channels import Channels
 from export.quantize.weights import quantize
 from export.targets.micro import Micro
 from export.tflite.flatbuffer import op_name, unpack

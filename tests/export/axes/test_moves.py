@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from export import c
 from export.c import HostStream
-from export.c.moves import Move
+from export.c.instructions.moves import Move
 from export.metadata import Metadata
 from export.plumbing.files import write_files
 from export.targets.c import GeneratedC

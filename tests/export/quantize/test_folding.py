@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from export.metadata import Metadata
 from export.quantize.calibration import Calibration
-from export.quantize.channels import Channels
-from export.quantize.folding import fold
+from export.quantize.forms.folding import fold
+from export.quantize.measuring.channels import Channels
 from export.stream import Stream
 from export.targets.micro import Micro
 from kgate.graph import Node, StepGraph, evaluate

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from export.quantize.channels import Channels
-from export.quantize.rollout import visit
+from export.quantize.measuring.channels import Channels
+from export.quantize.measuring.rollout import visit
 from kgate.graph import Node, StepGraph
 
 LENGTHS = st.lists(st.sampled_from([1, 7, 512, 513, 1500, 4000]), min_size=1, max_size=4)

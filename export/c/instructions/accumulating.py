@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from export.c import rounding
+from export.c.instructions import rounding
 from export.c.program import InPlace, Instruction, Linear, Values, Vector
 from export.quantize.weights import RoundedLinear
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.quantize.affine import Affine
+from export.quantize.forms.affine import Affine
 from export.quantize.integer import Moments
-from export.quantize.moments import from_sums
-from export.quantize.rollout import Rows, values_in_blocks
+from export.quantize.measuring.moments import from_sums
+from export.quantize.measuring.rollout import Rows, values_in_blocks
 from export.schedule import Kinds
 from kgate.graph import Node, StepGraph
 from kgate.graph.axes.moving import MOVES, ZERO, index_of, picked

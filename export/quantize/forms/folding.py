@@ -14,10 +14,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from export.quantize.affine import Affine
-from export.quantize.convolutions import windowed_form
-from export.quantize.lines import in_units, line_form, moved_form, stripped
-from export.quantize.sharing import reuses
+from export.quantize.forms.affine import Affine
+from export.quantize.forms.convolutions import windowed_form
+from export.quantize.forms.lines import in_units, line_form, moved_form, stripped
+from export.quantize.forms.sharing import reuses
 from export.quantize.updates import TIMING, lines
 from kgate.graph import OPS, Node, StepGraph, UnsupportedOp, evaluate, rewrite
 from kgate.graph.axes.moving import ZERO, by_input, gather, index_of, picked, runs

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from export.quantize.affine import Affine
+from export.quantize.forms.affine import Affine
 from kgate.graph import Node
 
 # About how far x, whose range has headroom over its extremes, lies below values of unit spread.

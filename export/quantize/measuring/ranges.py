@@ -12,7 +12,7 @@ import numpy as np
 from export.plumbing.errors import ExportError
 from export.quantize.ids import id_ranges
 from export.quantize.integer import UNIT_SCALE, power_of_two
-from export.quantize.rollout import Rows, values_in_blocks
+from export.quantize.measuring.rollout import Rows, values_in_blocks
 from export.quantize.updates import TIMING
 from export.schedule import Kinds
 from kgate.graph import OPS, Node, StepGraph

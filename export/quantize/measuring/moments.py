@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from export.quantize.integer import Moments
-from export.quantize.rollout import Rows, values_in_blocks
+from export.quantize.measuring.rollout import Rows, values_in_blocks
 from export.schedule import Kinds
 from kgate.graph import Node, StepGraph
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export.c import rounding
+from export.c.instructions import rounding
 from export.c.program import Instruction, Values, Vector
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export.c import rounding
+from export.c.instructions import rounding
 from export.c.program import Instruction, Linear, Values, Vector
 from export.quantize.weights import RoundedLinear
 

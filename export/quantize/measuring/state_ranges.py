@@ -13,7 +13,7 @@ from itertools import compress
 import numpy as np
 
 from export.quantize.integer import UNIT_SCALE, power_of_two
-from export.quantize.rollout import Rows
+from export.quantize.measuring.rollout import Rows
 from export.quantize.updates import choices, is_counter, lines
 from kgate.graph import OPS, StepGraph
 

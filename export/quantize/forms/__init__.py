@@ -1,0 +1,1 @@
+"""Folding: values kept as affine forms, so that constants vanish into weights."""

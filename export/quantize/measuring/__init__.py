@@ -1,0 +1,1 @@
+"""Running a step graph on data, to see what values it takes."""
