@@ -114,6 +114,7 @@ def measure_kgate(flags: Sequence[str], metric: str, seed: int) -> dict[str, flo
 
 def measure_minirocket(flags: Sequence[str], seed: int) -> dict[str, float]:
     """Nothing, unless the task is to give classes."""
+    import numba
     from sklearn.linear_model import RidgeClassifierCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
@@ -127,10 +128,10 @@ def measure_minirocket(flags: Sequence[str], seed: int) -> dict[str, float]:
     learnt = [*splits.train, *splits.validation]
     steps = _WINDOW if splits.encoding.task == "tag" else max(len(one.x) for one in learnt)
     (x, y), (test_x, test_y) = (_panel(one, max(steps, _SHORTEST)) for one in (learnt, splits.test))
-    MiniRocketMultivariate().fit_transform(x[:2])  # Compiles it.
+    MiniRocketMultivariate(n_jobs=numba.get_num_threads()).fit_transform(x[:2])  # Compiles it.
 
     start = time.perf_counter()
-    rocket = MiniRocketMultivariate(random_state=seed, n_jobs=-1)
+    rocket = MiniRocketMultivariate(random_state=seed, n_jobs=numba.get_num_threads())
     ridge = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(-3, 3, 10)))
     ridge.fit(np.asarray(rocket.fit_transform(x)), y)
     seconds = time.perf_counter() - start
