@@ -77,15 +77,18 @@ def measure(trained: Trained, micro: Path, x: np.ndarray) -> Drift:
     for block in np.array_split(x, _BLOCKS):
         exact.append(runner.run(block))
         float_states.append(np.asarray(runner.state)[0])
-    outputs, visited = zip(*((stream.step(step), stream.state) for step in x), strict=True)
+    # With a stride, both runners also remember where they stand, after the model's own states.
+    names = _state_names(trained.model)
+    steps = ((stream.step(step), stream.state[: len(names)]) for step in x)
+    outputs, visited = zip(*steps, strict=True)
 
     expected = np.concatenate(exact)
     errors = (np.stack(outputs) - expected) / OutputScales.of(expected).unit(INT8_TOLERANCE)
     histories = [np.abs(np.concatenate(one), dtype=np.int32) for one in zip(*visited, strict=True)]
-    edges = np.cumsum([history.shape[1] for history in histories])[:-1]
+    edges = np.cumsum([history.shape[1] for history in histories])
     states = map(
         _state,
-        _state_names(trained.model),
+        names,
         [tensor["quantization"][0] for tensor in LiteRT(micro.read_bytes()).inputs[1:]],
         histories,
         np.split(np.abs(float_states), edges, axis=1),

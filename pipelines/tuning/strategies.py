@@ -98,7 +98,10 @@ class Joint(Strategy):
         openings = [self._varied(start)]
         # The plain GRU is also tried with the front if it had none, and without if it had one.
         other = [{"front": front} for front in _FRONTS if front != start.get("front", front)]
-        for kind in (*(self._KINDS[1] | front for front in other), *self._KINDS):
+        # TPE seldom leaves a category that all earlier trials share, so each stride opens too.
+        strides = _strides(start["stride"]) if start.get("front") == "conv" else ()
+        strided = [self._KINDS[1] | {"stride": stride} for stride in strides]
+        for kind in (*(self._KINDS[1] | front for front in other), *self._KINDS, *strided):
             point = self._varied(others | kind)
             if point not in openings and point.get("layers", 1) <= self.space.options.max_layers:
                 openings.append(point)

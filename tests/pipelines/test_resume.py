@@ -30,7 +30,8 @@ def no_report():
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, clips, no_report):
     folder = tmp_path_factory.mktemp("finished")
-    train.main([*clips, "--epochs=1", f"--run_dir={folder}"])
+    as_released = ["--refit=0", "--label_smoothing=0", "--weight_decay=0"]
+    train.main([*clips, *as_released, "--epochs=1", f"--run_dir={folder}"])
     return folder
 
 

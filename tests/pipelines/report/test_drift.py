@@ -5,6 +5,8 @@ import numpy as np
 
 from export.verification.checks import INT8_TOLERANCE
 from pipelines.report import drift
+from pipelines.run.folder import RunFolder
+from pipelines.run.outcome import deploy
 from pipelines.training.network import KerasRunner
 from tests.pipelines import toys
 
@@ -21,6 +23,14 @@ def test_a_sound_file_stays_close_and_each_state_has_its_own_name(outcome):
     for layer in (1, 2):
         assert peaks[f"h of layer {layer}"] <= 1 < peaks[f"c of layer {layer}"]
     assert not any(state.clipped.any() for state in result.states)
+
+
+def test_a_model_with_a_stride_is_measured_state_by_state(tmp_path):
+    run = toys.trained("classify", front="conv", stride=2, epochs=2, targets=("micro",))
+    outcome = deploy(*run, RunFolder(tmp_path))
+    result = measure(outcome, outcome.trained)
+    assert 0 < result.errors.mean() < INT8_TOLERANCE
+    assert len(result.states) == 3 and all(0 < state.used.max() <= 1 for state in result.states)
 
 
 def test_a_file_of_other_weights_shows_as_error(outcome):
