@@ -7,6 +7,7 @@ from keras import layers, ops
 import export
 import kgate
 from export.c import HostStream
+from export.tflite.flatbuffer import all_operators, op_name, unpack
 from tests.export.models import randomised
 
 
@@ -169,8 +170,11 @@ def keras_outputs(model, xs):
 
 def runners(folder, runtimes):
     found = {"mobile": export.Stream(folder / "mobile.tflite"), "c": HostStream(folder / "c")}
+    model = unpack((folder / "float.tflite").read_bytes())
+    has_gelu = "GELU" in {op_name(model, op) for op in all_operators(model)}
     for target in ("float", "micro"):
-        for runtime in runtimes:
+        # TFLite Micro has no such op.
+        for runtime in ["litert"] if target == "float" and has_gelu else runtimes:
             found[f"{target} in {runtime}"] = export.Stream(folder / f"{target}.tflite", runtime)
     return found
 
