@@ -5,7 +5,7 @@ A sample sets off one or more *passes* through the step. Passes that are alike a
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -69,8 +69,7 @@ class StepSchedule:
         return frozenset(np.flatnonzero(self.table[:, index]).tolist())
 
     def with_flags(self, flags: Iterable[Kinds]) -> "StepSchedule":
-        kinds = self.of(self.order, self.loop, self._column(MORE), self.answers, *flags).kinds
-        return replace(self, kinds=kinds)
+        return self.of(self.order, self.loop, self._column(MORE), self.answers, *flags)
 
     def after(self, place: Cursor) -> Cursor:
         start, stop, turns = self.loop

@@ -12,10 +12,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.bundles.shaped_ops import SHAPED, on_rows
-from export.tflite.flatbuffer import op_name
+from export.tflite.flatbuffer import dtype_of, op_name
 from export.tflite.micro import FUSED_BOUNDS
 
-_TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 # By how many counts the kernels that interpolate in a table may miss the exact value, before
 # rounding. The others may round either way, and a product may cut its multiplier to 15 bits.
 _TABLE_ERRORS = {"CAST": 0.0, "LOGISTIC": 2.0, "TANH": 3.5, "SOFTMAX": 2.5}
@@ -50,7 +49,7 @@ class Simulation:
             float(t.quantization.scale[0]) if t.quantization else 1.0 for t in graph.tensors
         ]
         self._constants = {
-            index: np.frombuffer(data, _TYPES[tensor.type]).reshape(tensor.shape) * _units(tensor)
+            index: np.frombuffer(data, dtype_of(tensor)).reshape(tensor.shape) * _units(tensor)
             for index, tensor in enumerate(graph.tensors)
             if (data := model.buffers[tensor.buffer].data) is not None
         }

@@ -140,9 +140,11 @@ class Stateful(Streamer, ABC):
 
     def output(self, y: Tensor, pace: Pace) -> Signal:
         """The signal of what `step` gives, for an input of that pace."""
-        pace = pace.padded(-self.delay, self.tail).every(self.stride)
         timed = self.returns_sequences
-        return Signal(tf.expand_dims(y, 1) if timed else y, pace, timed)
+        return Signal(tf.expand_dims(y, 1) if timed else y, self.output_pace(pace), timed)
+
+    def output_pace(self, pace: Pace) -> Pace:
+        return pace.padded(-self.delay, self.tail).every(self.stride)
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         def advance(before: States, now: tuple[Tensor, Tensor]) -> States:

@@ -83,12 +83,12 @@ class Pooling(Tapped):
 
     def _is_padding(self, pace: Pace, tap: int, ticks: Ticks) -> np.ndarray:
         """Whether an output is due whose `tap` lies outside an input of that pace."""
-        output = pace.padded(-self.delay, self.tail).every(self.stride).index(ticks)
+        output = self.output_pace(pace).index(ticks)
         step = output * self.stride - self.before + tap
         return (output >= 0) & ((step < 0) | (step >= pace.counts[ticks.length]))
 
     def _has_real_taps(self, pace: Pace, count: int, ticks: Ticks) -> np.ndarray:
-        output = pace.padded(-self.delay, self.tail).every(self.stride).index(ticks)
+        output = self.output_pace(pace).index(ticks)
         start = output * self.stride - self.before
         real = np.minimum(start + self.taps, pace.counts[ticks.length]) - np.maximum(start, 0)
         return (output >= 0) & (real == count)

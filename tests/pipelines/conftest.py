@@ -13,3 +13,12 @@ def clips(tmp_path_factory):
     np.savez(path, x=[one.x[:5] for one in examples], y=[one.y for one in examples])
     plain = ["--front=none", "--augment=0", "--patience=0"]
     return [f"--data={path}", "--units=8", "--batch_size=8", "--targets=", *plain]
+
+
+@pytest.fixture(scope="module")
+def no_report():
+    from pipelines.run import stages
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "write_report", lambda *_: None)
+        yield

@@ -11,7 +11,6 @@ import pytest
 
 import export
 from pipelines import train
-from pipelines.run import stages
 from pipelines.training.progress import Progress
 from tests.pipelines.folders import unchanged
 
@@ -20,11 +19,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_report():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "write_report", lambda *_: None)
-        yield
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 @pytest.fixture(scope="module")

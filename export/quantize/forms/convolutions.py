@@ -8,7 +8,7 @@ import numpy as np
 
 from export.quantize.forms.affine import Affine
 from export.quantize.integer import Moments
-from export.quantize.measuring.moments import from_sums
+from export.quantize.measuring.moments import WIDEST_COVARIANCE, from_sums
 from export.quantize.measuring.rollout import Rows, values_in_blocks
 from export.schedule import Kinds
 from kgate.graph import Node, StepGraph
@@ -19,7 +19,6 @@ from kgate.graph.ops.convolutions import CONVOLUTIONS, window_of
 
 # Of each block of rows, no more patches than this go into the moments.
 _PATCHES = 2048
-_WIDEST_COVARIANCE = 2048
 # Inputs share a scale if that costs a typical one of them no more than this factor.
 _WIDER = 4
 
@@ -110,7 +109,7 @@ def patch_moments(
         else:
             mean = (rows := patches.reshape(-1, len(node.weights[0]))).mean(axis=0)
             rows = rows - mean
-        squares = rows.T @ rows if rows.shape[1] <= _WIDEST_COVARIANCE else None
+        squares = rows.T @ rows if rows.shape[1] <= WIDEST_COVARIANCE else None
         sums[window].append((len(rows), mean, squares))
     moments = {}
     for window, parts in sums.items():

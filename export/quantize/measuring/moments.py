@@ -9,7 +9,7 @@ from export.quantize.measuring.rollout import Rows, values_in_blocks
 from export.schedule import Kinds
 from kgate.graph import Node, StepGraph
 
-_WIDEST_COVARIANCE = 2048
+WIDEST_COVARIANCE = 2048
 _ROWS_A_VALUE = 4
 
 
@@ -22,7 +22,7 @@ def moments_of(
         for source in node.inputs:
             sources[source] = sources.get(source, frozenset()).union(needed[node] if needed else ())
     counts, sums = dict.fromkeys(sources, 0), {node: np.zeros(node.size) for node in sources}
-    squares = {n: np.zeros((n.size, n.size)) for n in sources if n.size <= _WIDEST_COVARIANCE}
+    squares = {n: np.zeros((n.size, n.size)) for n in sources if n.size <= WIDEST_COVARIANCE}
     read = StepGraph(graph.inputs, tuple(sources))
     for values, due in values_in_blocks(read, rows, needed and sources):
         for node in sources:

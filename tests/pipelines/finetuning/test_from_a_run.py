@@ -8,7 +8,6 @@ import pytest
 
 import export
 from pipelines import evaluate, predict, train
-from pipelines.run import stages
 from pipelines.training.fit import fit
 from pipelines.training.job import load_splits, prepare
 from pipelines.training.model import build_model
@@ -26,11 +25,7 @@ def clips(path, labels, seed=0, columns="ab", scale=1):
     return write(path, table)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_report():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stages, "write_report", lambda *_: None)
-        yield
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 @pytest.fixture(scope="module")
