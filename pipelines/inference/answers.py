@@ -58,7 +58,7 @@ class _Sequence:
     def __init__(self, task: Task, runner: Runner, every_step: bool, start: int) -> None:
         runner.reset()
         self._start, self._steps, self._window = start, 0, window_of(task)
-        self._runner, self._state, self._read = runner, runner.state, task.decoder()
+        self._runner, self._state, self._read = runner, runner.state, task.block_decoder()
         self._every_step = task.per_step or (every_step and runner.streams)
         self._limit = None if self._every_step else task.options.max_length
         self._delay = task.options.label_delay
@@ -80,13 +80,15 @@ class _Sequence:
         outputs = np.atleast_2d(self._runner.run(xs))
         self._state = self._runner.state
         if not self._every_step:
-            self._final = [_row(steps[-1], self._read(steps[-1], outputs[-1]))]
+            if len(outputs) != len(steps):  # The model answers once.
+                outputs = np.broadcast_to(outputs[-1], (len(steps), outputs.shape[1]))
+            values = self._read(steps, outputs)[-1]
+            self._final = [] if values is None else [_row(steps[-1], values)]
             return []
         rows = []
-        for step, output in zip(steps, outputs, strict=True):
-            values = self._read(step, output)
+        for step, values in zip(steps, self._read(steps, outputs), strict=True):
             self._recent.append(step)
-            if len(self._recent) > self._delay:
+            if len(self._recent) > self._delay and values is not None:
                 rows.append(_row(self._recent[0], values))
         return rows
 

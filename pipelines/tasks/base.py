@@ -29,6 +29,7 @@ _STEPS_AT_ONCE = 16_384
 
 Metrics = dict[str, float]
 Decoder = Callable[[InputStep, np.ndarray], tuple[Any, ...]]
+BlockDecoder = Callable[[Sequence[InputStep], np.ndarray], Sequence[tuple[Any, ...] | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,6 +242,17 @@ class Task(abc.ABC):
         if any(origins := self.output_origins):
             return lambda step, outputs: tuple(np.add(outputs, origins))
         return lambda step, outputs: tuple(outputs)
+
+    def block_decoder(self) -> BlockDecoder:
+        """As `decoder`, for the sequence's next steps and their `[steps, outputs]` at once.
+
+        It gets every step, also where only the last one's answer is written. A step for which it
+        gives None has no row.
+        """
+        read = self.decoder()
+        return lambda steps, outputs: store.Lazy(
+            lambda index: read(steps[index], outputs[index]), range(len(steps))
+        )
 
     def metadata(self) -> Metadata:
         """All that a program on the device needs in order to read the outputs."""

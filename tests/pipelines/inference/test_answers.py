@@ -60,3 +60,20 @@ def test_a_long_log_gets_one_answer_for_each_window(block):
     assert [row[1] for row in rows] == [4, 9, 14]
     expected = task.predict(runner, windows).predicted.max(axis=1)
     np.testing.assert_allclose([row[4] for row in rows], expected, atol=1e-6)
+
+
+def test_a_block_decoder_sees_every_step_and_may_leave_out_rows(monkeypatch):
+    job = toys.job("classify")
+    steps = [InputStep("", t, x) for t, x in enumerate(job.splits.test[0].x[:5])]
+    seen = []
+
+    def read(block, outputs):
+        seen.append((len(block), len(outputs)))
+        return [None if step.index % 2 else ("even",) for step in block]
+
+    monkeypatch.setattr(type(job.task), "block_decoder", lambda self: read)
+    for every_step, written in ((True, [0, 2, 4]), (False, [4])):
+        runner = job.task.baseline(job.splits.train)
+        rows = answers(job.task, runner, steps, every_step=every_step, block=3)
+        assert [row[1] for row in rows] == written
+    assert seen == [(3, 3), (2, 2)] * 2
