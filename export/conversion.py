@@ -84,8 +84,9 @@ def convert(
     built = {key: build(key, stages) for key in wanted if key not in refusals}
 
     folder = Path(out_dir)
-    contents = {path: content for one in built.values() for path, content in one.contents.items()}
     earlier = leftovers(folder, stages, built.keys())
+    contents = {path: content for one in built.values() for path, content in one.contents.items()}
+    contents = {path: one for path, one in contents.items() if folder / path not in earlier.users}
     replace_files(folder, contents, earlier.obsolete)
     results = {key: TargetResult(key, skipped=refusals.get(key, "")) for key in wanted}
     for key, one in built.items():

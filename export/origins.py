@@ -59,3 +59,13 @@ class Origins:
             return {}
         sizes = np.maximum(np.abs(origins) / 2, np.abs(usual) + 2 * np.asarray(reach))
         return {int(i): float(np.copysign(sizes[i], origins[i])) for i in origins.nonzero()[0]}
+
+
+def less_origin(name: str, origin: float) -> str:
+    """What a model's input or output holds, such as `wh - 250000000`."""
+    return f"{name} {'-' if origin > 0 else '+'} {abs(origin):.0f}" if origin else name
+
+
+def without_origin(name: str, origin: float) -> str:
+    """Undoes `less_origin`."""
+    return name.removesuffix(less_origin("", origin))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from export.bundles.facts import Facts
 from export.c.text import render
 from export.metadata import Metadata
 from export.origins import Origins
@@ -15,6 +16,7 @@ def rendered(
     """Each file from its template, by the file's path below the export's folder."""
     values |= {
         "metadata": metadata,
+        "facts": Facts.of(metadata, metadata.schedule),
         "origins": Origins.of(metadata),
         "inputs": len(metadata.input_fill or metadata.input_offset),
         "window": metadata.window if metadata.streaming else 0,

@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from export.bundles.facts import Constant, scales
 from export.bundles.known_answers import KnownAnswers, made_up_inputs
 from export.bundles.rendering import rendered
 from export.bundles.trials import choose_trials
@@ -64,6 +65,7 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
         origin_limits=stream.origins.limits(metadata.input_offset, 2**15 * stream.input_unit),
         trials=choose_trials(content, metadata.token_count),
         **_known_conversions(stream, outputs, level),
+        scales=_scales(stream, outputs),
         scaling={
             "InputOffset": metadata.input_offset,
             "InputUnit": stream.input_unit,
@@ -71,6 +73,13 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
             "OutputUnit": stream.output_unit,
         },
     )
+
+
+def _scales(stream: Stream, outputs: int) -> list[Constant]:
+    known = stream.metadata
+    x = scales("INPUT", np.array(known.input_offset), stream.input_unit)
+    y = (np.broadcast_to(one, outputs) for one in (known.output_offset, stream.output_unit))
+    return [*(() if known.token_count else x), *scales("OUTPUT", *y)]
 
 
 def _known_conversions(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from export.bundles.facts import Constant, Facts, scales
 from export.c.front_end import FrontEnd, front_end
 from export.c.instructions import functions
 from export.c.lowering import WEIGHTS, lower
@@ -82,6 +83,8 @@ class Model:
     origins: Origins
     origin_limits: dict[int, float]
     parts: dict[str, tuple[Part, ...]]
+    facts: Facts
+    scales: tuple[Constant, ...]
 
     @property
     def schedule(self) -> StepSchedule | None:
@@ -136,4 +139,9 @@ def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
         Origins.of(metadata),
         Origins.of(metadata).limits(integer.input_offset, 2**15 * x_scale),
         metadata.parts,
+        Facts.of(metadata, program.schedule),
+        (
+            *(() if integer.token_count else scales("INPUT", integer.input_offset, x_scale)),
+            *scales("OUTPUT", integer.output_offset, y_scale),
+        ),
     )

@@ -5,6 +5,7 @@ Templates get these filters:
     c_string      a C or C++ string literal that holds the text's UTF-8 bytes
     java_string   a Java string literal
     c_float       a float literal that reads back as the same float32
+    plain_float   the same for a person to read, with no exponent
     c_values      numbers as the indented lines of an array's initialiser
     identifiers   for each of some names, distinct words in capitals that any of the languages takes
 """
@@ -43,6 +44,10 @@ def java_string(text: str) -> str:
 
 def c_float(value: float) -> str:
     return np.format_float_scientific(np.float32(value), trim="0") + "f"
+
+
+def plain_float(value: float) -> str:
+    return np.format_float_positional(np.float32(value), trim="0") + "f"
 
 
 def c_values(values: Iterable[object]) -> str:
@@ -88,5 +93,5 @@ def _environment(folder: Path) -> jinja2.Environment:
     environment.filters.update(
         char=chr, c_string=c_string, java_string=java_string, c_float=c_float, c_values=c_values
     )
-    environment.filters["identifiers"] = identifiers
+    environment.filters.update(identifiers=identifiers, plain_float=plain_float)
     return environment

@@ -116,6 +116,8 @@ def _from_first_release(stored: dict[str, Any]) -> Metadata:
         "anomaly": ["label_delay", "score_window", "false_alarm_rate"],
     }
     extra = {"task": task} | {name: options[name] for name in flags.get(task, [])}
+    if samples > 1:
+        extra["samples_per_step"] = samples
     if stored["threshold"] is not None:
         extra |= {"threshold": stored["threshold"], "unit": stored["unit"], "targets": targets}
     audio = encoding["audio"] and LogMel(**encoding["audio"])

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from export import c
 from export.bundles.arduino import arduino_library
+from export.bundles.cmake import BUILD_FILES, build_files
 from export.c import lowering, model
 from export.c.sizes import footprint_of
 from export.c.sources import sources
@@ -23,7 +24,7 @@ _LIBRARY = ("{}.zip", "library.properties", "README.md", "examples/Streaming/Str
 class GeneratedC(IntegerTarget):
     model = "c"
     bundles = (
-        Bundle("c", "_self_test.c", (*_SOURCES, "README.md")),
+        Bundle("c", "_self_test.c", (*_SOURCES, "README.md"), BUILD_FILES),
         Bundle("arduino/src", "_self_test.c", (*_SOURCES, *(f"../{file}" for file in _LIBRARY))),
     )
     weights = lowering.WEIGHTS
@@ -36,7 +37,7 @@ class GeneratedC(IntegerTarget):
     def draft(self, integer: IntegerGraph, metadata: "Metadata", name: str) -> Draft:
         planned = model.plan(integer, metadata, name)
         code, size = sources(planned), footprint_of(planned)
-        contents = {f"c/{file}": text for file, text in code.items()}
+        contents = {f"c/{file}": text for file, text in (code | build_files(name)).items()}
         contents["c/README.md"] = planned.render("README.md.j2")
         return Draft(
             {**contents, **arduino_library(planned, code)},

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence, Sized
 
-from pipelines.data.encoding.origins import less_origin
+from export.origins import less_origin
 from pipelines.data.examples import Encoding, Example
 from pipelines.data.plumbing.names import counted, listing
 from pipelines.data.recordings import Corpus, ReadRequest

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from export.metadata import Metadata
+from export.origins import less_origin
 from export.plumbing.errors import UserError
 from export.runner import Runner
 from pipelines.data import store
-from pipelines.data.encoding.origins import less_origin
 from pipelines.data.examples import Encoding, Example, InputStep, with_tuples
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
@@ -261,6 +261,8 @@ class Task(abc.ABC):
         if grid := encoding.grid:
             extra["period_seconds" if grid.dated else "period"] = grid.period
         features, outputs = encoding.features, self.output_names
+        if "[0]" in "".join(features[:1]):  # The first of a step's rows, or a column so named.
+            extra["samples_per_step"] = encoding.options.samples_per_step
         if any(encoding.origins):
             extra["input_origin"] = list(encoding.origins)
             features = tuple(map(less_origin, features, encoding.origins))

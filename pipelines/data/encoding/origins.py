@@ -19,8 +19,3 @@ def origin_of(values: np.ndarray) -> float:
     else:  # A counter that is halfway to the limit may pass it later in the file.
         coarse = spacing > (0.5 if (steps >= 0).all() else 1) and step < 1_000 * spacing
     return float(np.round(values[0])) if coarse else 0.0
-
-
-def less_origin(name: str, origin: float) -> str:
-    """What a model's input or output holds, such as `wh - 250000000`."""
-    return f"{name} {'-' if origin > 0 else '+'} {abs(origin):.0f}" if origin else name

@@ -7,6 +7,7 @@ import pytest
 from keras import layers
 
 import export
+from export.plumbing.files import write_files
 from export.targets.leftovers import remove_export
 from tests.export.models import noise, sequential
 
@@ -83,3 +84,16 @@ def test_an_interrupted_export_leaves_the_earlier_one(model, fails_at, tmp_path,
     with pytest.raises(KeyboardInterrupt):
         export.convert(model, DATA, tmp_path, name="second")
     assert contents(tmp_path) == before
+
+
+def test_the_users_own_build_files_stay(model, tmp_path):
+    mine = {"c/CMakeLists.txt": b"add_library(mine model.c)", "c/library.json": b"{}"}
+    write_files(tmp_path, mine)
+    result = export.convert(model, DATA, tmp_path, ["c"])
+    assert "CMakeLists.txt is not kgate's, and stays" in result.table()
+    whole = contents(tmp_path)
+    assert whole.items() >= mine.items() and "c/zephyr/module.yml" in whole
+    export.convert(model, DATA, tmp_path, ["float"])
+    assert contents(tmp_path).items() >= whole.items()
+    remove_export(tmp_path)
+    assert contents(tmp_path) == {"c": None} | mine

@@ -22,6 +22,7 @@ def test_a_step_takes_its_last_known_value_exactly(tmp_path):
     expected = np.array([value or np.nan for value in wear[::2]], float)
     np.testing.assert_array_equal(joined(splits, "y")[:, 0] + np.float64(wear[0]), expected)
     assert task_of(splits).metadata().extra["output_origin"] == [wear[0]]
+    assert task_of(splits).metadata().extra["samples_per_step"] == 2
     (again,) = load_encoded(str(tmp_path), splits.encoding).examples
     np.testing.assert_array_equal(again.y, joined(splits, "y"))
 
