@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from export.c.text import check_name
+from export.decisions.table import name_of
+from export.decisions.translation import translate
 from export.importers.run_metadata import find_metadata
 from export.importers.table import load_for
 from export.metadata import Metadata
@@ -113,6 +115,14 @@ def _check_metadata(stages: Stages) -> None:
         raise ExportError(f"There are {len(given.features)} feature names for {inputs} inputs.")
     if len(given.labels) not in (0, outputs):
         raise ExportError(f"There are {len(given.labels)} labels for {outputs} outputs.")
+    if rule := given.decision:
+        if rule.inputs > inputs or rule.outputs > outputs:
+            raise ExportError(
+                f"The decision reads {rule.inputs} inputs and {rule.outputs} outputs, of a model "
+                f"that has {inputs} and {outputs}."
+            )
+        name_of(rule)
+        translate(rule)
 
 
 def _refusals(stages: Stages, targets: Iterable[str]) -> dict[str, str]:

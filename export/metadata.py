@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from export.audio import LogMel
+from export.decisions import table as rules
+from export.decisions.rule import Rule
 from export.plumbing.errors import UserError
 from export.schedule import StepSchedule
 
@@ -15,7 +17,7 @@ FORMAT = 2
 METADATA_NAME = "kgate"
 # A file that uses none of these keeps format 1, so that older readers still take it.
 _PARTS = ("input_parts", "output_parts")
-_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain", "schedule", *_PARTS)
+_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain", "schedule", "decision", *_PARTS)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Metadata:
-    """The first five fields are the caller's to give; `convert` fills in the rest for each file.
+    """The first six fields are the caller's to give; `convert` fills in the rest for each file.
 
     Attributes:
         features: the name of each input channel.
@@ -50,6 +52,7 @@ class Metadata:
         vocabulary: the text of each token id.
         audio: the front end that makes the model's features.
         extra: any JSON, stored as it is.
+        decision: the rule that turns the outputs into events.
         input_fill: what stands in for a NaN in each channel of a float `x`.
         input_offset, input_scale: an int16 `x` is `(raw - offset) / scale`, then quantized with
             its tensor's scale, and 0 for a NaN. Empty where `x` is not int16.
@@ -73,6 +76,7 @@ class Metadata:
     vocabulary: tuple[str, ...] = ()
     audio: LogMel | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
+    decision: Rule | None = None
 
     input_fill: tuple[float, ...] = ()
     input_offset: tuple[float, ...] = ()
@@ -97,6 +101,8 @@ class Metadata:
 
     def to_json(self) -> str:
         fields = {key: v for key, v in asdict(self).items() if v or key not in _SINCE_FORMAT_2}
+        if self.decision:
+            fields["decision"] = rules.to_json(self.decision)
         version = 2 if fields.keys() & set(_SINCE_FORMAT_2) else 1
         return json.dumps({"format": version, **fields}, separators=(",", ":"))
 
@@ -115,6 +121,8 @@ class Metadata:
             fields[key] = [Part(**p | {"shape": tuple(p["shape"])}) for p in fields.get(key, ())]
         if "schedule" in fields:
             fields["schedule"] = StepSchedule.from_json(fields["schedule"])
+        if "decision" in fields:
+            fields["decision"] = rules.from_json(fields["decision"], source)
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(audio=audio and LogMel(**audio), **fields)
 

@@ -30,6 +30,14 @@ class Runner(abc.ABC):
         self.origins = Origins()
         return self
 
+    def less_origins(self, xs: ArrayLike) -> ArrayLike:
+        """The user's own inputs as the Keras model takes them."""
+        if not self.origins:
+            return xs
+        steps = self.origins.taken_off(xs, first=not self._has_run)
+        self._has_run = self._has_run or bool(steps.size)
+        return steps
+
     @property
     @abc.abstractmethod
     def state(self) -> Any:
@@ -63,10 +71,7 @@ def with_origins(run: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, ArrayL
 
     @functools.wraps(run)
     def run_raw(self: Runner, xs: ArrayLike) -> np.ndarray:
-        if not self.origins:
-            return run(self, xs)
-        ys = run(self, self.origins.taken_off(xs, first=not self._has_run))
-        self._has_run = self._has_run or bool(len(ys))
+        ys = run(self, self.less_origins(xs))
         return ys + np.array(self.origins.outputs) if any(self.origins.outputs) else ys
 
     return run_raw

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from export.decisions.decider import Decider, Decisions
 from export.metadata import Metadata
 from export.origins import Origins
 from export.plumbing.errors import UserError, first_line
@@ -42,6 +43,7 @@ class Stream(Runner):
         input_unit, output_unit: what one count of an int16 `x` or `y` is worth, by channel.
         has_history: whether the last state is the audio front end's latest samples.
         answered: whether the latest sample got a new answer.
+        decider: if the file holds a decision, what runs it; otherwise None.
     """
 
     def __init__(self, path: str | Path | bytes, runtime: str = "litert") -> None:
@@ -62,6 +64,7 @@ class Stream(Runner):
             if self.metadata.streaming:
                 self._litert.allocate()
         self.streams = self.metadata.streaming
+        self.decider = Decider(self.metadata.decision) if self.metadata.decision else None
         self.hop = len(self._fill) if self.metadata.takes_samples else 0
         mel = self.metadata.audio
         self.has_history = bool(self.streams and self.hop and mel and mel.window > mel.hop)
@@ -93,11 +96,14 @@ class Stream(Runner):
         """A copy of all that the stream remembers. Assign it back to go on from there."""
         place = [np.array(self._place)] if self.metadata.window else []
         passes = [np.array(self._pass), self._latest] if self.metadata.schedule else []
-        return (*(state.copy() for state in self._states), *place, *map(np.copy, passes))
+        decided = [self.decider.state] if self.decider else []
+        return (*map(np.copy, self._states), *place, *map(np.copy, passes), *decided)
 
     @state.setter
     def state(self, saved: Sequence[np.ndarray]) -> None:
         self._states = [state.copy() for state in saved]
+        if self.decider:
+            self.decider.state = self._states.pop()
         if self.metadata.schedule:
             self._latest, self._pass = self._states.pop(), Cursor(*self._states.pop().tolist())
         self._place = int(self._states.pop()) if self.metadata.window else 0
@@ -116,6 +122,8 @@ class Stream(Runner):
     def reset(self) -> None:
         """Starts a new sequence."""
         self._forget()
+        if self.decider:
+            self.decider.reset()
         self._latest, self.answered = np.zeros(self._y["shape"][-1:], np.float32), False
 
     def _forget(self) -> None:
@@ -128,6 +136,15 @@ class Stream(Runner):
             raise UserError(f"{self._name} needs the whole sequence at once. Call run(xs).")
         return super().step(x)
 
+    def decide(self, xs: ArrayLike) -> Decisions:
+        """Call it in place of `run`, to get the file's decision at each sample."""
+        if self.decider is None:
+            raise UserError(f"{self._name} holds no decision. Call run(xs) for its outputs.")
+        inputs = np.asarray(self.less_origins(xs))
+        steps, ys = len(self._steps(inputs)), self._run(inputs)
+        seen = inputs.reshape(steps, len(self._fill) or 1) if self.decider.rule.inputs else None
+        return self.decider.push(seen, np.broadcast_to(ys, (steps, ys.shape[-1])))
+
     @with_origins
     def run(self, xs: ArrayLike) -> np.ndarray:
         """Goes on from the present state: `[time, features]` or ids `[time]` to `[time, outputs]`.
@@ -135,7 +152,10 @@ class Stream(Runner):
         A file that takes samples also accepts `[samples]`, a whole number of hops or, at the end of
         a recording, any number. A file that does not stream returns what the Keras model returns.
         """
-        raw = self._steps(np.asarray(xs))
+        return self._run(np.asarray(xs))
+
+    def _run(self, xs: np.ndarray) -> np.ndarray:
+        raw = self._steps(xs)
         if self._x["dtype"] == np.int16:
             inputs = to_int16((raw - self._offset) / self.input_unit)
         else:

@@ -13,6 +13,7 @@ import numpy as np
 
 from export.c.text import render
 from export.c.tools import run_tool
+from export.decisions.decider import Decisions, counted
 from export.origins import Origins
 from export.plumbing.errors import ExportError, UserError
 from export.quantize.integer import to_int16
@@ -21,6 +22,7 @@ from export.runner import Runner, with_origins
 _PROBE = "#include <stdint.h>\nint32_t probe(void) { for (int32_t i = 42;;) return i; }\n"
 _CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
 _PROBE_SECONDS = 30
+_ROW = 3  # A label, a score and an event.
 
 
 def host_compiler() -> str | None:
@@ -32,16 +34,42 @@ def host_compiler() -> str | None:
     return next((command for command in commands if command and _output_runs(command)), None)
 
 
+class HostDecider:
+    """The C's decider, as far as `export.decisions.decider.Decider` lets a user at it."""
+
+    def __init__(self, library: ctypes.CDLL, name: str, struct: np.ndarray, one: int) -> None:
+        self._library, self._name, self._struct, self._one = library, name, struct, one
+        self._threshold = struct[8:12].view(np.int32)
+        self.command("init")
+
+    @property
+    def threshold(self) -> float:
+        return int(self._threshold[0]) / self._one
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        self._threshold[0] = counted(value, self._one)
+
+    def command(self, name: str, *values: int) -> int:
+        """Calls one of the rule's commands. The result means something only if that returns one."""
+        if name == "step" or not hasattr(self._library, function := f"{self._name}_decider_{name}"):
+            raise UserError(f"This model's decision has no command {name!r}.")
+        return self._library[function](self._struct.ctypes, *map(int, values))
+
+
 class HostStream(Runner):
     """Compiles `folder/{name}.c` once, and streams through it as `export.Stream` does."""
 
     def __init__(self, folder: Path | str, name: str = "model") -> None:
         self._library = _compile(Path(folder).resolve(), name)
-        self.inputs, self.outputs, self.audio_hop, size = (
+        self.inputs, self.outputs, self.audio_hop, size, self._one, place = (
             ctypes.c_size_t.in_dll(self._library, f"kgate_{field}").value
-            for field in ("inputs", "outputs", "hop", "bytes")
+            for field in ("inputs", "outputs", "hop", "bytes", "one", "decider")
         )
         self._state = np.zeros(size, np.uint8)
+        self.decider = (
+            HostDecider(self._library, name, self._state[place:], self._one) if self._one else None
+        )
         if hasattr(self._library, f"{name}_input_origins"):
             sides = {f"{name}_input_origins": self.inputs, f"{name}_output_origins": self.outputs}
             tables = ((ctypes.c_int64 * n).in_dll(self._library, key) for key, n in sides.items())
@@ -77,20 +105,41 @@ class HostStream(Runner):
 
     def run_pcm(self, pcm: np.ndarray) -> np.ndarray:
         """A block of samples, int16 or float in [-1, 1], to the steps that it completes."""
+        return self._from_pcm("kgate_run_pcm", pcm, self.outputs, np.float32)
+
+    def decide(self, xs: np.ndarray) -> Decisions:
+        """Call it in place of `run`, to get what `model_decide` makes of each sample."""
+        self._require_decision()
+        steps = np.asarray(self.less_origins(xs))
+        return Decisions.of(self._steps("kgate_decide", steps, np.float32, np.int32), self._one)
+
+    def decide_pcm(self, pcm: np.ndarray) -> Decisions:
+        """`run_pcm` through `model_listen`."""
+        self._require_decision()
+        return Decisions.of(self._from_pcm("kgate_decide_pcm", pcm, _ROW, np.int32), self._one)
+
+    def _require_decision(self) -> None:
+        if self.decider is None:
+            raise UserError("This model holds no decision. Call run(xs) for its outputs.")
+
+    def _from_pcm(self, function: str, pcm: np.ndarray, width: int, dtype: type) -> np.ndarray:
         if not self.audio_hop:
             raise UserError("This model has no audio front end. Give it features, with run().")
         pcm = np.asarray(pcm)
         if pcm.ndim != 1 or not (pcm.dtype == np.int16 or pcm.dtype.kind == "f"):
             raise UserError(f"Give mono int16 or float samples, got {pcm.dtype} {pcm.shape}.")
         samples = np.ascontiguousarray(pcm if pcm.dtype == np.int16 else to_int16(pcm * 32768))
-        ys = np.zeros((len(samples) // self.audio_hop + 1, self.outputs), np.float32)
-        return ys[: self._call("kgate_run_pcm", samples, ys)]
+        ys: np.ndarray = np.zeros((len(samples) // self.audio_hop + 1, width), dtype)
+        return ys[: self._call(function, samples, ys)]
 
-    def _steps(self, function: str, xs: np.ndarray, dtype: type) -> np.ndarray:
+    def _steps(
+        self, function: str, xs: np.ndarray, dtype: type, decided: type | None = None
+    ) -> np.ndarray:
+        """With `decided`, the function gives rows of that type in place of the outputs."""
         xs = np.ascontiguousarray(xs, dtype)
         if xs.size != len(xs) * self.inputs:
             raise UserError(f"The model takes {self.inputs} values a step, got shape {xs.shape}.")
-        ys: np.ndarray = np.empty((len(xs), self.outputs), dtype)
+        ys: np.ndarray = np.empty((len(xs), _ROW if decided else self.outputs), decided or dtype)
         self._call(function, xs, ys)
         return ys
 
@@ -103,7 +152,7 @@ class FromSamples(Runner):
     """An audio model's whole chain, which takes `[time, hop]` samples."""
 
     def __init__(self, stream: HostStream) -> None:
-        self._stream, self.hop = stream, stream.audio_hop
+        self._stream, self.hop, self.decider = stream, stream.audio_hop, stream.decider
 
     @property
     def state(self) -> np.ndarray:
@@ -118,6 +167,9 @@ class FromSamples(Runner):
 
     def run(self, xs: np.ndarray) -> np.ndarray:
         return self._stream.run_pcm(xs.ravel())
+
+    def decide(self, xs: np.ndarray) -> Decisions:
+        return self._stream.decide_pcm(xs.ravel())
 
 
 def _compile(folder: Path, name: str) -> ctypes.CDLL:

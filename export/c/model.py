@@ -12,6 +12,7 @@ from export.c.lowering import WEIGHTS, lower
 from export.c.memory import Memory, allocate
 from export.c.program import Program
 from export.c.text import TEMPLATES, check_name, render
+from export.decisions.translation import Translation, translate
 from export.metadata import Metadata, Part
 from export.origins import Origins
 from export.plumbing.errors import ExportError
@@ -85,6 +86,7 @@ class Model:
     parts: dict[str, tuple[Part, ...]]
     facts: Facts
     scales: tuple[Constant, ...]
+    decision: Translation | None
 
     @property
     def schedule(self) -> StepSchedule | None:
@@ -144,4 +146,5 @@ def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
             *(() if integer.token_count else scales("INPUT", integer.input_offset, x_scale)),
             *scales("OUTPUT", integer.output_offset, y_scale),
         ),
+        translate(metadata.decision) if metadata.decision else None,
     )

@@ -61,7 +61,7 @@ def find_metadata(path: Path, model: "keras.Model") -> tuple[Metadata, str]:
     outputs = len(metadata.labels or metadata.vocabulary)
     if getattr(model, "output_shape", [None])[-1] != outputs:
         remark = f"{task} describes {outputs} outputs, unlike the model. It gives only the inputs."
-        return replace(metadata, labels=(), extra={}), remark
+        return replace(metadata, labels=(), extra={}, decision=None), remark
     return metadata, f"The model's inputs and outputs are described by {task}."
 
 

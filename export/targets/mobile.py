@@ -21,6 +21,8 @@ from export.verification.checks import outputs_of
 if TYPE_CHECKING:
     from export.stages import Stages
 
+_NO_DECISION = "holds no decision: that reads the features, which stay inside this file"
+
 
 class Mobile(Target):
     """Its form is the matrices to round. The sequences to check are features, so a draft has no
@@ -60,9 +62,12 @@ class Mobile(Target):
         if mel:
             spread = np.full(mel.hop, 0.1, np.float32)
             metadata = replace(stages.metadata, takes_samples=True, input_fill=(0,) * mel.hop)
+            if metadata.decision and metadata.decision.inputs:
+                metadata = replace(metadata, decision=None)
+                result = replace(result, notes=(*result.notes, _NO_DECISION))
             model = mobile_model(stages.converted(mel), built.form)
             content = pack(*with_branches(model, metadata), stages.usual_length)
-            result = self._with_front_end_check(stages, built, content, mel)
+            result = self._with_front_end_check(stages, replace(built, result=result), content, mel)
         contents = {self.model: content, **android_bundle(content, stages.name, spread)}
         return replace(built, contents=contents, result=replace(result, size=len(content)))
 

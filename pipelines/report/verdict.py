@@ -38,7 +38,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     """`findings` has the worst news first."""
 
     findings: list[Finding]
@@ -48,7 +48,7 @@ class Verdict:
     emulation: Table | None
 
 
-def judge(outcome: Outcome) -> Verdict:
+def judge(outcome: Outcome) -> Judgement:
     task, exported = outcome.trained.task, outcome.export
     cells = metric_cells(task, {"baseline": outcome.baseline, **outcome.rivals, **outcome.scores})
     rows = [
@@ -62,7 +62,7 @@ def judge(outcome: Outcome) -> Verdict:
         own = cells.get(name, {}) | dict(zip(columns, values, strict=True))
         rows.append(Row(name, _PURPOSES.get(name, ""), own, _result(exported.targets[name])))
     findings = [_quality(outcome, cells), _files(outcome)]
-    return Verdict(
+    return Judgement(
         findings[::-1] if outcome.failure else findings,
         list(dict.fromkeys(column for row in (*rows[1:], *rows[:1]) for column in row.cells)),
         rows,

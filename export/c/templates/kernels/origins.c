@@ -5,10 +5,15 @@ const int64_t {{ name }}_{{ side }}_origins[{{ NAME }}_{{ count }}] = {
 {% endfor %}
 
 #if !defined(__SIZEOF_DOUBLE__) || __SIZEOF_DOUBLE__ >= 8
+static void take_off_origins(const double *x, float *small_x)
+{
+    for (size_t i = 0; i < {{ NAME }}_INPUTS; i++) small_x[i] = (float)(x[i] - (double){{ name }}_input_origins[i]);
+}
+
 int {{ name }}_step_raw({{ name }}_state *state, const double *x, double *y)
 {
     float small_x[{{ NAME }}_INPUTS], small_y[{{ NAME }}_OUTPUTS];
-    for (size_t i = 0; i < {{ NAME }}_INPUTS; i++) small_x[i] = (float)(x[i] - (double){{ name }}_input_origins[i]);
+    take_off_origins(x, small_x);
     const int answered = {{ name }}_step(state, small_x, small_y);
     for (size_t i = 0; i < {{ NAME }}_OUTPUTS; i++) y[i] = (double)small_y[i] + (double){{ name }}_output_origins[i];
     return answered;

@@ -1,0 +1,179 @@
+"""Runs a rule in Python: as it is written, or compiled once that would save time."""
+
+import collections
+import copy
+import functools
+import time
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from export.decisions.rule import Rule, called_by, field_kinds
+from export.plumbing.errors import UserError
+
+_COMPILING_SECONDS = 1.5
+_BLOCK = 64
+_DTYPES = {int: np.int32, float: np.float32}
+_seconds_spent: dict[type, float] = collections.defaultdict(float)
+
+
+class Event(NamedTuple):
+    """`step` counts the samples of the call that gave it, from 0."""
+
+    step: int
+    label: int
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """Each is `[time]`.
+
+    Attributes:
+        label: the index of the label that holds at each sample, or -1.
+        score: what the rule held against its threshold.
+        event: whether the sample raised an event.
+    """
+
+    label: np.ndarray
+    score: np.ndarray
+    event: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, one: int) -> "Decisions":
+        """From integers `[time, 3]` in the order of the fields."""
+        return cls(rows[:, 0], rows[:, 1] / one, rows[:, 2] != 0)
+
+    @property
+    def events(self) -> list[Event]:
+        steps = np.flatnonzero(self.event).tolist()
+        return [Event(step, int(self.label[step]), float(self.score[step])) for step in steps]
+
+
+class Decider:
+    """A rule and its memory, for one stream."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.memory = rule, rule.start()
+
+    @property
+    def threshold(self) -> float:
+        """On the scale of the scores. It can be set, and outlasts a reset."""
+        return self.memory.threshold / self.rule.one
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        self.memory.threshold = counted(value, self.rule.one)
+
+    @property
+    def state(self) -> np.ndarray:
+        """A copy of the memory, as one record. Assign it back to go on from there."""
+        kinds = field_kinds(type(self.memory))
+        values = {
+            name: np.array(v, _DTYPES[kinds[name][0]]) for name, v in vars(self.memory).items()
+        }
+        # Lists are padded, so that rules of like sizes share their compiled code.
+        layout = [(name, v.dtype, _padded(len(v)) if v.ndim else ()) for name, v in values.items()]
+        record = np.zeros(1, layout)
+        for name, value in values.items():
+            record[name].flat[: value.size] = value
+        return record
+
+    @state.setter
+    def state(self, record: np.ndarray) -> None:
+        for name, old in vars(self.memory).items():
+            new = record[name][0].tolist()
+            setattr(self.memory, name, new[: len(old)] if isinstance(old, list) else new)
+
+    def reset(self) -> None:
+        """Starts a new sequence."""
+        before, self.memory = self.memory, self.rule.start()
+        for name in self.rule.kept:
+            setattr(self.memory, name, copy.copy(getattr(before, name)))
+
+    def command(self, name: str, *values: int) -> Any:
+        """Calls one of the rule's commands."""
+        if name not in self.rule.commands:
+            raise UserError(f"This model's decision has no command {name!r}.")
+        return getattr(self.rule, name)(self.memory, *map(int, values))
+
+    def push(self, xs: ArrayLike | None, ys: ArrayLike) -> Decisions:
+        """Goes on with the model's inputs and outputs, each `[time, size]`.
+
+        `xs` may be None if the rule reads no input.
+        """
+        rule, kind = self.rule, type(self.rule)
+        with np.errstate(all="ignore"):
+            y = _columns(ys, rule.outputs, "outputs")
+            x = (
+                _columns(xs, rule.inputs, "inputs")
+                if rule.inputs
+                else np.empty((len(y), 0), y.dtype)
+            )
+            if len(x) != len(y):
+                raise UserError(f"A decision got {len(x)} steps of inputs and {len(y)} of outputs.")
+            rows, done, to_come = np.empty((len(y), 3), np.int32), 0, 0.0
+            while done < len(y) and _seconds_spent[kind] + to_come < _COMPILING_SECONDS:
+                block, began = slice(done, done + _BLOCK), time.process_time()
+                _run(
+                    kind.step, rule, self.memory, x[block].tolist(), y[block].tolist(), rows[block]
+                )
+                took, done = time.process_time() - began, done + _BLOCK
+                _seconds_spent[kind] += took
+                to_come = took * (len(y) - done) / _BLOCK
+        if done < len(y):
+            _seconds_spent[kind] = _COMPILING_SECONDS
+            record = self.state
+            _compiled(_run)(
+                _compiled(kind.step), _settings(rule), record[0], x[done:], y[done:], rows[done:]
+            )
+            self.state = record
+        return Decisions.of(rows, rule.one)
+
+
+def counted(threshold: float, one: int) -> int:
+    if not abs(threshold * one) < 2**31 - 1:
+        raise UserError(f"A threshold must lie within {2**31 // one:,} of 0, not at {threshold}.")
+    return round(threshold * one)
+
+
+def _run(step: Callable[..., int], rule: Any, m: Any, xs: Any, ys: Any, rows: np.ndarray) -> None:
+    for t in range(len(rows)):
+        rows[t, 2] = step(rule, m, xs[t], ys[t])
+        rows[t, 0], rows[t, 1] = m.label, m.score
+
+
+def _columns(values: ArrayLike | None, least: int, what: str) -> np.ndarray:
+    array = np.array(values, np.float32, order="C")
+    if array.ndim != 2 or array.shape[1] < least:
+        raise UserError(f"This decision reads {what} of [time, {least}], got {list(array.shape)}.")
+    return array
+
+
+def _padded(size: int) -> tuple[int]:
+    return (max(256, 1 << size.bit_length()),)
+
+
+@functools.cache
+def _compiled(function: Any) -> Callable[..., Any]:
+    import numba
+
+    names = function.__globals__ | {
+        name: _compiled(one) for name, one in called_by(function).items()
+    }
+    return numba.njit(types.FunctionType(function.__code__, names), nogil=True)
+
+
+def _settings(rule: Rule) -> Any:
+    kinds = field_kinds(type(rule))
+    values = (np.array(getattr(rule, name), _DTYPES[kind])[()] for name, (kind, _) in kinds.items())
+    return _record_type(tuple(kinds))(*values)
+
+
+@functools.cache
+def _record_type(names: tuple[str, ...]) -> Any:
+    return collections.namedtuple("_record_type", names)

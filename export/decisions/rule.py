@@ -1,0 +1,110 @@
+"""What a rule is: settings, a memory, and a step that Python, C and Java can all run.
+
+`step`, the commands, and the functions that they call by name keep to this much of Python:
+
+- Integers that stay within 32 bits, with `+ - * // % << >> & |`, comparisons, `and`, `or`, `not`,
+  `a if test else b`, `min`, `max`, `abs`, and `len` of a setting. No index is negative.
+- Floats, which are only copied, or read through `export.decisions.numbers`.
+- Assignments, `if`, `while`, `for` over `range(stop)` or `range(start, stop)`, `break`, `continue`
+  and `return`. A loop changes neither its variable nor its bounds, and the variable is not read
+  after it.
+- Constants of the module. Each parameter of a function is annotated: `int`, `float`, `Values`, the
+  rule or its memory.
+"""
+
+import abc
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, get_args, get_type_hints
+
+import numpy as np
+
+from export.plumbing.errors import UserError
+
+NONE = -1
+Values = Sequence[float]
+
+
+@dataclass(kw_only=True)
+class Verdict:
+    """What a rule remembers. A subclass adds `int`, `float`, `list[int]` and `list[float]`.
+
+    Its lists start as zeros.
+
+    Attributes:
+        label: the index of the label that holds now, or NONE.
+        score: what is held against `threshold`. Both count in `1 / Rule.one`.
+    """
+
+    label: int = NONE
+    score: int = 0
+    threshold: int = 0
+
+
+@dataclass(frozen=True)
+class Rule(abc.ABC):
+    """Its fields are its settings: `int`, `float`, or tuples of either.
+
+    The first paragraph of a subclass's docstring, and of each command's, goes into the headers.
+
+    Attributes:
+        one: the `score` that stands for 1.0.
+        commands: further methods `(self, m, *integers)`, which the device's program may call.
+        kept: what of the memory outlasts a reset.
+    """
+
+    one: ClassVar[int] = 2**15
+    commands: ClassVar[tuple[str, ...]] = ()
+    kept: ClassVar[tuple[str, ...]] = ("threshold",)
+
+    def __post_init__(self) -> None:
+        for name, (kind, is_list) in field_kinds(type(self)).items():
+            given = getattr(self, name)
+            values = tuple(_held(kind, value, name) for value in (given if is_list else [given]))
+            object.__setattr__(self, name, values if is_list else values[0])
+
+    @property
+    def inputs(self) -> int:
+        """How many values `x` must have for `step` to read it; 0 if it does not."""
+        return 0
+
+    @property
+    @abc.abstractmethod
+    def outputs(self) -> int:
+        """How many values `y` must have."""
+
+    @abc.abstractmethod
+    def start(self) -> Verdict:
+        """The memory before the first sample."""
+
+    @abc.abstractmethod
+    def step(self, m: Any, x: Values, y: Values) -> int:
+        """Takes a sample and the model's latest answer into `m`. Returns 1 for an event, else 0."""
+
+
+def field_kinds(owner: type) -> dict[str, tuple[type, bool]]:
+    """For each field of a rule or a memory: `int` or `float`, and whether it holds several."""
+    hints = get_type_hints(owner)
+    kinds = {field.name: hints[field.name] for field in dataclasses.fields(owner)}
+    return {
+        name: ((*get_args(hint), hint)[0], bool(get_args(hint))) for name, hint in kinds.items()
+    }
+
+
+def called_by(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    """The functions that it calls by name."""
+    found = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    return {name: one for name, one in found.items() if inspect.isfunction(one)}
+
+
+def _held(kind: type, value: Any, name: str) -> int | float:
+    """As 32 bits hold it, and with no more digits than that needs."""
+    if kind is float and abs(value) <= float(np.finfo(np.float32).max):
+        return float(str(np.float32(value)))
+    if kind is int and abs(value) < 2**31 and value == int(value):
+        return int(value)
+    raise UserError(
+        f"A decision's {name} must be a finite {kind.__name__} of 32 bits, not {value}."
+    )
