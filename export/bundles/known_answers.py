@@ -31,16 +31,18 @@ class KnownAnswers:
         return cls(xs, ys, np.asarray(tolerance(ys)))
 
 
+def made_up_words(steps: int, size: int) -> np.ndarray:
+    """uint32 `[steps, size]`. The generator is one line, which self-tests repeat."""
+    count = steps * size
+    seeds = accumulate(range(count), lambda s, _: (s * 1664525 + 1013904223) % 2**32, initial=0)
+    return np.array(list(seeds)[1:], np.uint32).reshape(steps, size)
+
+
 def made_up_inputs(
     steps: int, centre: ArrayLike, spread: ArrayLike, token_count: int = 0
 ) -> np.ndarray:
-    """float32 `[steps, channels]` within `spread` of `centre`, or int32 ids `[steps, 1]`.
-
-    The generator is one line in any language, and the Java self-test makes the same numbers.
-    """
-    count = steps * (1 if token_count else np.size(centre))
-    seeds = accumulate(range(count), lambda s, _: (s * 1664525 + 1013904223) % 2**32, initial=0)
-    noise = np.array(list(seeds)[1:], np.uint32).reshape(steps, -1)
+    """float32 `[steps, channels]` within `spread` of `centre`, or int32 ids `[steps, 1]`."""
+    noise = made_up_words(steps, 1 if token_count else np.size(centre))
     if token_count:
         return ((noise >> 1) % token_count).astype(np.int32)
     signed = (noise.view(np.int32) >> 16).astype(np.float32) / 32768

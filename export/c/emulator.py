@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from export.c.text import TEMPLATES, render
@@ -14,6 +14,7 @@ from export.plumbing.tables import aligned
 _TOOLS = ("arm-none-eabi-gcc", "qemu-system-arm")
 _OPTIONS = ("-mthumb", "-O2", "-ffunction-sections", "-fdata-sections")
 _TIMEOUT_SECONDS = 600
+_ADDED = {"audio": ("audio_next", "audio_reset"), "decision": ("decider_step", "decider_init")}
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,18 @@ class Cost:
 
 @dataclass(frozen=True)
 class Emulation:
-    """By core: the cost of `model_step_q`, and what the audio front end adds, if there is one."""
+    """By core: the cost of `model_step_q`, and what an audio front end and a decision add."""
 
     step: dict[str, Cost]
     audio: dict[str, Cost]
+    decision: dict[str, Cost] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> dict[str, Cost]:
+        parts = {"": self.step, " front end": self.audio, " decision": self.decision}
+        return {core + part: cost for part, costs in parts.items() for core, cost in costs.items()}
 
     def table(self) -> str:
-        rows = [*self.step.items(), *((f"{c} front end", cost) for c, cost in self.audio.items())]
         header = [
             "under QEMU",
             "instructions/step",
@@ -70,7 +76,7 @@ class Emulation:
         ]
         body = (
             [core, *(f"{n:,}" for n in (c.instructions, c.slowest, c.flash, c.code, c.ram))]
-            for core, c in rows
+            for core, c in self.rows.items()
         )
         return aligned([header, *body], figures=True)
 
@@ -90,7 +96,7 @@ def emulate(
     """Runs the self-test of the generated `c/` folder on each core, then measures a step."""
     require_emulator()
     folder = Path(folder).resolve()
-    step, audio = {}, {}
+    costs: dict[str, dict[str, Cost]] = {"step": {}, "audio": {}, "decision": {}}
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         program = render("emulator/measure.c.j2", name=name, NAME=name.upper())
@@ -103,12 +109,13 @@ def emulate(
 
             entries = [f"{name}_step_q", f"{name}_reset"]
             flash, weights = _flash(core, entries, scratch)
-            step[core] = _cost(counts, "step", flash - weights, weights)
-            if "audio_time" in counts:
-                entries += [f"{name}_audio_next", f"{name}_audio_reset"]
-                added = _flash(core, entries, scratch)[0] - flash
-                audio[core] = _cost(counts, "audio", added, 0)
-    return Emulation(step, audio)
+            costs["step"][core] = _cost(counts, "step", flash - weights, weights)
+            for part, functions in _ADDED.items():
+                if f"{part}_time" in counts:
+                    more = [f"{name}_{function}" for function in functions]
+                    added = _flash(core, [*entries, *more], scratch)[0] - flash
+                    costs[part][core] = _cost(counts, part, added, 0)
+    return Emulation(**costs)
 
 
 def _cost(counts: dict[str, int], part: str, code: int, weights: int) -> Cost:

@@ -32,6 +32,7 @@ _WINDOW_BYTES = 72
 _PASSES_BYTES, _TEST_BYTES, _RING_BYTES = 150, 16, 30
 _LEVEL_BYTES = 260
 _FRONT_END_BYTES = 2100
+_DECISION_BYTES, _WORD_BYTES, _DECISION_STACK_BYTES = 200, 4, 96
 _STACK_BYTES = 176
 _SLIDING_STACK_BYTES = 112
 _TERM_STACK_BYTES = 32
@@ -48,6 +49,7 @@ class Footprint:
             too, but not the compiler's float routines, which a core without an FPU needs for them.
         ram: the state struct, the stack, and the caller's int16 `x` and `y`.
         front_end_flash, front_end_ram: what turning samples into features adds.
+        decision_flash, decision_ram: what turning outputs into events adds, without float routines.
     """
 
     weights: int
@@ -55,6 +57,8 @@ class Footprint:
     ram: int
     front_end_flash: int = 0
     front_end_ram: int = 0
+    decision_flash: int = 0
+    decision_ram: int = 0
 
     @property
     def flash(self) -> int:
@@ -90,11 +94,23 @@ def footprint_of(model: Model) -> Footprint:
     if model.level:
         code += _LEVEL_BYTES + model.level.table_bytes
         ram += 4 * len(model.level.channels)
+    decision = _decision_bytes(model)
     if model.front_end is None:
-        return Footprint(weights, code + _conversion_bytes(model), ram)
+        return Footprint(weights, code + _conversion_bytes(model), ram, 0, 0, *decision)
     mel = model.front_end.mel
     audio_ram = 4 * (mel.fft_size + 4) + 2 * mel.window + _FRONT_END_STACK_BYTES
-    return Footprint(weights, code, ram, model.front_end.table_bytes + _FRONT_END_BYTES, audio_ram)
+    audio_flash = model.front_end.table_bytes + _FRONT_END_BYTES
+    return Footprint(weights, code, ram, audio_flash, audio_ram, *decision)
+
+
+def _decision_bytes(model: Model) -> tuple[int, int]:
+    if (decision := model.decision) is None:
+        return 0, 0
+    words = sum(len(routine.body.split()) for routine in decision.routines)
+    flash = _DECISION_BYTES + _WORD_BYTES * words + sum(one.bytes for one in decision.settings)
+    flash += _conversion_bytes(model) if model.front_end else 0
+    memory = sum(np.size(one.value) or 1 for one in decision.memory)
+    return flash, 4 * (memory + model.program.y.size) + _DECISION_STACK_BYTES
 
 
 def _statement_bytes(instruction: Instruction, terms: int) -> int:

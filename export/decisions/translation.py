@@ -32,6 +32,15 @@ class Variable:
     kind: str
     value: Any = None
 
+    @property
+    def is_short(self) -> bool:
+        """Whether the C keeps this setting in 16 bits."""
+        return self.kind == "ints" and max(map(abs, self.value), default=0) < 2**15
+
+    @property
+    def bytes(self) -> int:
+        return (2 if self.is_short else 4) * (len(self.value) if self.kind.endswith("s") else 1)
+
 
 @dataclass(frozen=True)
 class Routine:

@@ -41,8 +41,8 @@ class GeneratedC(IntegerTarget):
         contents["c/README.md"] = planned.render("README.md.j2")
         return Draft(
             {**contents, **arduino_library(planned, code)},
-            size.flash + size.front_end_flash,
-            size.ram + size.front_end_ram,
+            size.flash + size.front_end_flash + size.decision_flash,
+            size.ram + size.front_end_ram + size.decision_ram,
         )
 
     def write(self, stages: "Stages", form: IntegerGraph) -> Draft:

@@ -111,7 +111,7 @@ def _result(target: TargetResult) -> Finding:
 
 
 def _emulation(emulation: c.Emulation) -> Table:
-    costs = emulation.step | {f"{core} front end": cost for core, cost in emulation.audio.items()}
+    costs = emulation.rows
     return Table(
         ["core", "instructions a step", "flash bytes", "RAM bytes"],
         [

@@ -1,5 +1,6 @@
 """A rule inside the exported files."""
 
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -91,6 +92,21 @@ def test_samples_in_blocks_of_any_size_give_the_same_events(tmp_path):
     pieces = [rows(stream.decide_pcm(part)) for part in np.split(sound, [3, 80, 999, 1000])]
     np.testing.assert_array_equal(np.concatenate(pieces), rows(expected))
     np.testing.assert_allclose(phone.decide(sound).score, expected.score, atol=0.05)
+
+
+def test_each_core_passes_the_self_test(sensors, all_languages):
+    assert all(0 < cost.instructions < 2000 for cost in c.emulate(sensors / "c").decision.values())
+
+
+def test_the_self_test_notices_a_changed_rule(sensors, require, tmp_path):
+    require("gcc")
+    source = (sensors / "c" / "model.c").read_text()
+    (tmp_path / "model.c").write_text(
+        source.replace("setting_hold_off = 2", "setting_hold_off = 99")
+    )
+    files = [tmp_path / "model.c", sensors / "c" / "model_self_test.c", "-I", sensors / "c"]
+    subprocess.run(["gcc", "-DKGATE_SELF_TEST_MAIN", *files, "-o", tmp_path / "test"], check=True)
+    assert subprocess.run([tmp_path / "test"]).returncode == 4
 
 
 def test_the_metadata_keeps_the_rule():
