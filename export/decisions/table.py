@@ -4,12 +4,14 @@ from dataclasses import asdict
 from typing import Any
 
 from export.decisions.alarm import Alarm
+from export.decisions.classifier import Classifier
 from export.decisions.detector import Detector
 from export.decisions.rule import Rule
 from export.plumbing.errors import UserError
 
 RULES: dict[str, type[Rule]] = {
     "alarm": Alarm,
+    "classifier": Classifier,
     "detector": Detector,
 }
 

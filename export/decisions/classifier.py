@@ -1,0 +1,196 @@
+"""A class at every sample, or none where the inputs are unlike all that the model has learnt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from export.decisions.numbers import fixed, is_nan
+from export.decisions.rule import NONE, Rule, Values, Verdict
+from export.plumbing.errors import UserError
+
+ONE = Rule.one
+# These two keep the sums over all channels within 32 bits.
+FARTHEST = 2**22
+MOST_CHANNELS = 64
+NEVER = 2**30  # As a number of samples.
+# One sample counts for at most so many times its bound, so that a spike is soon forgotten.
+_PULL = 3
+_FINE, _FINE_BITS = 2**29, 14
+_LONGEST_SHIFT = 10
+_UNSAID = -2
+
+
+@dataclass(kw_only=True)
+class Watching(Verdict):
+    last: list[int]
+    level: list[int]
+    spread: list[int]
+    roughness: list[int]
+    still: list[int]
+    all_still: int = 0
+    seen: int = 0
+    doubt: int = 0
+    lasted: int = 0
+    said: int = _UNSAID
+
+
+@dataclass(frozen=True)
+class Classifier(Rule):
+    """`label` is the likeliest class, or none for unknown: a dead sensor, or a signal unlike the
+    training data. An event is a change of `label` that has lasted. A class that is less likely
+    than the threshold counts as unknown too.
+
+    Each watched channel has three running means: its level, its distance from that (the spread),
+    and the size of its steps (the roughness). A NaN counts as the value before it.
+
+    Attributes:
+        classes: the number of outputs.
+        steady: the samples for which a label must hold to be an event.
+        hold: the samples for which an answer stays unknown once all is within bounds again.
+        shift: the running means span `2**shift` samples.
+        channels: the inputs that are watched. Each tuple below has a value for each.
+        offset, gain: make a reading an integer, in whose units all bounds are.
+        low, high: the bounds of the level.
+        spread, roughness: the most of each.
+        tolerance: the largest step of a channel that is still.
+        still: the most samples in a row for which it may be, or NEVER.
+        opening: the same, from a reset on.
+        all_spread, all_roughness: the most of their sums over the channels.
+        all_still, all_opening: as `still` and `opening`, for all channels at once.
+    """
+
+    classes: int
+    steady: int = 1
+    hold: int = 0
+    shift: int = 0
+    channels: tuple[int, ...] = ()
+    offset: tuple[float, ...] = ()
+    gain: tuple[float, ...] = ()
+    low: tuple[int, ...] = ()
+    high: tuple[int, ...] = ()
+    spread: tuple[int, ...] = ()
+    roughness: tuple[int, ...] = ()
+    tolerance: tuple[int, ...] = ()
+    still: tuple[int, ...] = ()
+    opening: tuple[int, ...] = ()
+    all_spread: int = 0
+    all_roughness: int = 0
+    all_still: int = NEVER
+    all_opening: int = NEVER
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        counts = (self.hold, self.all_still, self.all_opening, *self.still, *self.opening)
+        if min(self.classes, self.steady) < 1 or not all(0 <= n <= NEVER for n in counts):
+            raise UserError("A Classifier's classes and steady start at 1, its other counts at 0.")
+        if not 0 <= self.shift <= _LONGEST_SHIFT:
+            raise UserError(f"A Classifier's shift is from 0 to {_LONGEST_SHIFT}.")
+        bounds = (self.low, self.high, self.spread, self.roughness, self.tolerance)
+        each = (self.channels, self.offset, self.gain, self.still, self.opening, *bounds)
+        valid = len(self.channels) <= MOST_CHANNELS and min(self.channels, default=0) >= 0
+        if not valid or len({*map(len, each)}) > 1:
+            raise UserError(
+                f"A Classifier watches up to {MOST_CHANNELS} channels, with each setting for each."
+            )
+        if any(abs(bound) > 2 * FARTHEST for one in bounds for bound in one):
+            raise UserError(f"A Classifier's bounds lie within {2 * FARTHEST:,} of 0.")
+
+    @property
+    def inputs(self) -> int:
+        return max(self.channels, default=-1) + 1
+
+    @property
+    def outputs(self) -> int:
+        return self.classes
+
+    def start(self) -> Watching:
+        last, level, spread, roughness, still = ([0] * len(self.channels) for _ in range(5))
+        return Watching(
+            last=last,
+            level=level,
+            spread=spread,
+            roughness=roughness,
+            still=still,
+            all_still=max(self.all_still - self.all_opening, 0),
+        )
+
+    def step(self, m: Watching, x: Values, y: Values) -> int:
+        if len(self.channels) > 0 and is_strange(self, m, x):
+            m.doubt = self.hold + 1
+        elif m.doubt > 0:
+            m.doubt -= 1
+
+        label = NONE
+        best = 0
+        if m.doubt == 0:
+            for k in range(self.classes):
+                probability = fixed(y[k], 0.0, _FINE)
+                if k == 0 or probability > best:
+                    label = k
+                    best = probability
+        m.score = max(best, 0) >> _FINE_BITS
+        if m.score < m.threshold:
+            label = NONE
+
+        m.lasted = min(m.lasted + 1, self.steady) if label == m.label else 1
+        m.label = label
+        if m.lasted < self.steady or label == m.said:
+            return 0
+        m.said = label
+        return 1
+
+
+def is_strange(rule: Classifier, m: Watching, x: Values) -> int:
+    """Takes a sample into the running statistics, and says whether any is out of bounds."""
+    strange = 0
+    moved = 0
+    all_spread = 0
+    all_roughness = 0
+    # A level starts at the first sample, which may be a peak.
+    settled = m.seen >> rule.shift > 1
+    for c in range(len(rule.channels)):
+        value = m.last[c]
+        if not is_nan(x[rule.channels[c]]):
+            value = fixed(x[rule.channels[c]], rule.offset[c], rule.gain[c])
+            value = min(max(value, -FARTHEST), FARTHEST)
+        if m.seen == 0:
+            m.last[c] = value
+            m.level[c] = min(max(value, rule.low[c]), rule.high[c])
+            m.still[c] = max(rule.still[c] - rule.opening[c], 0)
+        change = abs(value - m.last[c])
+        m.last[c] = value
+
+        most = _PULL * rule.spread[c]
+        distance = min(max(value - m.level[c], -most), most)
+        level = m.level[c] + (distance >> rule.shift)
+        m.level[c] = min(max(level, rule.low[c]), rule.high[c])
+        m.spread[c] += (abs(distance) - m.spread[c]) >> rule.shift
+        m.roughness[c] += (min(change, _PULL * rule.roughness[c]) - m.roughness[c]) >> rule.shift
+        all_spread += m.spread[c]
+        all_roughness += m.roughness[c]
+        if change > rule.tolerance[c]:
+            m.still[c] = 0
+            moved = 1
+        elif m.still[c] < NEVER:
+            m.still[c] += 1
+
+        if (
+            (settled and level != m.level[c])
+            or m.spread[c] > rule.spread[c]
+            or m.roughness[c] > rule.roughness[c]
+            or m.still[c] > rule.still[c]
+        ):
+            strange = 1
+    if not settled:
+        m.seen += 1
+    m.all_still = 0 if moved else min(m.all_still + 1, NEVER)
+    if all_spread > rule.all_spread or all_roughness > rule.all_roughness:
+        strange = 1
+    return 1 if m.all_still > rule.all_still else strange
+
+
+def unknown_name(labels: Sequence[str]) -> str:
+    """What to call the answer that is none of `labels`."""
+    name, taken = "unknown", {label.casefold() for label in labels}
+    while name in taken:
+        name = f"({name})"
+    return name
