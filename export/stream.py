@@ -221,7 +221,8 @@ class Stream(Runner):
             return token_ids(xs, self.metadata.token_count, "The input")
         for part in (part for part in self.metadata.input_parts if part.token_count):
             token_ids(xs[:, part.columns], part.token_count, f"Input {part.name!r}")
-        return np.where(xs == xs, xs, self._fill).clip(-LARGEST_INPUT, LARGEST_INPUT)
+        finite = np.where(xs == xs, xs, self._fill).clip(-LARGEST_INPUT, LARGEST_INPUT)
+        return finite.astype(np.float32)  # As a device gets them, so that both round alike.
 
     @contextmanager
     def _explained(self, problem: str) -> Iterator[None]:

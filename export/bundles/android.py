@@ -6,6 +6,7 @@ import numpy as np
 
 from export.bundles.known_answers import KnownAnswers, made_up_inputs
 from export.bundles.rendering import rendered
+from export.decisions.translation import translate
 from export.origins import Origins
 from export.stream import LARGEST_INPUT, Stream
 from export.tflite.runtimes import LiteRT
@@ -44,6 +45,7 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
         tensors=len(runtime.inputs),
         results=len(runtime.outputs),
         skipped=skipped,
+        decision=metadata.decision and translate(metadata.decision, "."),
         has_history=stream.has_history,
         known=KnownAnswers(xs, ys[skipped:][:_KNOWN_STEPS, first], tolerance[first]),
         spread=spread,

@@ -5,6 +5,7 @@ import zipfile
 
 from export.bundles.rendering import TEMPLATES
 from export.c.model import Model
+from export.decisions.classifier import unknown_name
 
 _OWN_FILES = {
     "library.properties": "library.properties",
@@ -16,8 +17,10 @@ _OWN_FILES = {
 def arduino_library(model: Model, sources: dict[str, str]) -> dict[str, str | bytes]:
     """Its files, and a copy of them as the .zip that the IDE installs."""
     files = {f"src/{name}": text for name, text in sources.items()}
+    unknown = unknown_name(model.texts.get("labels", ()))
     files |= {
-        name: model.render(f"arduino/{one}.j2", TEMPLATES) for name, one in _OWN_FILES.items()
+        name: model.render(f"arduino/{one}.j2", TEMPLATES, unknown=unknown)
+        for name, one in _OWN_FILES.items()
     }
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as packed:

@@ -3,12 +3,18 @@
 They hold none of the user's data.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from export.decisions.decider import Decider
+from export.decisions.rule import Rule
+
+_DECIDED_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -47,3 +53,19 @@ def made_up_inputs(
         return ((noise >> 1) % token_count).astype(np.int32)
     signed = (noise.view(np.int32) >> 16).astype(np.float32) / 32768
     return np.asarray(centre, np.float32) + np.asarray(spread, np.float32) * signed
+
+
+def known_decisions(rule: Rule, x: np.ndarray) -> KnownAnswers:
+    """The steps that the C makes up from `x`, and a checksum of the decisions on them."""
+    steps = np.arange(int(np.clip(_DECIDED_VALUES // (rule.inputs + rule.outputs or 1), 16, 128)))
+    noise, jumps = np.hsplit(made_up_words(len(steps), rule.inputs + rule.outputs), [rule.inputs])
+    factors = 1 + (noise >> (15 + steps[:, None] // 8)) / 2**20
+    ys = (jumps[steps // 8 * 8] >> 24) / 256
+
+    def checksum(xs: np.ndarray) -> np.ndarray:
+        made = Decider(rule).push(xs, ys)
+        rows = np.column_stack([made.event, made.label, np.rint(made.score * rule.one)])
+        values = rows.astype(int).ravel().tolist()
+        return np.array(functools.reduce(lambda a, b: (31 * a + b) % 2**32, values, 0), np.uint32)
+
+    return KnownAnswers.of(np.ravel(x)[: rule.inputs] * factors.astype(np.float32), checksum)

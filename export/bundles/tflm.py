@@ -7,9 +7,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.bundles.facts import Constant, scales
-from export.bundles.known_answers import KnownAnswers, made_up_inputs
+from export.bundles.known_answers import KnownAnswers, known_decisions, made_up_inputs
 from export.bundles.rendering import rendered
 from export.bundles.trials import choose_trials
+from export.c.front_end import front_end
+from export.decisions.translation import translate
 from export.quantize.integer import to_int16
 from export.quantize.level import Level
 from export.stream import Stream
@@ -42,6 +44,9 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
     graph, metadata = model.subgraphs[0], stream.metadata
     outputs, *states = (int(np.prod(graph.tensors[index].shape)) for index in graph.outputs)
     level = Level.of(metadata.output_base, metadata.output_base_gain, metadata.input_offset)
+    mel, offset = metadata.audio, np.array(metadata.input_offset)
+    rule, conversions = metadata.decision, _known_conversions(stream, outputs, level)
+    raw_x = np.ones(1, np.float32) if metadata.token_count else conversions["known_x"].xs
     files = {
         f"{name}_tflm.h": "stream.h",
         f"{name}_tflm.cc": "stream.cc",
@@ -62,14 +67,17 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
         ops=sorted({_registration(op_name(model, op)) for op in all_operators(model)}),
         arena=_arena(model),
         level=level,
+        front_end=mel and front_end(mel, offset, stream.input_unit.astype(np.float64)),
+        decision=rule and translate(rule),
+        decided=rule and known_decisions(rule, raw_x),
         origin_limits=stream.origins.limits(metadata.input_offset, 2**15 * stream.input_unit),
         trials=choose_trials(content, metadata.token_count),
-        **_known_conversions(stream, outputs, level),
+        **conversions,
         scales=_scales(stream, outputs),
         scaling={
-            "InputOffset": metadata.input_offset,
+            "InputZero": metadata.input_offset,
             "InputUnit": stream.input_unit,
-            "OutputOffset": metadata.output_offset,
+            "OutputZero": metadata.output_offset,
             "OutputUnit": stream.output_unit,
         },
     )

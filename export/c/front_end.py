@@ -6,6 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.audio import LogMel
+from export.bundles.known_answers import KnownAnswers, made_up_inputs
+from export.quantize.integer import to_int16
+
+# How far the natural logarithm of a band's power may lie from training's.
+_FEATURE_TOLERANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -13,7 +18,7 @@ class FrontEnd:
     """`bands` holds each band's first bin, number of bins, log2 offset and gain.
 
     The C scales its window to sum to 1 and keeps 30 bits below a full-scale amplitude. `floor` is
-    in the units of power that result.
+    in the units of power that result. `known` is for the self-test.
     """
 
     mel: LogMel
@@ -23,6 +28,7 @@ class FrontEnd:
     band_weights: list[int]
     log_table: list[int]
     floor: int
+    known: KnownAnswers
 
     @property
     def table_bytes(self) -> int:
@@ -50,6 +56,17 @@ def front_end(mel: LogMel, offset: np.ndarray, scale: np.ndarray) -> FrontEnd:
         band_weights=weights,
         log_table=_whole(np.log2(np.linspace(1, 2, 33)) * 2**15),
         floor=round(mel.floor * unit_power),
+        known=_known_features(mel, offset, scale),
+    )
+
+
+def _known_features(mel: LogMel, offset: np.ndarray, scale: np.ndarray) -> KnownAnswers:
+    """int16 samples, and training's features of them as the model's input."""
+    noise = made_up_inputs(3 * mel.hop, 0, 500)[:, 0]
+    return KnownAnswers.of(
+        to_int16(6000 * np.sin(0.4 * np.arange(len(noise))) + noise),
+        lambda pcm: to_int16((mel.features(pcm / 32768) - offset) / scale),
+        lambda _: math.ceil(_FEATURE_TOLERANCE / scale.min()) + 1,
     )
 
 

@@ -1,11 +1,7 @@
 """The generated Java and C++, compiled against doubles that have the real runtimes behind them."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,11 +15,10 @@ from export.plumbing.files import write_files
 from export.tflite.flatbuffer import pack, unpack
 from export.tflite.runtimes import TfliteMicro
 from tests.export.c import graphs
-from tests.export.doubles.programs import DOUBLES, TflmProgram, literal
+from tests.export.doubles.programs import DOUBLES, TflmProgram, compile_java, literal, run_java
 from tests.export.faults import micro_file, micro_ready
 from tests.export.models import noise, sequential
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(export.__file__).parents[1])}
 SCHEDULED = ("strided", "whole_window")
 
 
@@ -49,7 +44,7 @@ def inputs(exported):
     return xs
 
 
-def run_java(exported, folder, texts, model_files):
+def drive_java(exported, folder, texts, model_files):
     android = exported[2].out_dir / "android"
     (source,) = android.glob("*.java")
     xs, streaming = inputs(exported), export.Stream(android / "mobile.tflite").metadata.streaming
@@ -58,13 +53,9 @@ def run_java(exported, folder, texts, model_files):
         "Driver.java.j2", DOUBLES, stream=source.stem, texts=texts, streaming=streaming, **values
     )
     (folder / "Driver.java").write_text(driver)
-    sources = [source, DOUBLES / "Interpreter.java", folder / "Driver.java"]
-    quick = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-    options = ["-encoding", "ascii", "-Xlint:all", "-Werror", *(f"-J{flag}" for flag in quick)]
-    subprocess.run(["javac", *options, "-d", folder, *sources], check=True)
-    java = ["java", *quick, f"-Dpython={sys.executable}", f"-Dserver={DOUBLES / 'serve.py'}"]
+    compile_java(folder, source, folder / "Driver.java")
     for path in model_files:
-        printed = subprocess.check_output([*java, "-cp", folder, "Driver", path], env=ENVIRONMENT)
+        printed = run_java(folder, "Driver", path)
         yield [json.loads(line) for line in printed.splitlines()]
 
 
@@ -85,7 +76,7 @@ def test_android_class(name, request, require, tmp_path):
     path = exported[2].out_dir / "android" / "mobile.tflite"
     stream, texts = export.Stream(path), "vocabulary" if name == "word_model" else "labels"
     (tmp_path / "broken").write_bytes(with_swapped_states(path) if name == "classifier" else b"")
-    runs = run_java(exported, tmp_path, texts.upper(), [path, tmp_path / "broken"])
+    runs = drive_java(exported, tmp_path, texts.upper(), [path, tmp_path / "broken"])
     passed, text, first, second = next(runs)
     assert passed is True
     assert np.int8(text).tobytes().decode() == "|".join(getattr(stream.metadata, texts))
@@ -105,7 +96,7 @@ def test_tflm_class(name, request, require, runtimes, tmp_path):
     printed = TflmProgram(folder, inputs(exported), texts.title()).run(runtimes[-1])
     assert (printed.ready, printed.failed, printed.stepped) == (True, 0, True)
     assert printed.texts == getattr(stream.metadata, texts)
-    np.testing.assert_allclose(printed.ys, stream.run(inputs(exported)), atol=1e-3)
+    np.testing.assert_array_equal(printed.ys, stream.run(inputs(exported)))
 
 
 @pytest.mark.parametrize(
@@ -113,8 +104,8 @@ def test_tflm_class(name, request, require, runtimes, tmp_path):
     [
         ("model_tflm.cc", "interpreter_.output(2)", "interpreter_.output(1)"),
         ("model_tflm.cc", "interpreter_.input(2)", "interpreter_.input(1)"),
-        ("model_tflm.cc", "/ kInputUnit[i]", "/ kInputUnit[0]"),
-        ("model_tflm.cc", "* y_q", "* -y_q"),
+        ("model_tflm.cc", "= kInputUnit[i]", "= kInputUnit[0]"),
+        ("model_tflm.cc", "unit * count", "unit * -count"),
         ("model_tflm.cc", "resolver_.AddTanh();", ""),
         ("model_tflm.h", "MicroMutableOpResolver<", "MicroMutableOpResolver<-1 + "),
     ],

@@ -18,6 +18,7 @@ struct Port {
   }
   void print(const char *text) { fputs(text, stdout); }
   void print(int value) { printf("%d", value); }
+  void print(unsigned long value) { printf("%lu", value); }
   void print(double value, int digits) { printf("%.*f", digits, value); }
   template <class... Arguments> void println(Arguments... arguments) {
     (print(arguments...), println());

@@ -133,12 +133,12 @@ def test_the_arduino_example_streams_numbers(arm_tools, generate, tmp_path):
     np.testing.assert_allclose(np.loadtxt(lines), expected, atol=1e-4)
 
 
-def test_the_arduino_example_labels_audio(arm_tools, audio_model, tmp_path):
+def test_the_arduino_example_prints_the_outputs_for_audio(arm_tools, audio_model, tmp_path):
     pcm = harsh_pcm(MEL)
     ys = c.HostStream(audio_model).run_pcm(pcm)
-    expected = "".join(f"{TEXTS[y.argmax()]}: {y.max():.4f}\n" for y in ys)
-    printed = run_sketch(audio_model, "M4F", pcm.tobytes(), tmp_path)
-    assert printed == "Self-test passed\n" + expected.replace("\r", "\n")
+    first, *lines = run_sketch(audio_model, "M4F", pcm.tobytes(), tmp_path).splitlines()
+    assert first == "Self-test passed"
+    np.testing.assert_allclose(np.loadtxt(lines), ys, atol=1e-4)
 
 
 def test_the_arduino_example_links_where_serial_is_in_the_tinyusb_library(
