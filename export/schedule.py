@@ -80,7 +80,7 @@ class StepSchedule:
     def passes(self, samples: int) -> tuple[np.ndarray, np.ndarray]:
         """The kind and the sample of each pass, for so many samples from the start."""
         (start, stop, turns), order = self.loop, np.array(self.order)
-        turns = turns or samples // int(np.sum(~self.table[order[start:stop], MORE])) + 1
+        turns = turns or samples // self.cycle + 1
         kinds = np.concatenate([order[:start], np.tile(order[start:stop], turns), order[stop:]])
         ends = ~self.table[kinds, MORE]
         sample = np.cumsum(ends) - ends
@@ -95,6 +95,12 @@ class StepSchedule:
         """Which of so many samples from the start get a new answer."""
         kinds, sample = self.passes(samples)
         return sample[self.table[kinds, ANSWERS]]
+
+    @property
+    def cycle(self) -> int:
+        """The samples in one turn of the loop."""
+        start, stop, _ = self.loop
+        return int(np.sum(~self.table[list(self.order[start:stop]), MORE]))
 
     @cached_property
     def delay(self) -> int:

@@ -164,6 +164,9 @@ def _answers(metadata: Metadata, schedule: StepSchedule | None) -> Iterator[Cons
         if metadata.window:
             remark = "Steps in a window. The step after a full one starts a new one by itself."
             yield Constant("WINDOW", int(metadata.window), remark)
+        else:
+            remark = "Steps in which the slowest layers run once. Between, their result is held."
+            yield Constant("CYCLE", schedule.cycle if schedule else 1, remark)
     remark = "An answer is about the input of so many steps before."
     yield Constant("LABEL_DELAY", _count(metadata, "label_delay"), remark)
     if horizon := _count(metadata, "horizon"):

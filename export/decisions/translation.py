@@ -141,7 +141,10 @@ class _Writer:
                     self._locals.setdefault(target.id, self._term(value).kind)
                 place = self._term(target)
                 return [f"{place.text} = {self._as(place.kind, value)};"]
-            case ast.AugAssign(target, op, value) if type(op) in _SIGNS:
+            # A list is volatile in C, and C++20 deprecates `+=` on that.
+            case ast.AugAssign(ast.Name() | ast.Attribute() as target, op, value) if (
+                type(op) in _SIGNS
+            ):
                 return [f"{self._as('int', target)} {_SIGNS[type(op)]}= {self._as('int', value)};"]
             case ast.AugAssign(target, op, value):
                 return self._statement(ast.Assign([target], ast.BinOp(target, op, value)))

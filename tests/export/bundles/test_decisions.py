@@ -155,7 +155,7 @@ def test_tflite_micro(signal, rule, request, require, runtimes, tmp_path):
     stream, script = export.Stream(content, runtimes[-1]), [*example.commands, (RESET, "reset", [])]
     steps = MEL.features(xs / 32768) if signal == "sound" else xs
     constants = {
-        "sensors": {"kSampleRate": 50, "kStride": 2, "kChannel_X": 1, "kLabel_7": 2},
+        "sensors": {"kSampleRate": 50, "kCycle": 2, "kChannel_X": 1, "kLabel_7": 2},
         "sound": {"kSampleRate": 8000, "kWindow": 5, "kLabel_SIT_DOWN": 1},
         "words": {"kLabelDelay": 0},
     }[signal]

@@ -11,14 +11,15 @@ from export import c
 from export.audio import LogMel
 from export.bundles.facts import Facts, scales, words
 from export.metadata import Metadata
+from export.schedule import StepSchedule
 from tests.export.c import graphs
 from tests.export.c.test_bundles import PEDANTIC, TEXTS, run_program
 
 LABELS = ("walk", "Walk", "sit down", "sit-down", "7", "-1", "1", "inputs", "delay", "猫", "/", "")
 
 
-def stated(features=(), audio=None, **extra):
-    facts = Facts.of(Metadata(features=features, audio=audio, extra=extra), None)
+def stated(features=(), audio=None, schedule=None, **extra):
+    facts = Facts.of(Metadata(features=features, audio=audio, extra=extra), schedule)
     names = {f"{e.name}_{word}": i for e in facts.enumerations for i, word in enumerate(e.words)}
     return {one.name: one.value for one in facts.constants} | names
 
@@ -50,12 +51,18 @@ def test_the_rate_is_the_sensors_though_the_period_was_rounded(rate):
 
 
 def test_only_what_is_known_is_stated():
-    assert stated() == {"SAMPLES_PER_STEP": 1, "DELAY": 0, "STRIDE": 1, "LABEL_DELAY": 0}
+    ones = dict.fromkeys(["SAMPLES_PER_STEP", "STRIDE", "CYCLE"], 1)
+    assert stated() == ones | {"DELAY": 0, "LABEL_DELAY": 0}
     assert stated(period=20) == stated() | {"PERIOD": 20.0}
     assert stated(audio=LogMel(8000))["STEP_SECONDS"] == 0.01
     # A run from before that number was stored.
     assert "SAMPLES_PER_STEP" not in stated(("x[0]", "x[1]"), task="tag")
     assert stated(("x[0]", "x[1]"), task="tag", samples_per_step=1)["CHANNEL_X_1"] == 1
+
+
+def test_a_stride_shows_though_every_step_gets_an_answer():
+    held = stated(schedule=StepSchedule(((0, 1, 0), (0, 1, 1)), (1, 0, 0), (0, 3, 0)))
+    assert (held["STRIDE"], held["CYCLE"]) == (1, 3)
 
 
 @pytest.mark.parametrize("value", ["1 */", None, [2], -1, float("nan"), float("inf"), 10**400])

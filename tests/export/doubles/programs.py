@@ -48,7 +48,7 @@ def compile_tflm(folder, driver, flags=()):
         shutil.copy(header, headers)
     includes = "".join(f'#include "{path.name}"\n' for path in folder.glob("*.cc"))
     (folder / "all.cpp").write_text(includes + driver)
-    options = ["-std=c++17", "-trigraphs", "-Wall", "-Wextra", "-Werror", "-I.", *flags]
+    options = ["-std=c++20", "-trigraphs", "-Wall", "-Wextra", "-Werror", "-I.", *flags]
     subprocess.run(["g++", *options, "all.cpp", "-o", "driver"], cwd=folder, check=True)
     return folder / "driver"
 
