@@ -44,6 +44,8 @@ def main(arguments: Sequence[str]) -> None:
     scores = {target: score(task, runner, dataset.examples) for target, runner in runners.items()}
     groups = by_group(task, scores, dataset.examples)
     print(table(metric_cells(task, scores)) + group_table(task, groups))
+    for line in task.remarks({options.targets[0]: scores[options.targets[0]].metrics}):
+        print(line)
     if options.output:
         metrics = {target: one.metrics for target, one in scores.items()}
         write_json(Path(options.output), {"test": metrics, "groups": groups})

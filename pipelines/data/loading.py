@@ -51,6 +51,7 @@ def load(
     corpus = read_recordings(request)
     request = replace(request, task=task or suggest_task(corpus), classes=prior.classes)
     spec = request.label_spec
+    _refuse_idle_flags(corpus, request)
     corpus, names = spec.prepare(corpus, request)
     classes, parted = names if spec.kind == "class" else (), corpus
     if prior.encoding and len(set(map(splitting.group_of, corpus.recordings))) == 1:
@@ -71,8 +72,15 @@ def load(
         else ()
         for part in PARTS
     }
-    noise = read_noise(corpus, split.parts[VALIDATION] + split.parts[TEST], request.notes)
-    summary = summarize(corpus, encoding, parts, split.methods, request, noise)
+    if spec.streamed:
+        from pipelines.data.detection.streams import arrange
+
+        streams, noise, lines = arrange(parts, split.parts, replace(request, encoding=encoding))
+        summary = summarize(corpus, encoding, parts, split.methods, request, more=lines)
+        parts = streams
+    else:
+        noise = read_noise(corpus, split.parts[VALIDATION] + split.parts[TEST], request.notes)
+        summary = summarize(corpus, encoding, parts, split.methods, request, noise)
     train, validation, test = parts.values()
     return Splits(train, validation, test, encoding, summary, split.methods[TEST], noise)
 
@@ -98,7 +106,22 @@ def load_encoded(path: str, encoding: Encoding) -> Dataset:
     encoder.check_ranges(corpus.recordings)
     examples = encoder.encode(corpus.recordings, path)
     parts = {TEST if test else "all": examples}
-    return Dataset(examples, summarize(corpus, encoding, parts, {}, request))
+    if not spec.streamed:
+        if request.options.background_data or request.options.noise_data:
+            raise DataError("--background_data and --noise_data only score a run that detects.")
+        return Dataset(examples, summarize(corpus, encoding, parts, {}, request))
+    from pipelines.data.detection.streams import arrange_test
+
+    streams, _, lines = arrange_test(examples, request)
+    return Dataset(streams[TEST], summarize(corpus, encoding, parts, {}, request, more=lines))
+
+
+def _refuse_idle_flags(corpus: Corpus, request: ReadRequest) -> None:
+    for flag in ("background_data", "one_class"):
+        if getattr(request.options, flag) and not request.wants(streamed=True):
+            raise DataError(f"--{flag} does not apply to --task={request.task}. Use --task=detect.")
+    if request.options.hop_ms and not corpus.audio:
+        raise DataError("--hop_ms is for audio, which this data is not. Leave it out.")
 
 
 def require_groups(found: Iterable[Example], options: DataOptions, saved: DataOptions) -> None:
@@ -162,7 +185,8 @@ def _as_taken(encoding: Encoding, prior: Prior) -> Encoding:
 
 def _unfitted(corpus: Corpus, request: ReadRequest) -> Encoding:
     # The encoding travels inside exported files, where the user's paths have no place.
-    options = replace(corpus.options, data="", validation_data="", test_data="", noise_data=())
+    options = replace(corpus.options, data="", validation_data="", test_data="")
+    options = replace(options, noise_data=(), background_data=())
     # A format that was only worked out must not bind later files.
     options = replace(options, data_format=request.options.data_format)
     encoding = Encoding(request.task, options, audio=corpus.audio, windowed=bool(options.window))

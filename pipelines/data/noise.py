@@ -1,7 +1,7 @@
 """--noise_data: the sound that is mixed into training batches, as the powers of its mel bands."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from export.audio import LogMel
 from pipelines.data import store
 from pipelines.data.leaks.overlap import find_places, without_shared_rows
-from pipelines.data.options import DataError
+from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import TRAIN, Corpus, File, Notes, Recording
 from pipelines.data.sources import SOURCES, paths
@@ -19,22 +19,19 @@ _SILENT_SWING = 4 / 2**15  # Dither stays within a few 16-bit steps.
 
 
 def read_noise(corpus: Corpus, held_out: list[Recording], notes: Notes) -> np.ndarray | None:
-    """Float32 `[frames, bands]` with none of the sound of `held_out`; None without --noise_data.
-
-    Each recording has a mean power of 1, so that one that is faint counts as much as any other.
-    """
+    """`powers_of` the noise, with none of the sound of `held_out`; None without --noise_data."""
     places, front_end = corpus.options.noise_data, corpus.audio
-    if not places:
+    require_sound(corpus.options, front_end)
+    if not (places and front_end):
         return None
-    if front_end is None:
-        raise DataError("--noise_data is for audio, which this data is not. Use --noise.")
-    found = {one.file.path.resolve(): one for p in places for one in _audible(p, front_end, notes)}
-    recordings = _without(held_out, list(found.values()), corpus.options.leak_checks)
-    lost = sum(map(len, found.values())) - sum(map(len, recordings))
+    each = (one for place in places for one in read_sounds(place, front_end, notes, parts=False))
+    found = list({one.file.path.resolve(): one for one in each}.values())
+    files = {one.file.path.resolve() for one in held_out}
+    others = [one for one in found if one.file.path.resolve() not in files]
+    (recordings,) = apart_from(held_out, [others], corpus.options.leak_checks)
+    lost = sum(map(len, found)) - sum(map(len, recordings))
     notes["frames of --noise_data left out for being validation or test data"] += lost
-    blocks = (block for one in recordings for block in _powers(one.values, front_end.floor))
-    powers = store.join(chain([np.empty((0, front_end.bands), np.float32)], blocks))
-    if not len(powers):
+    if (powers := powers_of([one.values for one in recordings], front_end)) is None:
         raise DataError(
             "--noise_data holds no sound that the model can hear, apart from any validation or "
             "test data, which must not be trained on. Give other recordings."
@@ -42,42 +39,68 @@ def read_noise(corpus: Corpus, held_out: list[Recording], notes: Notes) -> np.nd
     return powers
 
 
-def _audible(place: str, front_end: LogMel, notes: Notes) -> list[Recording]:
+def require_sound(options: DataOptions, front_end: LogMel | None) -> None:
+    if options.noise_data and front_end is None:
+        raise DataError("--noise_data is for audio, which this data is not. Use --noise.")
+
+
+def powers_of(recordings: Iterable[np.ndarray], front_end: LogMel | None) -> np.ndarray | None:
+    """Float32 `[frames, bands]` from log-mel features, or None if nothing can be heard in them.
+
+    Each recording has a mean power of 1, so that one that is faint counts as much as any other.
+    """
+    if front_end is None:
+        return None
+    blocks = (block for values in recordings for block in _powers(values, front_end.floor))
+    powers = store.join(chain([np.empty((0, front_end.bands), np.float32)], blocks))
+    return powers if len(powers) else None
+
+
+def read_sounds(
+    place: str, front_end: LogMel, notes: Notes, flag: str = "noise_data", parts: bool = True
+) -> list[Recording]:
+    """What one path of a flag holds. Without `parts`, a folder's held-out parts are not read."""
     from pipelines.data.sources.audio import read_recording
 
-    recordings = [read_recording(file, front_end) for file in _files(place, notes)]
-    audible = [one for one in recordings if _is_audible(one)]
-    if not audible:
-        raise DataError(f"--noise_data: {place} holds only silence. Give recordings of noise.")
-    notes["silent files of --noise_data left out"] += len(recordings) - len(audible)
-    return audible
+    files = _files(place, notes, flag)
+    if not parts:
+        held = sum(file.part != TRAIN for file in files)
+        notes[f"files of --{flag} left out for being in its validation or test part"] += held
+    recordings = [read_recording(file, front_end) for file in files if parts or file.part == TRAIN]
+    audible = [one for one in recordings if flag != "noise_data" or _is_audible(one)]
+    if not any(map(len, audible)):
+        raise DataError(f"--{flag}: {place} holds only silence. Give other recordings.")
+    notes[f"silent files of --{flag} left out"] += len(recordings) - len(audible)
+    return [one for one in audible if len(one)]
 
 
-def _files(place: str, notes: Notes) -> list[File]:
-    """A file, whatever its name; or the sound files of a folder, less its own held-out parts."""
+def _files(place: str, notes: Notes, flag: str) -> list[File]:
+    """A file, whatever its name; or the sound files of a folder, each in the part that it names."""
     root, suffixes = Path(place).expanduser(), SOURCES["wav"].suffixes
     if not (place and (root.is_file() or root.is_dir())):
-        raise DataError(f"--noise_data: {place!r} is not a file or a folder.")
+        raise DataError(f"--{flag}: {place!r} is not a file or a folder.")
     listed = paths.list_files(root)
     if root.is_file():
         return listed
     if not (files := [file for file in listed if file.path.suffix.lower() in suffixes]):
-        raise DataError(f"--noise_data: {place} holds no sound files ({listing(suffixes)}).")
+        raise DataError(f"--{flag}: {place} holds no sound files ({listing(suffixes)}).")
     if others := [file.name for file in listed if file.path.suffix.lower() not in suffixes]:
-        notes[f"other files of --noise_data not read ({listing(others, 3)})"] += len(others)
-    held = {file.path for file in paths.with_named_parts(files) if file.part != TRAIN}
-    notes["files of --noise_data left out for being in its validation or test part"] += len(held)
-    return [file for file in files if file.path not in held]
+        notes[f"other files of --{flag} not read ({listing(others, 3)})"] += len(others)
+    named = {file.path: file for file in paths.with_named_parts(files)}
+    return [named.get(file.path, file) for file in files]
 
 
-def _without(held: list[Recording], noise: list[Recording], by_sound: bool) -> list[Recording]:
-    """`noise` less the files of `held`, their copies, and the stretches that they were cut from."""
-    files, lengths = {one.file.path.resolve() for one in held}, set(map(len, noise))
+def apart_from(
+    held: list[Recording], groups: list[list[Recording]], by_sound: bool
+) -> list[list[Recording]]:
+    """Each group less the copies of `held`, and the stretches that those were cut from."""
+    lengths = {len(one) for group in groups for one in group}
     copies = {_checksum(one) for one in held if len(one) in lengths}
-    rest = [r for r in noise if r.file.path.resolve() not in files and _checksum(r) not in copies]
-    if not (by_sound and rest):
-        return rest
-    return without_shared_rows(rest, held, find_places([*rest, *held]), cuttable=True)
+    groups = [[one for one in group if _checksum(one) not in copies] for group in groups]
+    if not (by_sound and any(groups)):
+        return groups
+    places = find_places([*chain.from_iterable(groups), *held])
+    return [without_shared_rows(group, held, places, cuttable=True) for group in groups]
 
 
 def _checksum(recording: Recording) -> int:

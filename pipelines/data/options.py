@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from export.plumbing.errors import UserError
-from export.plumbing.flags import FlagError, Options, at_least, flag
+from export.plumbing.flags import FlagError, Options, at_least, between, flag
 from pipelines.data.sources import file_formats
 
 
@@ -73,6 +73,9 @@ class DataOptions(Options):
     unlabelled: tuple[str, ...] = flag((), "Label values that mean no label.")
     classes: tuple[str, ...] = flag((), "The labels to learn. Others count as unlabelled.")
     other_class: str = flag("", "With --classes: gather all other labels under this name.")
+    one_class: str = flag(
+        "", "detect: count all of --classes as one event, under this name.", absent=""
+    )
     abnormal_labels: tuple[str, ...] = flag(
         (), "For anomaly: the labels that are abnormal. Default: all but the commonest."
     )
@@ -103,9 +106,21 @@ class DataOptions(Options):
     min_count: int = flag(2, "Words seen fewer times in training count as unknown.", at_least(1))
 
     sample_rate: int = flag(
-        0, "Audio rate in Hz. Default: that of the files, at most 16000.", at_least(0)
+        0,
+        "Audio rate in Hz. Default: that of the files, at most 16000. To detect in a table that "
+        "does not say: its rows a second.",
+        at_least(0),
     )
     mel_bands: int = flag(40, "Log-mel bands of the audio front end.", at_least(1))
+    hop_ms: float = flag(
+        0.0,
+        "Milliseconds from one step of the audio front end to the next. Default: 10; 20 to detect.",
+        between(0, 1_000),
+        absent=0.0,
+    )
+    background_data: tuple[str, ...] = flag(
+        (), "detect: files or folders of recordings that hold no event.", absent=()
+    )
     noise_data: tuple[str, ...] = flag(
         (),
         "Sound files or folders to mix into the training audio. Default: generated noise.",
@@ -135,6 +150,8 @@ class DataOptions(Options):
             )
         if self.other_class and not self.classes:
             raise FlagError("--other_class needs --classes, the labels that stay as they are.")
+        if self.one_class and self.one_class == self.other_class:
+            raise FlagError("--one_class and --other_class must differ.")
         if self.label_filter and "=" not in self.label_filter:
             raise FlagError(f"--label_filter must be COLUMN=VALUE, not {self.label_filter!r}.")
         try:
@@ -160,4 +177,6 @@ READING_FLAGS = (
     "file_pattern",
     "group_column",
     "group_pattern",
+    "background_data",
+    "noise_data",
 )

@@ -16,6 +16,7 @@ def summarize(
     methods: dict[str, str],
     request: ReadRequest,
     noise: Sized | None = None,
+    more: Sequence[tuple[str, str]] = (),
 ) -> str:
     files = len({recording.file.path for recording in corpus.recordings})
     source = corpus.options.data_format or "generated"
@@ -27,6 +28,7 @@ def summarize(
         *request.label_spec.describe(corpus, encoding, next(iter(parts.values()))),
         *((part, _sizes(examples, methods.get(part, ""))) for part, examples in parts.items()),
         *([("noise", _duration(noise, encoding))] if noise is not None else []),
+        *more,
         *(("note", line) for line in request.notes.lines()),
     ]
     return "\n".join(f"{title:<11}{text}" for title, text in rows)

@@ -44,7 +44,7 @@ def class_totals(examples: Sequence[Example], classes: int) -> np.ndarray:
 
 def _wanted(classes: tuple[str, ...], options: DataOptions) -> tuple[str, ...]:
     """--classes drops those of the model that it does not name."""
-    named = Codebook([*options.classes, options.other_class])
+    named = Codebook([*options.classes, options.other_class, options.one_class])
     return tuple(name for name in classes if not options.classes or named.find(name) >= 0)
 
 

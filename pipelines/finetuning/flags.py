@@ -17,13 +17,14 @@ _LEARN: Flags = {"epochs": 20, "learning_rate": 0.003}
 # These describe one set of files, and not how the model's data is read.
 _OF_THE_FILES = {
     *("data", "validation_data", "test_data", "noise_data", "file_pattern", "leak_checks"),
+    "background_data",
     *("validation_pattern", "test_pattern", "validation_from", "test_from", "validate_on_ends"),
     *("validation_fraction", "test_fraction", "data_seed", "metric"),
 }
 # The weights have their meaning only under these, and under those of the model itself.
 _BUILT_IN = {
     *("task", "horizon", "lags", "season", "feature_columns", "samples_per_step", "resample"),
-    *("tokens", "vocabulary_size", "min_count", "sample_rate", "mel_bands"),
+    *("tokens", "vocabulary_size", "min_count", "sample_rate", "mel_bands", "hop_ms"),
 }
 
 
@@ -84,6 +85,7 @@ def _of_file(pretrained: Pretrained, given: Flags) -> tuple[Flags, dict[str, lis
     inherited = {name: one for name, one in known.extra.items() if name in TaskOptions.flags()}
     if audio := known.audio:
         inherited |= {"sample_rate": audio.sample_rate, "mel_bands": audio.bands}
+        inherited["hop_ms"] = audio.hop_ms
     if known.vocabulary:
         are_letters = all(len(token) == 1 for token in known.vocabulary[1:])
         inherited["tokens"] = given.get("tokens") or ("characters" if are_letters else "words")
@@ -93,6 +95,7 @@ def _of_file(pretrained: Pretrained, given: Flags) -> tuple[Flags, dict[str, lis
         own = {"window": 0 if audio else window, "max_length": window if per_step else None}
         inherited, names = inherited | own | {"label_delay": 0}, names | {*own, "label_delay"}
     fixed = {name: [inherited[name]] for name in sorted(names)}
+    fixed.get("hop_ms", []).append(0.0)
     # A saved flagfile spells out every flag, even those of layers that were never built.
     unbuilt = vars(ModelOptions(front="none"))
     fixed |= {name: [value] * is_saved(given) for name, value in unbuilt.items()}

@@ -61,7 +61,7 @@ class _Sequence:
         self._runner, self._state, self._read = runner, runner.state, task.block_decoder()
         self._every_step = task.per_step or (every_step and runner.streams)
         self._limit = None if self._every_step else task.options.max_length
-        self._delay = task.options.label_delay
+        self._delay, self._time_of = task.options.label_delay, task.time_of
         self._recent: collections.deque[InputStep] = collections.deque(maxlen=self._delay + 1)
         self._final: list[Row] = []
         self.pending: list[InputStep] = []
@@ -83,13 +83,13 @@ class _Sequence:
             if len(outputs) != len(steps):  # The model answers once.
                 outputs = np.broadcast_to(outputs[-1], (len(steps), outputs.shape[1]))
             values = self._read(steps, outputs)[-1]
-            self._final = [] if values is None else [_row(steps[-1], values)]
+            self._final = [] if values is None else [self._row(steps[-1], values)]
             return []
         rows = []
         for step, values in zip(steps, self._read(steps, outputs), strict=True):
             self._recent.append(step)
             if len(self._recent) > self._delay and values is not None:
-                rows.append(_row(self._recent[0], values))
+                rows.append(self._row(self._recent[0], values))
         return rows
 
     def finish(self, notes: Notes) -> list[Row]:
@@ -100,6 +100,5 @@ class _Sequence:
         self.pending += (self.pending or list(self._recent))[-1:] * self._delay
         return self.run() + self._final
 
-
-def _row(step: InputStep, values: Row) -> Row:
-    return (step.sequence, step.index, step.at, *values)
+    def _row(self, step: InputStep, values: Row) -> Row:
+        return (step.sequence, step.index, self._time_of(step), *values)

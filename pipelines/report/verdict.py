@@ -66,7 +66,7 @@ def judge(outcome: Outcome) -> Judgement:
         findings[::-1] if outcome.failure else findings,
         list(dict.fromkeys(column for row in (*rows[1:], *rows[:1]) for column in row.cells)),
         rows,
-        exported.remarks(),
+        [*outcome.remarks, *exported.remarks()],
         _emulation(outcome.emulation) if outcome.emulation else None,
     )
 

@@ -63,6 +63,11 @@ class Outcome:
             return f"{note}. The model has those weights, and has not learnt the validation data."
         return f"{note}. After that the model learnt from the validation data too."
 
+    @property
+    def remarks(self) -> list[str]:
+        tested = {"Test": self.scores["keras"].metrics} if self.scores else {}
+        return self.trained.task.remarks({"Validation": self.trained.validation} | tested)
+
     def text(self) -> str:
         """What a run ends by printing."""
         task, parts = self.trained.task, []
@@ -72,9 +77,10 @@ class Outcome:
             parts.append(f"{folds.title}:\n{table(folds.cells(task))}{by_fold}\n")
         if not self.scores:
             parts += ["There is no test score, since --test_fraction=0.", self.release_note]
-            return "\n".join([*parts, *[self.table()] * bool(self.export.targets)])
+            return "\n".join([*parts, *self.remarks, *[self.table()] * bool(self.export.targets)])
         parts.append(f"On the test set, with the weights of epoch {self.trained.best.epoch}:")
-        return "\n".join([*parts, self.table() + group_table(task, self.groups)])
+        parts.append(self.table() + group_table(task, self.groups))
+        return "\n".join([*parts, *[""] * bool(self.remarks), *self.remarks])
 
     def table(self) -> str:
         task = self.trained.task

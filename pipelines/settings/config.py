@@ -56,6 +56,13 @@ class TaskOptions(Options):
     false_alarm_rate: float = flag(
         0.01, "anomaly: share of normal validation steps above the threshold.", RATE
     )
+    false_accepts_per_hour: float | None = flag(
+        None,
+        "detect: the rate that the threshold is chosen for. Default: 0.5 for sound; for sensors, "
+        "whatever gives the fewest mistakes.",
+        POSITIVE,
+        absent=None,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

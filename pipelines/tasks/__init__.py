@@ -26,5 +26,6 @@ TASKS = _Tasks(
     estimate="pipelines.tasks.numbers:Estimate",
     forecast="pipelines.tasks.numbers:Forecast",
     anomaly="pipelines.tasks.anomaly:Anomaly",
+    detect="pipelines.tasks.detection.task:Detect",
     language_model="pipelines.tasks.language_model:LanguageModel",
 )

@@ -117,6 +117,11 @@ class Task(abc.ABC):
         """Whether it answers at every step, or else once a sequence."""
         return self.label_spec.per_step
 
+    @property
+    def stride(self) -> int:
+        """That of the front, if the task knows best; or else 0."""
+        return 0
+
     def to_json(self) -> dict[str, Any]:
         """All fields, so a subclass's own are saved too: numbers, texts or tuples of them."""
         return dataclasses.asdict(self) | {"encoding": self.encoding.to_json()}
@@ -200,6 +205,10 @@ class Task(abc.ABC):
         """Further test metrics, for which the model has to be run in another way."""
         return {}
 
+    def remarks(self, scores: dict[str, Metrics]) -> list[str]:
+        """Sentences on what the metrics show and do not, given by the title of their data."""
+        return []
+
     def direction(self, metric: str) -> int:
         """1 if more of it is better, -1 if less is, and 0 if neither."""
         return 1 if metric.startswith(self.higher_is_better) else -(metric not in self.neutral)
@@ -236,6 +245,10 @@ class Task(abc.ABC):
     def columns(self) -> tuple[str, ...]:
         """What `decoder` gives."""
         return self.output_names
+
+    def time_of(self, step: InputStep) -> str:
+        """What `predict` writes under `at`."""
+        return step.at
 
     def decoder(self) -> Decoder:
         """A function that turns each step of one sequence, and its outputs, into `columns`."""

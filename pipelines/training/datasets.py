@@ -10,10 +10,11 @@ from pipelines.data.examples import Encoding, Example
 from pipelines.finetuning.flags import config_of
 from pipelines.settings.flagfiles import completed, training_flags
 from pipelines.training.augmentations import Batch
-from pipelines.training.feed import Feed, prefetched
+from pipelines.training.feed import prefetched
 from pipelines.training.job import Job, load_splits, prepare
 from pipelines.training.schedule import in_order
 from pipelines.training.sequences import FlatSequences
+from pipelines.training.streams.feed import feed_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def load_datasets(arguments: Sequence[str] = ()) -> Datasets:
 
 
 def datasets_of(job: Job) -> Datasets:
-    feed, splits = Feed(job, stateful=False), job.splits
+    feed, splits = feed_of(job, stateful=False), job.splits
     epoch = tf.data.Dataset.random(job.config.training.seed, rerandomize_each_iteration=True)
     updates = feed.schedule(epoch.take(1)).apply(
         tf.data.experimental.assert_cardinality(feed.updates)

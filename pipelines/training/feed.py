@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from export.runner import Runner
 from pipelines.training.augmentations import Batch, Draws, augment, chosen
 from pipelines.training.augmentations.probe import turned_down
 from pipelines.training.job import Job
@@ -46,7 +47,10 @@ class Feed:
     Attributes:
         validated_epochs: The epochs after these draw on the validation data too, if `stateful`.
         strengths: Of each named augmentation that suits the data, once turned down.
+        state: Arrays that `begin_epoch` changes in place, and that a checkpoint holds.
     """
+
+    state: Sequence[np.ndarray] = ()
 
     def __init__(self, job: Job, stateful: bool = True) -> None:
         self._options, self._encoding = job.config.training, job.splits.encoding
@@ -78,6 +82,9 @@ class Feed:
         # The loss is divided by this constant, so a target counts alike in whichever batch it is.
         weight_per_piece = self._sequences.total_weight / self._whole.pieces
         self.batch_weight = float(weight_per_piece * self._options.batch_size)
+
+    def begin_epoch(self, epoch: int, runner: Callable[[], Runner]) -> None:
+        """Lets later batches depend on the model so far, which `runner` gives."""
 
     def dataset(self, step: int, shards: Sequence[np.ndarray]) -> tf.data.Dataset:
         """For each update from `step` on, one Shard for each array of rows in `shards`."""

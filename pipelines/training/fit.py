@@ -164,7 +164,8 @@ class _Run:
         if done >= options.epochs or not done or self._refits:
             return done >= options.epochs
         waited = 0 < options.patience <= done - self.best.epoch
-        if not options.refit:
+        # The loss on a few rare events rises and falls by chance, long before the end.
+        if not (options.refit or self.job.task.label_spec.streamed):
             return waited
         return self._overfits() and (waited or done == self.trainer.feed.validated_epochs)
 

@@ -25,6 +25,7 @@ _LEAST_TAPS = 5
 _FIRST_WEIGHTS = 160  # For each of --filters, however many channels there are.
 # What 50 KB of flash leave for the front beside a GRU of 64 and the code, and what uses that up.
 _ROOM, _BYTES_PER_CLASS, _BYTES_PER_CHANNEL = 19_000, 72, 10
+_SPARED_BY_A_DETECTOR = 10_000  # It stays in flash beside whatever it wakes.
 # The tables of the log-mel front end, and what is left for them once its code is in.
 _BYTES_PER_FFT_POINT, _BYTES_PER_BAND, _SPARE_FOR_SOUND = 5, 16, 2_700
 
@@ -88,6 +89,8 @@ def convolutions(options: ModelOptions, channels: int) -> list[FrontLayer]:
 def _suits(task: Task, train: Sequence[Example]) -> bool:
     if task.encoding.vocabulary or task.predicts_input:
         return False
+    if task.stride:
+        return True
     if not survey.has_classes(task):
         return not task.per_step and survey.is_smooth(train)
     # A recurrent layer that read very many channels itself would not fit.
@@ -96,6 +99,8 @@ def _suits(task: Task, train: Sequence[Example]) -> bool:
 
 
 def _stride(task: Task, train: Sequence[Example]) -> int:
+    if task.stride:
+        return task.stride
     classes = survey.has_classes(task)
     if task.per_step:
         span = survey.label_span(train) if classes else 1
@@ -123,6 +128,7 @@ def _filters(options: ModelOptions, task: Task) -> int:
 def _room(task: Task) -> int:
     encoding = task.encoding
     room = _ROOM - _BYTES_PER_CLASS * len(encoding.labels) - _BYTES_PER_CHANNEL * len(encoding.mean)
+    room -= _SPARED_BY_A_DETECTOR * task.label_spec.streamed
     if mel := encoding.audio:
         room -= _BYTES_PER_FFT_POINT * mel.fft_size + _BYTES_PER_BAND * mel.bands - _SPARE_FOR_SOUND
     return room

@@ -134,7 +134,8 @@ def _check(config: Config, task: Task) -> None:
         if getattr(config.task, flag) not in (declared.default, declared.when_absent):
             raise FlagError(f"--{flag} does not apply to --task={name}.")
     refused = {
-        "bidirectional": task.predicts_input and "the model would read the answer",
+        "bidirectional": (task.predicts_input and "the model would read the answer")
+        or (task.label_spec.streamed and "a stream has no end to read back from"),
         "carry": task.per_step and "it always carries the state through a recording",
         "noise": text and "the inputs are tokens; use --word_dropout",
         "word_dropout": not text and "the inputs are not tokens; use --noise",

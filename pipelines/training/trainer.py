@@ -4,6 +4,7 @@ Keras's `fit` is not used. It cannot hand a state from batch to batch, it clips 
 gradient before they are summed, and it fails under MultiWorkerMirroredStrategy.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.training.cluster import Cluster
-from pipelines.training.feed import Feed, Shard
+from pipelines.training.feed import Shard
 from pipelines.training.job import Job
-from pipelines.training.network import Network
+from pipelines.training.network import KerasRunner, Network
+from pipelines.training.streams.feed import feed_of
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 _WARM_UP = 0.02  # The share of the updates over which the learning rate rises.
@@ -47,7 +49,8 @@ class Trainer:
 
     def __init__(self, model: keras.Model, job: Job, cluster: Cluster) -> None:
         self._options, self._head, self._cluster = job.config.training, job.head, cluster
-        self.feed = Feed(job)
+        self.feed = feed_of(job)
+        self._runner = functools.cache(lambda: KerasRunner(model))
         self._shards = cluster.shards(self._options.batch_size)
         self.updates_per_epoch = self.feed.updates
         self.step = 0
@@ -73,6 +76,7 @@ class Trainer:
         self._run = self._run or self._trace()
         if self.step % self.updates_per_epoch == 0:
             self._totals.assign(tf.zeros(self._totals.shape))
+            self.feed.begin_epoch(self.step // self.updates_per_epoch, self._averaged_runner)
         self._run(self._rates(self.step + np.arange(count)), self.step)
         self.step += count
 
@@ -85,12 +89,18 @@ class Trainer:
         return [(next(average) if one.trainable else one).numpy() for one in self._network.weights]
 
     def get_state(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self._state]
+        return [*(variable.numpy() for variable in self._state), *map(np.copy, self.feed.state)]
 
     def set_state(self, step: int, values: Sequence[np.ndarray]) -> None:
         self.step, self._run = step, None
-        for variable, value in zip(self._state, values, strict=True):
+        for variable, value in zip(self._state, values, strict=False):
             variable.assign(value)
+        for array, value in zip(self.feed.state, values[len(self._state) :], strict=True):
+            array[...] = value
+
+    def _averaged_runner(self) -> KerasRunner:
+        self._runner().network.set_weights(self.averaged_weights())
+        return self._runner()
 
     def _rates(self, steps: np.ndarray) -> np.ndarray:
         total = self._options.epochs * self.updates_per_epoch

@@ -55,6 +55,12 @@ def anomaly(rng):
     return Example("wave", x, y)
 
 
+def detect(rng):
+    x, y = rng.normal(0, 0.2, (200, 2)), np.zeros(200, np.int32)
+    y[(start := rng.integers(20, 140)) : start + 16] = 1
+    return Example("recording", raw(x + y[:, None]), y)
+
+
 def language_model(rng):
     return Example("text", np.resize(np.int32([1, 2, 1, 3]), rng.integers(60, 90)))
 
@@ -65,6 +71,7 @@ def encoding(task, **changes):
         return Encoding(task, options, vocabulary=("?", "a", "b", "c"))
     labels = {"classify": ("a", "b", "=c"), "regress": ("sum",), "tag": ("down", "up")}
     labels["estimate"] = labels["regress"]
+    labels["detect"] = ("none", "bump")
     fields = {
         "columns": (Column("pressure"), Column("strain")),
         "mean": tuple(OFFSET.tolist()),

@@ -17,19 +17,21 @@ Names = tuple[str, ...]
 
 @dataclass(frozen=True)
 class LabelSpec(abc.ABC):
-    """Four facts for the readers, and the steps from what they read to `Example.y`.
+    """A few facts for the readers, and the steps from what they read to `Example.y`.
 
     Attributes:
         kind: What a label is.
         per_step: Whether each step has one, or else each sequence.
         from_inputs: Whether the targets are later inputs, so that no label is read.
         optional: Whether labels serve only to score, so that any file may lack them.
+        streamed: Whether they mark events, so that clips and backgrounds are made into streams.
     """
 
     kind: ClassVar[Literal["class", "number", "token"]]
     per_step: ClassVar[bool] = True
     from_inputs: ClassVar[bool] = False
     optional: ClassVar[bool] = False
+    streamed: ClassVar[bool] = False
 
     @abc.abstractmethod
     def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:

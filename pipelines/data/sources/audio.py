@@ -27,6 +27,7 @@ from pipelines.data.sources.companions.sound_events import SoundEvents, find_sou
 
 _HIGHEST_DEFAULT_RATE = 16_000
 _MOST_RESAMPLING = 64
+_WINDOW_HOPS = 1.6  # A shorter window would hardly hear what falls between two steps.
 _LONGEST_OGG_PAGE = 1 << 16
 _BLOCK_SAMPLES = 1 << 18
 # Recorders that write to a pipe cannot know the length, and give one at least this large, or 0.
@@ -64,7 +65,9 @@ def choose_front_end(rates: Iterable[int], request: ReadRequest) -> LogMel:
     if options.samples_per_step > 1 or options.window:
         raise DataError("--samples_per_step and --window do not apply to audio; leave them out.")
     rate = options.sample_rate or min(statistics.mode(rates), _HIGHEST_DEFAULT_RATE)
-    return LogMel(rate, options.mel_bands)
+    # A detector always listens, and half the steps cost it next to no accuracy.
+    hop = options.hop_ms or LogMel.hop_ms * (2 if request.wants(streamed=True) else 1)
+    return LogMel(rate, options.mel_bands, hop, max(LogMel.window_ms, _WINDOW_HOPS * hop))
 
 
 def features(front_end: LogMel, samples: np.ndarray) -> np.ndarray:

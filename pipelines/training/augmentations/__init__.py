@@ -81,6 +81,14 @@ def _of_sound_clips(job: Job) -> bool:
     return _of_sound(job) and not job.task.per_step
 
 
+def _of_sound_streams(job: Job) -> bool:
+    return _of_sound(job) and job.task.label_spec.streamed
+
+
+def _of_sound_as_recorded(job: Job) -> bool:
+    return _of_sound(job) and not job.task.label_spec.streamed
+
+
 def _of_a_few_bands(job: Job) -> bool:
     return _of_sound(job) and 1 < len(job.splits.encoding.mean) <= sound.MOST_SHIFTED
 
@@ -111,10 +119,13 @@ _SOUND = [
     Augmentation(
         sound.background,
         name="background",
-        suits=lambda job: _of_sound(job) and not _has_noise(job),
+        suits=lambda job: _of_sound_as_recorded(job) and not _has_noise(job),
     ),
-    Augmentation(sound.recorded_background, suits=_has_noise),
-    Augmentation(sound.volume, name="volume", suits=_of_sound, tried_after=_NOISES),
+    Augmentation(
+        sound.recorded_background, suits=lambda job: _of_sound_as_recorded(job) and _has_noise(job)
+    ),
+    Augmentation(sound.volume, name="volume", suits=_of_sound_as_recorded, tried_after=_NOISES),
+    Augmentation(sound.surroundings, suits=_of_sound_streams),
     Augmentation(sound.tilt, name="tilt", suits=_of_a_few_bands, tried_after=_NOISES),
     Augmentation(sound.masking, name="masking", suits=_of_sound),
 ]

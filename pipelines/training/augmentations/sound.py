@@ -25,6 +25,7 @@ _VOLUME = 15 * _DECIBEL
 _MASKED_BANDS, _MASKED_TIME, _MOST_MASKED_STEPS = 0.2, 0.1, 12
 _NOISY = 0.8  # The share of the rows.
 _LOUDEST_NOISE, _FAINTEST_NOISE = -5 * _DECIBEL, -40 * _DECIBEL  # Against the signal.
+_NOISIER, _FARTHEST, _NEAREST = 2.5, -32 * _DECIBEL, 8 * _DECIBEL  # For a detector.
 # And the deviations of slow waves along the bands.
 _BEND = 1 / 80  # As a share of the bands.
 _TILT, _RECORDED_COLOUR, _GENERATED_COLOUR = 2.2 * _DECIBEL, 3 * _DECIBEL, 6 * _DECIBEL
@@ -102,6 +103,13 @@ def recorded_background(batch: Batch, seed: Any) -> Batch:
 
 def volume(batch: Batch, seed: Any) -> Batch:
     gain = _VOLUME * batch.strength * batch.even("volume", 1)
+    return _floored(batch, batch.x + gain[..., None])
+
+
+def surroundings(batch: Batch, seed: Any) -> Batch:
+    """A detector hears its events from near and far and in any noise, whatever --augment is."""
+    batch = background(replace(batch, strength=_NOISIER), seed)
+    gain = _FARTHEST + (_NEAREST - _FARTHEST) * (batch.even("distance", 1) + 1) / 2
     return _floored(batch, batch.x + gain[..., None])
 
 

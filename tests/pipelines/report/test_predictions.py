@@ -20,6 +20,7 @@ TITLES = {
     "estimate": "Estimate of sum",
     "forecast": "Forecast of pressure+1",
     "anomaly": "Anomaly score over time",
+    "detect": "Misses against false accepts",
     "language_model": "What surprised the model",
 }
 
@@ -29,7 +30,7 @@ def panels(job):
     task = job.baseline_task
     naive = score(task, task.baseline(job.splits.train), job.splits.test)
     trained = SimpleNamespace(task=task)
-    outcome = SimpleNamespace(trained=trained, scores={"keras": naive}, baseline=naive)
+    outcome = SimpleNamespace(trained=trained, scores={"keras": naive}, baseline=naive, job=job)
     (section,) = predictions.sections(outcome)
     return section.panels
 

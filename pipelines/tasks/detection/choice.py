@@ -1,0 +1,78 @@
+"""Chooses a detector's smoothing, threshold and hold-off on a validation stream.
+
+Scores are compared as log odds, in which a network's confidence is spread about evenly.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from export.decisions.detector import ONE, Detector
+from pipelines.tasks.detection.matching import Timeline
+
+_SMOOTHINGS = (4, 3, 2, 1)  # In the model's answers.
+_HOLD_OFFS = (0.5, 0.25, 1.0, 2.0)  # Of an event's usual length. The first wins a tie.
+# An integer model's probabilities cannot be told apart nearer to 0 or 1.
+_LEAST, _MOST = logit(0.02), logit(0.998)
+_TAIL = 10  # So many of the highest false peaks show how fast higher ones get rarer.
+_SPARED = 0.01  # The share of the events that may be given up for a rate that cannot be checked.
+
+
+class _Candidate(NamedTuple):
+    cost: float
+    rule: Detector
+
+
+def choose(timeline: Timeline, plain: Detector, allowed: float | None) -> Detector:
+    """`plain` with the settings that miss least, at `allowed` false accepts in all of `timeline`.
+
+    That is mostly a fraction of one. With None, misses and false accepts count alike.
+    """
+    rules = (replace(plain, smoothing=count * plain.every) for count in _SMOOTHINGS)
+    rule = min(
+        (_with_threshold(timeline, one, allowed) for one in rules), key=lambda c: c.cost
+    ).rule
+    held = [replace(rule, hold_off=math.ceil(share * timeline.reach)) for share in _HOLD_OFFS]
+    return min(held, key=lambda one: timeline.match(one).mistakes)
+
+
+def _with_threshold(timeline: Timeline, rule: Detector, allowed: float | None) -> _Candidate:
+    score = timeline.decide(rule).score
+    own, rows = timeline.peaks(score)
+    true, false = (logit(np.clip(one, 1 / ONE, 1 - 1 / ONE)) for one in (np.sort(own), score[rows]))
+    level = _fewest_mistakes(true, false) if allowed is None else for_rate(true, false, allowed)
+    level = np.clip(level, _LEAST, _MOST)
+    cost = _soft_count(level - true) + _soft_count(false - level) * (allowed is None)
+    return _Candidate(float(cost), replace(rule, threshold=math.ceil(expit(level) * ONE)))
+
+
+def for_rate(true: np.ndarray, false: np.ndarray, allowed: float) -> float:
+    """The threshold from the events' peaks in rising order, and the others' in falling order.
+
+    One just above the highest false peak would let about one through on any other stream as long.
+    So it goes up to where the tail of the false peaks, taken as exponential, is as rare as is
+    `allowed`, unless that loses too many events; and halfway to the next event in any case.
+    """
+    tail = np.append(false[: _TAIL + 1], [_LEAST] * (len(false) <= _TAIL))
+    lowest = (false[int(allowed)] if int(allowed) < len(false) else _LEAST) + 1e-3
+    if not len(kept := true[true >= lowest]):
+        return float(lowest)
+    spread = (tail[:-1] - tail[-1]).mean() if len(tail) > 1 else 0.0
+    foreseen = tail[-1] + spread * math.log(max(len(tail) - 1, 1) / max(allowed, 1e-9))
+    highest = kept[min(int(_SPARED * len(true)), len(kept) - 1)]
+    foreseen = min(foreseen, highest) if allowed < _TAIL else lowest
+    return float(max(foreseen, (lowest + kept[0]) / 2))
+
+
+def _fewest_mistakes(true: np.ndarray, false: np.ndarray) -> float:
+    levels = np.linspace(_LEAST, _MOST, 101)
+    costs = [_soft_count(level - true) + _soft_count(false - level) for level in levels]
+    return float(levels[np.argmin(costs)])
+
+
+def _soft_count(margins: np.ndarray) -> float:
+    """How many are above 0. One near 0 counts for a half, so that a wide berth is preferred."""
+    return float(expit(2 * margins).sum())

@@ -1,0 +1,70 @@
+"""What a detector is to answer at each step. Times are shares of an event's usual length."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from pipelines.data import store
+from pipelines.data.examples import UNLABELLED
+from pipelines.data.labels.events import NOTHING, LabelRuns
+from pipelines.tasks.heads import ClassHead
+
+# Around an event's end: where the answer is due, and where either answer will do. Before that it
+# must wait, or "turn o" would be taken for "turn on".
+_DUE_BEFORE, _DUE_AFTER = 0.15, 0.25
+_FREE_BEFORE, FREE_AFTER = 0.4, 0.7
+_SLACK = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class EventHead(ClassHead):
+    """Where an event is due, its highest probability a little earlier or later counts.
+
+    The end of a word or a gesture is known only roughly. A model that had to hit it would hedge.
+    """
+
+    reach: int = 1
+
+    def losses(self, y: Any, outputs: Any) -> Any:
+        import tensorflow as tf
+
+        if self.lacking:
+            outputs = tf.where(self.lacking, -1e4, outputs)
+        logs = tf.nn.log_softmax(outputs)
+        best = tf.nn.max_pool1d(logs, _slack(self.reach), 1, "SAME")
+        due = tf.reduce_sum(best * tf.one_hot(y, self.size), axis=-1)
+        return -tf.where(y == NOTHING, logs[..., NOTHING], due)
+
+
+def mean_loss(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray, reach: int) -> float:
+    """That of `EventHead`, from probabilities `[time, classes]`."""
+
+    def total(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray) -> float:
+        best = maximum_filter1d(predicted, _slack(reach), axis=0)[np.arange(len(ids)), ids]
+        hit = np.where(ids == NOTHING, predicted[:, NOTHING], best)
+        return -np.log(np.maximum(hit, 1e-12)) @ weight
+
+    return float(store.total(total, predicted, ids, weight) / max(weight.sum(), 1))
+
+
+def _slack(reach: int) -> int:
+    return 2 * int(_SLACK * reach) + 1
+
+
+def step_targets(runs: LabelRuns, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """The int32 class and the float32 weight of each step, both `[time]`."""
+    ids, weight = np.full(runs.stop[-1], NOTHING, np.int32), np.ones(runs.stop[-1], np.float32)
+    marked = [run for run in zip(*(field.tolist() for field in runs), strict=True) if run[2]]
+    for start, stop, label in marked:
+        before = math.ceil(_FREE_BEFORE * min(stop - start, reach))
+        first = start if label == UNLABELLED else stop - before
+        weight[first : stop + math.ceil(FREE_AFTER * reach)] = 0
+    for start, stop, label in marked:
+        if label != UNLABELLED:
+            before = math.ceil(_DUE_BEFORE * min(stop - start, reach))
+            due = slice(stop - before, stop + math.ceil(_DUE_AFTER * reach))
+            ids[due], weight[due] = label, 1
+    return ids, weight
