@@ -10,6 +10,7 @@ import export
 from export import c
 from export.plumbing.tables import table
 from export.targets import TARGETS
+from kgate.streaming import FIX_THE_LENGTH
 from pipelines.inference.devices import open_runner
 from pipelines.inference.scoring import (
     Groups,
@@ -158,6 +159,7 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
     task, asked, nothing = trained.task, job.config.run.targets, export.Export(folder.export, {})
     if asked == ():
         return nothing, ""
+    failure = ""
     try:
         exported = export.convert(
             trained.model,
@@ -169,7 +171,20 @@ def _export(job: Job, trained: Trained, folder: RunFolder) -> tuple[export.Expor
             **export_data(trained.model, task, job.splits),
         )
     except export.VerificationError as error:
-        return error.export, str(error)
+        exported, failure = error.export, str(error)
     except export.ExportError as error:
-        return nothing, str(error)
-    return exported, ""
+        exported, failure = nothing, str(error)
+    return _in_flags(exported, failure) if job.config.model.bidirectional else (exported, failure)
+
+
+def _in_flags(exported: export.Export, failure: str) -> tuple[export.Export, str]:
+    """With advice for one who chose the model by flags, and did not write it in Keras."""
+
+    def reworded(text: str) -> str:
+        return text.replace(FIX_THE_LENGTH, "For micro and c, train without --bidirectional")
+
+    targets = {
+        name: dataclasses.replace(one, skipped=reworded(one.skipped))
+        for name, one in exported.targets.items()
+    }
+    return dataclasses.replace(exported, targets=targets), reworded(failure)

@@ -52,8 +52,8 @@ def read_data(config: Config) -> "Job":
             config, Fold(1, config.run.folds)
         )  # It has the least to learn from, if any has.
     job = prepare(config, splits)
-    if job.start:
-        print(job.start.summary, flush=True)
+    for note in [job.start.summary] if job.start else job.task.notes(splits.train):
+        print(note, flush=True)
     return job
 
 

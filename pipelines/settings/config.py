@@ -52,6 +52,12 @@ class TaskOptions(Options):
         Constraint("0, or from 2 to 1,024", lambda value: value == 0 or 2 <= value <= 1_024),
         absent=0,
     )
+    defaults_version: int = flag(
+        2,
+        "Of the rules by which defaults follow the data. A saved run keeps its own.",
+        between(1, 2),
+        absent=1,
+    )
     score_window: int = flag(8, "anomaly: steps to average the error over.", between(1, 100_000))
     false_alarm_rate: float = flag(
         0.01, "anomaly: share of normal validation steps above the threshold.", RATE

@@ -130,6 +130,10 @@ class Anomaly(Forecast):
 
         return predictions.anomalies(outcome)
 
+    def notes(self, train: Sequence[Example]) -> list[str]:
+        """Most detectors have no lags anyway."""
+        return []
+
     def _series(self, train: Sequence[Example]) -> Series:
         return super()._series(_normal_parts(train))
 

@@ -151,6 +151,10 @@ class Task(abc.ABC):
         """Values for flags that were left to the data."""
         return {"max_length": 128}
 
+    def notes(self, train: Sequence[Example]) -> list[str]:
+        """What the user should know of this data before it is trained on."""
+        return []
+
     @abc.abstractmethod
     def head(self, train: Sequence[Example]) -> Head: ...
 

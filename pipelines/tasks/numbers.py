@@ -15,6 +15,7 @@ from pipelines.data.labels.future import FutureValues
 from pipelines.data.labels.numbers import NumbersByStep, SequenceNumbers
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
+from pipelines.data.plumbing.names import listing
 from pipelines.tasks.base import (
     Metrics,
     Predictions,
@@ -40,6 +41,10 @@ if TYPE_CHECKING:
 _WITH_LAGS = {"max_length": 32}
 # Targets far ahead overlap from step to step, and would soon be learnt by heart.
 _COLUMNS_ALONE = {"dropout": 0.3, "weight_decay": 1.0}
+_TOO_WIDE = (
+    "No lags or season for {}: it keeps rising or strays too far for a device's 16 bits to follow "
+    "its steps. To get them, give a meter's increments, and name glitches with --missing_values."
+)
 
 
 class _Numbers(Task):
@@ -174,13 +179,21 @@ class Forecast(_Numbers):
         return dataclasses.replace(self, unit=tuple(unit.tolist()))
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
-        found = dataclasses.asdict(self._lookback(self._series(train)))
+        series = self._series(train)
+        asked = (self.options.lags or self.options.season) and self.options.defaults_version > 1
+        if asked and not series.gains.any() and (names := series.too_wide):
+            raise DataError(f"Leave out --lags and --season. {_TOO_WIDE.format(listing(names))}")
+        found = dataclasses.asdict(self._lookback(series))
         options = dataclasses.replace(self.options, **found)
         head = dataclasses.replace(self, options=options).head(train)
         defaults = super().defaults(train) | {"dropout": 0.0} | found
         if isinstance(head, ForecastHead):
             defaults |= _WITH_LAGS | (_COLUMNS_ALONE if head.runs_columns_alone else {})
         return defaults
+
+    def notes(self, train: Sequence[Example]) -> list[str]:
+        names = self._series(train).too_wide
+        return [_TOO_WIDE.format(listing(names))] if names else []
 
     def head(self, train: Sequence[Example]) -> Head:
         base, encoding = self._base, self.encoding
@@ -260,7 +273,7 @@ class Forecast(_Numbers):
         return np.tile(self._latest, self.options.horizon)
 
     def _series(self, train: Sequence[Example]) -> Series:
-        return Series.of(train, self.encoding, self.options.horizon)
+        return Series.of(train, self.encoding, self.options.horizon, self.options.defaults_version)
 
     def _lookback(self, series: Series) -> Lookback:
         lags, season = self.options.lags, self.options.season

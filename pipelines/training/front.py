@@ -15,6 +15,7 @@ _STEPS_LEFT, _STEPS_LEFT_OF_SOUND = 24, 32  # Of a clip, for the recurrent layer
 # The last steps of a sequence may fall short of a stride, and are then not read. Where they might
 # hold the answer, they are kept to a share as small as this.
 _STEPS_LEFT_WITH_CARE = 256
+_STEPS_LEFT_OF_THE_SHORTEST = 4
 _STEPS_PER_LABEL = 100  # So that a stride delays about 1% of a label's steps at most.
 _LONGEST_TAG_STRIDE = 16
 # Frames of sound overlap, and 40 ms hold about one sound of speech. Even a short word takes that.
@@ -108,9 +109,15 @@ def _stride(task: Task, train: Sequence[Example]) -> int:
     else:
         left = _STEPS_LEFT_OF_SOUND if task.encoding.audio else _STEPS_LEFT
         left = left if classes and survey.is_smooth(train) else _STEPS_LEFT_WITH_CARE
-        most = 1.5 * survey.usual_length(task, train) / left
+        usual, is_current = survey.usual_length(task, train), task.options.defaults_version > 1
+        most = 1.5 * usual / left
+        if is_current:
+            for_short = survey.short_length(task, train) / _STEPS_LEFT_OF_THE_SHORTEST
+            most = min(most, max(for_short, usual / _STEPS_LEFT_WITH_CARE))
         if task.encoding.audio and classes:
-            most = max(most, min(survey.usual_length(task, train) / _FRAMES_LEFT, _SOUND_STRIDE))
+            most = max(most, min(usual / _FRAMES_LEFT, _SOUND_STRIDE))
+        if is_current and classes and most >= 2:
+            most = survey.telling_end(task, train, int(most))
     return max(stride for stride in _STRIDES if stride <= max(most, 1))
 
 

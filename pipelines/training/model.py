@@ -4,12 +4,16 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 
 import kgate
 from pipelines.settings.config import ModelOptions
 from pipelines.tasks.heads import scaling
 from pipelines.training import front
 from pipelines.training.job import Job
+
+# Deviations of log-mel features: under which a band is steady, and that of speech.
+_STEADY_BAND, _LIVELY_BAND = 2.0, 4.0
 
 
 def build_model(job: Job) -> keras.Model:
@@ -24,9 +28,17 @@ def build_model(job: Job) -> keras.Model:
         features = kgate.Embedding(len(encoding.vocabulary), options.embedding)(x)
     else:
         x = keras.Input((None, len(encoding.mean)), name="x")
-        features = scaling(encoding.mean, encoding.deviation)(x)
+        features = scaling(encoding.mean, _input_scales(job))(x)
     y = job.head.around(partial(_body, job), features)
     return keras.Model(x, y, name=encoding.task)
+
+
+def _input_scales(job: Job) -> Any:
+    """In a steady band's own deviations, added noise and volume would drown all that is heard."""
+    encoding, config = job.splits.encoding, job.config
+    if encoding.audio and config.training.augment and config.task.defaults_version > 1:
+        return np.where(np.less(encoding.deviation, _STEADY_BAND), _LIVELY_BAND, encoding.deviation)
+    return encoding.deviation
 
 
 def _body(job: Job, features: Any) -> Any:

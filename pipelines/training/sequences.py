@@ -71,9 +71,14 @@ class FlatSequences:
         x_start, y_start = (starts[pieces.sequence] for starts in self._starts.T)
         return Places(x_start, y_start, pieces.begin, pieces.length)
 
+    def classes(self, pieces: Pieces) -> np.ndarray:
+        """Of each piece's first step, or of its whole sequence."""
+        places = self._starts[pieces.sequence, 1] + pieces.begin * self._job.task.per_step
+        return np.asarray(tf.gather(self._y, places))
+
     def windows(self, most: int, length: int, rng: np.random.Generator) -> Pieces:
-        """Some stretches that begin and end in one class, in the order of the data."""
-        drawn = np.unique(rng.integers(self._starts[-1, 0], size=16 * most))
+        """Up to `most` stretches that begin and end in one class, in the order of the data."""
+        drawn = np.unique(rng.integers(self._starts[-1, 0], size=most))
         sequence = np.searchsorted(self._starts[:, 0], drawn, side="right") - 1
         begin = drawn - self._starts[sequence, 0]
         fits = begin + length <= self.lengths[sequence]
@@ -81,7 +86,6 @@ class FlatSequences:
         ends = self._starts[sequence, 1] + begin + np.array([[0], [length - 1]])
         y, weight = (np.asarray(tf.gather(part, ends)) for part in (self._y, self._weight))
         kept = np.flatnonzero(weight.all(axis=0) & (y[0] == y[1]))
-        kept = np.sort(rng.permutation(kept)[:most])
         return Pieces(sequence[kept], begin[kept], np.full_like(kept, length), kept < 0)
 
     def gather(self, rows: Places, draws: Draws | None = None) -> Batch:

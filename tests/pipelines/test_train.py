@@ -78,9 +78,11 @@ def test_a_target_that_cannot_serve_is_skipped_unless_named(tmp_path, no_report,
     train.main([*flags, "--bidirectional", "--epochs=1", f"--run_dir={tmp_path}"])
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert list(metrics["test"]) == ["keras", "float", "mobile"]
-    assert metrics["targets"]["micro"]["remark"] in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert metrics["targets"]["micro"]["remark"] in said
+    assert "without --bidirectional" in said and "keras.Input" not in said
 
-    with pytest.raises(export.UserError, match=r"micro.*model is kept"):
+    with pytest.raises(export.UserError, match=r"micro.*without --bidirectional.*model is kept"):
         train.main([f"--run_dir={tmp_path}", "--resume", "--targets=micro"])
 
 

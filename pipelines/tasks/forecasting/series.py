@@ -13,7 +13,9 @@ from pipelines.tasks.forecasting.ridge import Sums
 
 _MOST_STEPS, _MOST_VALUES, _MOST_PIECES = 2**15, 2**20, 2**11
 # Past so many of its own steps from its mean, 16 bits give a column's changes too coarsely.
-_WIDEST = 256
+# Glitches must stay nearer than a trend: a history would carry them into many later forecasts.
+_WIDEST, _WIDEST_GLITCH = 1_024, 256
+_GLITCH = 4  # Deviations.
 _MOST_OTHERS = 64
 
 
@@ -36,12 +38,16 @@ class Series:
     scales: np.ndarray
 
     @classmethod
-    def of(cls, train: Sequence[Example], encoding: Encoding, horizon: int) -> "Series":
+    def of(
+        cls, train: Sequence[Example], encoding: Encoding, horizon: int, version: int = 2
+    ) -> "Series":
+        """`version` is --defaults_version."""
         targets = np.reshape(encoding.targets, (encoding.options.samples_per_step, -1))
         pieces = _pieces(train, encoding, horizon)
         channels = Channels.of([x for x, _ in pieces])
         is_rising = np.abs(channels.drift) > channels.change / 2
-        resolved = ~is_rising & (channels.span < _WIDEST * channels.change)
+        widest = np.where((channels.span < _GLITCH) & (version > 1), _WIDEST, _WIDEST_GLITCH)
+        resolved = ~is_rising & (channels.span < widest * channels.change)
         brief, latest = Lookback(1, 0), targets[-1]
         strays = [brief.run(x[:, latest], brief.start(len(latest)))[0][..., 0] for x, _ in pieces]
         scales = np.concatenate(strays).std(axis=0)
@@ -64,6 +70,12 @@ class Series:
     def gains(self) -> np.ndarray:
         """What each column enters its history with; 0 if that is not kept."""
         return self.resolved[self.latest] / self.scales
+
+    @property
+    def too_wide(self) -> list[str]:
+        """The names of the columns that change, and yet have no history."""
+        spans = np.ptp(np.concatenate([x[:, self.latest] for x, _ in self.pieces]), axis=0)
+        return [self.encoding.features[i] for i in self.latest[(spans > 0) & (self.gains == 0)]]
 
     def others(self, column: int) -> np.ndarray:
         """The further features that a column's forecast may read."""

@@ -21,14 +21,18 @@ from pipelines.training.sequences import FlatSequences
 # harmless. A network measures less exactly than the probe, so where it matters it gets a margin.
 _SHARES = {1.0: 1.0, 0.5: 0.25}
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 384, 64, 2**19
+_RARE = 0.25  # Of an even share of the data.
 _SHORTEST_SPAN = 16  # Labels that change sooner depend on single steps.
 _FOLDS, _SEGMENTS, _BINS = 4, 8, 4
 _KEPT_FEATURES = (2, 12, 48)
+_LAGS = np.unique(np.geomspace(1, 256, 96).astype(int))
 _SHRINKAGE = 0.1
 # Of the answers, how many an augmentation may spoil, beyond as many as were wrong without it.
 _SPOILT = 0.05
 # Where the burden of proof is on the augmentation: how many may be wrong, and how many it spoils.
 _EXPLAINED, _SPOILT_WITH_CARE = 0.3, 0.02
+# Changes are described too if they leave under this share of the wrong answers, and so many fewer.
+_LEFT_BY_CHANGES, _SAVED_BY_CHANGES = 0.5, 0.15
 _PROVEN = 0.03  # The share of wrong answers that is proof, if one more would still be within it.
 
 
@@ -61,6 +65,8 @@ class _Probe:
         with_care: Whether an augmentation must be shown harmless, and not just fail to show harm.
             A number is falsified by far less than a class is, and so is a signal in which each
             step counts.
+        of_changes: Whether the changes from step to step are described too. They show a tempo or
+            a size under a drift.
     """
 
     batch: Batch
@@ -69,6 +75,7 @@ class _Probe:
     folds: np.ndarray
     distinct: float
     with_care: bool
+    of_changes: bool
     clean: np.ndarray  # [rows, features]
     wrong: np.ndarray  # [questions, rows]
 
@@ -85,7 +92,7 @@ class _Probe:
             if span < _SHORTEST_SPAN:
                 return None
             window = min(span // 2, task.options.max_length or span)
-        pieces = _pieces(sequences, window, len(job.splits.encoding.mean), rng)
+        pieces = _pieces(job, sequences, window, rng)
         if not (count := len(pieces.length)):
             return None
         rows = np.tile(np.arange(count), max(_MOST_ROWS // 2 // count, 1))
@@ -102,17 +109,27 @@ class _Probe:
         folds[order] = (np.arange(count) - starts.repeat(sizes)) * _FOLDS // sizes.repeat(sizes)
 
         first = Augmentation(lambda batch, seed: batch, on_samples=samples)
-        clean = _described(augment(batch, np.zeros(2, np.int64), [first]))
-        wrong = np.array([_wrong(clean, [clean], one, folds[rows]) for one in classes])
-        with_care = not (has_classes and is_smooth)
-        return cls(batch, first, classes, folds[rows], count / len(rows), with_care, clean, wrong)
+        plain = augment(batch, np.zeros(2, np.int64), [first])
+        common = batch, first, classes, folds[rows], count / len(rows)
+
+        def probe(of_changes: bool) -> "_Probe":
+            clean = _described(plain, of_changes)
+            wrong = np.array([_wrong(clean, [clean], one, folds[rows]) for one in classes])
+            return cls(*common, not (has_classes and is_smooth), of_changes, clean, wrong)
+
+        usual = probe(False)
+        enough = min(_LEFT_BY_CHANGES * usual.wrong.mean(), usual.wrong.mean() - _SAVED_BY_CHANGES)
+        if enough <= 0 or task.options.defaults_version < 2:
+            return usual
+        closer = probe(True)
+        return closer if closer.wrong.mean() < enough else usual
 
     def bearable(self, entry: Augmentation, earlier: Sequence[Augmentation]) -> float:
         if self.with_care and self.wrong.mean(axis=1).max() > _EXPLAINED:
             return 0.0
         for tried, used in {1.0: 1.0}.items() if self.with_care else _SHARES.items():
             steps = [self.first, *earlier, entry._replace(strength=entry.strength * tried)]
-            changed = _described(augment(self.batch, np.ones(2, np.int64), steps))
+            changed = self._changed(steps)
             if not any(self._is_spoilt(changed, index) for index in range(len(self.classes))):
                 return entry.strength * used
         return 0.0
@@ -121,10 +138,13 @@ class _Probe:
         allowed = _PROVEN - 1 / (self.distinct * len(self.folds))
         if self.wrong.mean() > allowed:
             return False
-        changed = _described(augment(self.batch, np.ones(2, np.int64), [self.first, entry]))
+        changed = self._changed([self.first, entry])
         return all(
             _wrong(changed, [changed], one, self.folds).mean() <= allowed for one in self.classes
         )
+
+    def _changed(self, entries: Sequence[Augmentation]) -> np.ndarray:
+        return _described(augment(self.batch, np.ones(2, np.int64), entries), self.of_changes)
 
     def _is_spoilt(self, changed: np.ndarray, question: int) -> bool:
         classes, before = self.classes[question], self.wrong[question]
@@ -140,16 +160,29 @@ class _Probe:
         return bool((after - 2 * before).mean() > _SPOILT or (rise > _SPOILT + chance).any())
 
 
-def _pieces(sequences: FlatSequences, window: int, width: int, rng: np.random.Generator) -> Pieces:
+def _pieces(job: Job, sequences: FlatSequences, window: int, rng: np.random.Generator) -> Pieces:
     """Whole sequences, or else windows of one class; in the order of the data."""
-    lengths = sequences.lengths
+    lengths, width = sequences.lengths, len(job.splits.encoding.mean)
     longest = window or int(np.quantile(lengths, 0.99, method="higher"))
     rows = int(np.clip(_MOST_VALUES // (longest * width), _FEWEST_ROWS, _MOST_ROWS))
     if window:
-        return sequences.windows(rows, window, rng)
-    sequence = np.sort(rng.permutation(len(lengths))[:rows])
-    length = np.minimum(lengths[sequence], min(longest, 16 * _MOST_VALUES // (rows * width)))
-    return Pieces(sequence, np.zeros_like(length), length, np.zeros(len(length), bool))
+        pieces = sequences.windows(16 * rows, window, rng)
+    else:
+        length = np.minimum(lengths, min(longest, 16 * _MOST_VALUES // (rows * width)))
+        pieces = Pieces(np.arange(len(length)), np.zeros_like(length), length, length < 0)
+    order = rng.permutation(len(pieces.length))
+    drawn = order[:rows]
+    if survey.has_classes(job.task) and job.task.options.defaults_version > 1:
+        drawn = np.append(drawn, order[_of_rare_classes(sequences.classes(pieces)[order], rows)])
+    return pieces.take(np.unique(drawn))
+
+
+def _of_rare_classes(classes: np.ndarray, rows: int) -> np.ndarray:
+    """The places of the first few of each class that so many `rows` would all but miss."""
+    names, counts = np.unique(classes, return_counts=True)
+    rare = names[counts * len(names) < _RARE * len(classes)]
+    places = [np.flatnonzero(classes == one)[: rows // len(names)] for one in rare]
+    return np.concatenate([np.empty(0, int), *places])
 
 
 def _binned(numbers: np.ndarray) -> np.ndarray:
@@ -158,7 +191,7 @@ def _binned(numbers: np.ndarray) -> np.ndarray:
     return (numbers > edges[:, None]).sum(axis=0).T
 
 
-def _described(batch: Batch) -> np.ndarray:
+def _described(batch: Batch, of_changes: bool) -> np.ndarray:
     """`[rows, features]`: a sequence's length, and a few figures for each of its channels."""
     encoding, tiny = batch.encoding, np.float32(1e-6)
     parts, rows = encoding.options.samples_per_step, len(batch.lengths)
@@ -168,6 +201,7 @@ def _described(batch: Batch) -> np.ndarray:
     lengths = np.asarray(batch.lengths, np.float32)[:, None] * parts
     share = (np.arange(x.shape[1], dtype=np.float32) + 0.5) / lengths
 
+    more = [_of_changes(x, share < 1, bool(encoding.audio))] if of_changes else []
     progress, counts = share, np.ones_like(share)
     if encoding.audio:  # A sound goes on as fast as it is loud, so that pauses count for nothing.
         heard = sound.heard(np.asarray(batch.x))
@@ -196,7 +230,20 @@ def _described(batch: Batch) -> np.ndarray:
         average(whole, x * np.roll(x, 1, axis=2)),
         average(segments * counts[:, None], x),
     ]
-    return np.hstack([np.log(lengths), np.concatenate(figures, axis=1).reshape(rows, -1)])
+    return np.hstack([np.log(lengths), np.concatenate(figures, axis=1).reshape(rows, -1), *more])
+
+
+def _of_changes(x: np.ndarray, real: np.ndarray, is_sound: bool) -> np.ndarray:
+    """`[rows, features]`: the size of each channel's changes, and how all repeat at some lags."""
+    changes, real = np.diff(x, axis=1, prepend=x[:, :1]), real[..., None]
+    if is_sound:  # A rhythm shows in how much all bands change together.
+        changes = np.abs(changes).mean(axis=2, keepdims=True)
+    changes = (changes - changes.mean(axis=1, keepdims=True, where=real)) * real
+    power = np.square(changes).mean(axis=1, keepdims=True, where=real) + 1e-6
+    size = 2 * max(x.shape[1], _LAGS[-1])
+    spectrum = np.square(np.abs(np.fft.rfft(changes / np.sqrt(power), size, axis=1))).mean(axis=2)
+    repeats = np.fft.irfft(spectrum, size)[:, _LAGS] / real.sum(axis=1)
+    return np.hstack([np.log(power[:, 0]), repeats])
 
 
 def _wrong(

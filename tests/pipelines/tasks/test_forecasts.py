@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import export
 from export.plumbing.flags import FlagError
 from pipelines.data.examples import Column, Encoding, Example, Grid, Splits
-from pipelines.data.options import DataOptions
+from pipelines.data.options import DataError, DataOptions
 from pipelines.inference.scoring import score
 from pipelines.run.acceptance import export_data
 from pipelines.tasks.forecasting.rivals import LinearRunner, SeasonalNaive
@@ -118,6 +118,22 @@ def test_a_meter_or_its_dropouts_get_no_lags(level):
     meter = level + noise(0).cumsum()
     assert job_of(meter).config.task.lags == 0
     assert (job_of(meter, seasonal(7)).head.linear.gains > 0).tolist() == [False, True]
+    job = job_of(seasonal(7), meter, np.ones(STEPS))
+    (note,) = job.task.notes(job.splits.train)
+    assert "c1" in note and "c0" not in note and "c2" not in note
+    with pytest.raises(DataError, match=r"Leave out --lags.*increments"):
+        job_of(meter, lags=8)
+
+
+def test_a_season_on_a_long_trend_gets_lags_and_a_glitch_as_far_off_does_not():
+    wave = np.sin(np.pi * TIME / 2) + noise(0, 0.05)
+    trend = 2 * np.minimum(TIME, 1_500 - TIME) + 2 * wave
+    assert job_of(trend, defaults_version=1).config.task.lags == 0
+    assert job_of(wave + 400 * (TIME == 500)).config.task.lags == 0
+    job = job_of(trend)
+    assert not job.task.notes(job.splits.train)
+    untrained = score(job.task, KerasRunner(build_model(job)), job.splits.test)
+    assert untrained.metrics["rmse"] < 0.5 * errors(job)["last value"]
 
 
 def test_anomalies_get_lags_only_with_a_season():

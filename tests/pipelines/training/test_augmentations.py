@@ -55,6 +55,22 @@ def test_two_alike_classes_among_many_are_noticed():
     assert "stretch" in lowered(signals.clips({}, {"tempo": 1.1}, *others, count=400))
 
 
+def test_a_rare_class_is_noticed():
+    rng, kinds = np.random.default_rng(0), ({}, {"tempo": 3}, {"size": 1.15})
+    labels = np.where(np.arange(8_000) % 200 == 7, 2, np.arange(8_000) % 2).astype(np.int32)
+    pairs = [(signals.wave(rng, 50, 2, **kinds[y]), y) for y in labels]
+    splits = signals.splits_of("classify", pairs, 3)
+    assert "gain" in lowered(splits) - lowered(splits, defaults_version=1)
+
+
+def test_a_tempo_under_a_drift_is_noticed():
+    rng, labels = np.random.default_rng(0), np.arange(150, dtype=np.int32) % 2
+    drifts = rng.normal(0, 0.25, (len(labels), 200, 3)).astype(np.float32).cumsum(axis=1)
+    waves = np.array([signals.wave(rng, 200, tempo=2 * 1.15**y) for y in labels])
+    splits = signals.splits_of("classify", zip(waves + drifts, labels, strict=True))
+    assert "stretch" in lowered(splits) - lowered(splits, defaults_version=1)
+
+
 def test_classes_that_are_far_apart_get_it_all_and_a_strength_of_0_gives_none():
     splits = signals.clips({}, {"size": 3, "tempo": 3})
     assert not lowered(splits)

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -59,3 +60,29 @@ def test_a_default_classifier_fits_in_50_kb(steps, channels, classes):
     pairs = [(signals.wave(rng, steps, channels), np.int32(n % classes)) for n in range(10)]
     job = prepare(Config(), signals.splits_of("classify", pairs, classes))
     assert 30_000 < expected_size(job, {}).flash <= 50_000
+
+
+def stride_of(make, **flags):
+    """`make(rng, label)` gives a clip of one of two classes."""
+    rng = np.random.default_rng(0)
+    pairs = [(make(rng, n % 2), np.int32(n % 2)) for n in range(200)]
+    return prepare(
+        Config().replace(**flags), signals.splits_of("classify", pairs)
+    ).config.model.stride
+
+
+@pytest.mark.parametrize("last", [1, 3])
+@pytest.mark.parametrize("mark", ["step", "burst"])
+def test_the_last_steps_are_read_if_they_hold_the_class(last, mark):
+    def make(rng, label, end=400):
+        x = signals.wave(rng, 400, offset=label * np.array([0, 1, 0]))
+        x[end - last : end, 0] += 3 * label * (1 if mark == "step" else rng.choice([-1, 1], last))
+        return x
+
+    assert stride_of(make) == last
+    assert stride_of(make, defaults_version=1) == stride_of(partial(make, end=300)) == 24
+
+
+@pytest.mark.parametrize(("short", "stride"), [(600, 36), (24, 6), (1, 2)])
+def test_short_clips_among_long_ones_are_left_a_few_steps(short, stride):
+    assert stride_of(lambda rng, _: signals.wave(rng, rng.choice([short, 600, 600]))) == stride

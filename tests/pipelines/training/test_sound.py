@@ -15,6 +15,7 @@ from pipelines.training.augmentations import Batch, Draws, sound
 from pipelines.training.checkpoints import checksum
 from pipelines.training.feed import Feed
 from pipelines.training.job import prepare
+from pipelines.training.model import build_model
 from pipelines.training.schedule import updates_for_sound
 from pipelines.tuning.sizes import expected_size
 
@@ -190,3 +191,16 @@ def test_noise_data_is_refused_where_the_inputs_are_the_answer():
     splits = replace(splits, encoding=replace(splits.encoding, task="anomaly"))
     with pytest.raises(FlagError, match="--noise_data does not apply"):
         prepare(Config().replace(noise_data=("noise",)), splits)
+
+
+def test_steady_bands_do_not_blow_up_the_noise_and_volume_that_are_added():
+    splits = splits_of(ONLY_IN["stretch"], counts=(30, 3, 3))
+    own = np.array(splits.encoding.deviation)
+
+    def scales(**flags):
+        model = build_model(prepare(Config().replace(**flags), splits))
+        return np.sqrt(model.layers[1].get_config()["variance"])
+
+    assert own.min() < 1 < 3 < own.max() and scales().min() >= 2
+    np.testing.assert_allclose(scales()[own > 3], own[own > 3], rtol=1e-6)
+    np.testing.assert_allclose([scales(augment=0.0), scales(defaults_version=1)], [own] * 2, 1e-6)
