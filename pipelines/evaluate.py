@@ -34,14 +34,19 @@ class EvaluateOptions(InferenceOptions):
 def main(arguments: Sequence[str]) -> None:
     options, folder, task = open_run(arguments, __doc__, EvaluateOptions)
     from pipelines.data.loading import load_encoded, require_groups
+    from pipelines.inference.adapting import Adapter
     from pipelines.inference.devices import open_runner
     from pipelines.inference.scoring import by_group, group_table, metric_cells, score
 
+    adapter = Adapter(task, options)
     runners = {target: open_runner(folder, task, target) for target in options.targets}
     dataset = load_encoded(options.data, task.encoding)
     require_groups(dataset.examples, task.encoding.options, folder.load_task().encoding.options)
     print(dataset.summary, end="\n\n", flush=True)
-    scores = {target: score(task, runner, dataset.examples) for target, runner in runners.items()}
+    scores = {
+        target: score(adapter.task_for(runner, target), runner, dataset.examples)
+        for target, runner in runners.items()
+    }
     groups = by_group(task, scores, dataset.examples)
     print(table(metric_cells(task, scores)) + group_table(task, groups))
     for line in task.remarks({options.targets[0]: scores[options.targets[0]].metrics}):

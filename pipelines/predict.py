@@ -36,10 +36,12 @@ def main(arguments: Sequence[str]) -> None:
         raise FlagError(
             f"--sample needs a language_model; this run's task is {task.encoding.task}."
         )
+    from pipelines.inference.adapting import Adapter
     from pipelines.inference.devices import open_runner
     from pipelines.inference.printing import print_predictions, print_text
 
-    runner = open_runner(folder, task, options.target)
+    adapter, runner = Adapter(task, options), open_runner(folder, task, options.target)
+    task = adapter.task_for(runner, options.target)
     if options.sample:
         print_text(task, runner, options.prompt, options.sample, options.temperature, options.seed)
     else:

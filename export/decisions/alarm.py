@@ -258,10 +258,9 @@ def _sound(rule: Alarm, m: Watch) -> int:
     release = scaled(threshold, rule.release, WHOLE)
     enough = scaled(threshold - release, rule.window, 1)
     full = rule.hold_off * _SLOWER + 1
-    m.evidence = max(m.evidence + m.score - threshold, 0)
+    m.evidence = max(min(m.evidence, enough) + m.score - threshold, 0)
     if m.evidence > enough:
         was_off = m.hold == 0
-        m.evidence = enough
         m.hold = full
         return int(was_off)
     if m.score <= release:
@@ -269,7 +268,8 @@ def _sound(rule: Alarm, m: Watch) -> int:
     elif m.score <= threshold:
         m.hold = max(m.hold - 1, 0)
     elif m.hold > 0:
-        m.hold = min(m.hold + _SLOWER, full)
+        # A flag wins back several steps, but normal data's flags must win far fewer than pass.
+        m.hold = min(m.hold + scaled(_SLOWER, WHOLE // 12, max(rule.share, WHOLE // 100)), full)
     return 0
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from export.audio import LogMel
+from export.decisions.alarm import Alarm
 from export.metadata import METADATA_NAME, Metadata
 from export.plumbing.errors import UserError
 from export.plumbing.run_files import FLAGS, TASK, read_json
@@ -118,7 +119,11 @@ def _from_first_release(stored: dict[str, Any]) -> Metadata:
     extra = {"task": task} | {name: options[name] for name in flags.get(task, [])}
     if samples > 1:
         extra["samples_per_step"] = samples
-    if stored["threshold"] is not None:
-        extra |= {"threshold": stored["threshold"], "unit": stored["unit"], "targets": targets}
+    alarm = None
+    if (threshold := stored["threshold"]) is not None:
+        extra |= {"threshold": threshold, "unit": stored["unit"], "targets": targets}
+        window, rate = options["score_window"], options["false_alarm_rate"]
+        alarm = Alarm.of(targets, stored["unit"], window, threshold, rate)
     audio = encoding["audio"] and LogMel(**encoding["audio"])
-    return Metadata(tuple(features), tuple(labels), tuple(encoding["vocabulary"]), audio, extra)
+    vocabulary = tuple(encoding["vocabulary"])
+    return Metadata(tuple(features), tuple(labels), vocabulary, audio, extra, alarm)

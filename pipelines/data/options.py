@@ -107,8 +107,8 @@ class DataOptions(Options):
 
     sample_rate: int = flag(
         0,
-        "Audio rate in Hz. Default: that of the files, at most 16000. To detect in a table that "
-        "does not say: its rows a second.",
+        "Audio rate in Hz. Default: that of the files, at most 16000. For a table that does not "
+        "say: its rows a second.",
         at_least(0),
     )
     mel_bands: int = flag(40, "Log-mel bands of the audio front end.", at_least(1))

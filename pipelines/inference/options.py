@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from export.plumbing.flags import FlagError, Options, Parser, flag
+from export.plumbing.flags import NOT_NEGATIVE, FlagError, Options, Parser, between, flag
 from export.targets import TARGETS
 from pipelines.data.options import READING_FLAGS, DataOptions
 from pipelines.run.folder import RunFolder
@@ -22,6 +22,20 @@ def runnable() -> tuple[str, ...]:
 @dataclass(frozen=True)
 class InferenceOptions(Options):
     run_dir: str = flag("", "The folder that pipelines.train wrote.")
+    _: KW_ONLY
+    normal_data: str = flag("", "anomaly: a file or folder of normal data to set the threshold on.")
+    adapt_seconds: float = flag(
+        0.0, "anomaly: set each sequence's threshold on its first so many seconds.", NOT_NEGATIVE
+    )
+    adapt_steps: int = flag(0, "anomaly: as --adapt_seconds, in steps.", between(0, 2**30))
+
+    @property
+    def adapting(self) -> str:
+        """The flag that adapts the threshold, if any does."""
+        given = [n for n in ("normal_data", "adapt_seconds", "adapt_steps") if getattr(self, n)]
+        if len(given) > 1:
+            raise FlagError(f"--{given[0]} and --{given[1]} both set the threshold. Give one.")
+        return "".join(given)
 
     def __post_init__(self) -> None:
         super().__post_init__()

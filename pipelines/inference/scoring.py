@@ -43,8 +43,7 @@ def group_metrics(task: Task, whole: Score, examples: Sequence[Example]) -> dict
     found = {}
     for group, own in spans.items():
         with contextlib.suppress(DataError):
-            parts = (Predictions(known.truth[rows], known.predicted[rows]) for rows in own)
-            found[group] = task.metrics(Predictions.join(parts))
+            found[group] = task.metrics(Predictions.join(map(known.rows, own)))
     return worst_first(task, found)
 
 

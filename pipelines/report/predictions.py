@@ -10,7 +10,8 @@ from pipelines.data.labels.anomalies import ABNORMAL
 from pipelines.report import charts
 from pipelines.report.parts import Panel, Passage, Section
 from pipelines.run.outcome import Outcome
-from pipelines.tasks.anomaly import split_scores
+from pipelines.tasks.alarms import EVENT
+from pipelines.tasks.anomaly import judged_rows, split_scores
 
 _MOST_OUTPUTS = 3
 _MOST_POINTS = 500
@@ -102,26 +103,40 @@ def _errors(outcome: Outcome) -> Panel:
 
 
 def anomalies(outcome: Outcome) -> Iterator[Panel]:
-    predictions, threshold = outcome.scores["keras"].predictions, outcome.trained.task.threshold
-    assert threshold is not None
-    scores, (normal, abnormal) = predictions.predicted, split_scores(predictions)
-    # Where normal and abnormal alternate there is most to see; failing that, where alarms do.
+    result, threshold = outcome.scores["keras"], outcome.trained.task.threshold
+    predictions, judged = result.predictions, judged_rows(result.predictions)
+    assert threshold is not None and predictions.decisions is not None
+    scores, (normal, abnormal) = predictions.predicted, split_scores(judged)
+    # Where normal and abnormal alternate there is most to see; failing that, where flags do.
     values, level = (predictions.truth, ABNORMAL - 1) if len(abnormal) else (scores, threshold)
     steps = _richest(values, lambda v: np.diff(v > level, prepend=v[0] > level), _ANOMALY_STEPS)
-    axes = charts.new_axes("scored test step")
+    axes = charts.new_axes("test step")
     axes.plot(steps, scores[steps], linewidth=1, label="score")
     axes.axhline(threshold, label="threshold", **charts.GUIDE)
     if len(marked := steps[predictions.truth[steps] == ABNORMAL]):
         axes.plot(marked, scores[marked], "o", color=charts.RED, markersize=3, label="abnormal")
+    if len(raised := steps[predictions.decisions[steps, EVENT]]):
+        axes.plot(raised, scores[raised], "^", markersize=7, label="alarm")
+    counts = {"faults": 0, "faults_found": 0} | result.metrics
+    found = round(counts["faults"] * counts["faults_found"])
     yield Panel(
         "Anomaly score over time",
         charts.finished(axes),
-        "The score is how far the forecast missed, and above the dashed line it raises an alarm. "
-        + ("Red dots below it are missed." if len(marked) else "No step is labelled abnormal."),
+        "The score is how far the forecast missed. Above the dashed line a step is flagged, and a "
+        "triangle marks the start of an alarm. "
+        + (
+            "Red dots below the line are missed. "
+            if len(marked)
+            else "No step is labelled abnormal. "
+        )
+        + f"False alarms in the whole test set: {counts['false_alarms']:,}."
+        + f" Faults found: {found:,} of {counts['faults']:,}." * bool(counts["faults"]),
     )
 
     groups = {"normal or unlabelled": normal, "abnormal": abnormal}
-    top = max(np.quantile(store.join([scores]), 0.99, overwrite_input=True), 1.5 * threshold)
+    top = max(
+        np.quantile(store.join([judged.predicted]), 0.99, overwrite_input=True), 1.5 * threshold
+    )
     axes = _histograms("score", groups, top)
     axes.axvline(threshold, **charts.GUIDE)
     yield Panel(

@@ -59,6 +59,13 @@ class TaskOptions(Options):
         absent=1,
     )
     score_window: int = flag(8, "anomaly: steps to average the error over.", between(1, 100_000))
+    hold_off: int | None = flag(
+        None,
+        "anomaly: normal steps that end an alarm; 0 judges each step on its own. Default: fitted "
+        "to the validation data.",
+        between(0, 10_000_000),
+        absent=0,
+    )
     false_alarm_rate: float = flag(
         0.01, "anomaly: share of normal validation steps above the threshold.", RATE
     )

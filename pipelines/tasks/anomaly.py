@@ -1,17 +1,32 @@
 """Anomaly detection: forecast normal data, and flag the steps that the forecast misses."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from export.decisions.alarm import HIGHEST_SCORE, WHOLE, Alarm
+from export.decisions.decider import Decider
+from export.decisions.rule import NONE
 from export.metadata import Metadata
+from export.runner import Runner
 from pipelines.data import store
 from pipelines.data.examples import UNLABELLED, Example, InputStep, is_label, stored
-from pipelines.data.labels.anomalies import ABNORMAL, AbnormalSteps
+from pipelines.data.labels.anomalies import ABNORMAL, AbnormalSteps, abnormal_spans, between
+from pipelines.data.labels.events import step_seconds
 from pipelines.data.options import DataError
-from pipelines.tasks.base import Decoder, Metrics, Predictions, TrainingExample, repeat_last
+from pipelines.tasks import alarms
+from pipelines.tasks.base import (
+    BlockDecoder,
+    Metrics,
+    Predictions,
+    TrainingExample,
+    repeat_last,
+    run_in_blocks,
+)
 from pipelines.tasks.forecasting.history import Lookback
 from pipelines.tasks.forecasting.series import Series
 from pipelines.tasks.numbers import Forecast
@@ -20,42 +35,56 @@ if TYPE_CHECKING:
     from pipelines.report.parts import Panel
     from pipelines.run.outcome import Outcome
 
-# An exported file's rate of alarms may differ from Keras's by this much.
-_ALARM_POINTS = 0.01
+# An exported file may flag this share of the steps otherwise than Keras does.
+_DISAGREEMENT = 0.01
+# Scores are tied if they differ by this share of the way from the release level to the threshold.
+_TIE = 0.1
+_FEW_FLAGS = 20
 
 
-class Scorer:
-    """The anomaly scores of one sequence, whether it comes whole or step by step.
+@dataclass(frozen=True)
+class Anomaly(Forecast):
+    """A step is judged by the score of the step `label_delay` after it.
 
-    A step's error is the root mean square of (value - forecast) / unit over the targets, and its
-    score is the mean of the last `window` errors. With squares, the sharp peaks of a normal signal
-    would drown a long, mild departure from it. The first step, steps before it, and values that
-    were filled in have no error.
+    `Predictions` have a row for every step. Once there is a threshold, they have decisions too.
+
+    Attributes:
+        release, hold_off, warm_up: As in `Alarm`, with `release` as a fraction.
+        adapt_steps: Each sequence sets its own threshold on so many steps, which are not judged.
     """
 
-    def __init__(self, unit: Sequence[float], window: int) -> None:
-        self._unit, self._window = unit, window
-        self._forecast = np.full((1, len(unit)), np.nan, np.float32)
-        self._errors = np.zeros(window)
+    release: float = 1.0
+    hold_off: int = 0
+    warm_up: int = 0
+    adapt_steps: int = 0
 
-    def push(self, values: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """Scores `[time]` from values (NaN where filled in) and outputs, each `[time, targets]`."""
-        forecasts = np.concatenate([self._forecast, outputs])
-        squares = np.square((values - forecasts[:-1]) / self._unit)
-        errors = np.append(self._errors, np.sqrt(np.nansum(squares, axis=-1) / len(self._unit)))
-        self._forecast, self._errors = forecasts[-1:], errors[-self._window :]
-        sums = np.cumsum(errors)
-        return (sums[self._window :] - sums[: -self._window]) / self._window
-
-
-class Anomaly(Forecast):
-    """A step is judged by the score of the step `label_delay` after it."""
-
+    absent: ClassVar = {"release": 1.0, "hold_off": 0, "warm_up": 0, "adapt_steps": 0}
     label_spec = AbnormalSteps()
+    decides_in_judge = True
     flags = ("label_delay", "score_window", "false_alarm_rate")
-    shown = ("auroc", "f1", "mean_score", "alarm_rate")
-    higher_is_better = ("auroc", "f1")
-    neutral = ("alarm_rate",)
+    model_flags = (*Forecast.model_flags, "hold_off")
+    shown = (
+        *("auroc", "f1", "mean_score", "alarm_rate"),
+        *("false_alarms_per_hour", "false_alarms_per_1000_steps", "faults_found"),
+    )
+    higher_is_better = ("auroc", "f1", "faults_found", "abnormal_flagged")
+    neutral = ("alarm_rate", "faults")
+
+    @cached_property
+    def rule(self) -> Alarm:
+        """Until there is a threshold, it only scores."""
+        options, threshold = self.options, self.threshold
+        return Alarm.of(
+            self.encoding.targets,
+            self.unit,
+            options.score_window,
+            HIGHEST_SCORE / Alarm.one if threshold is None else threshold,
+            options.false_alarm_rate,
+            bases=tuple(self._latest.tolist()) if self._raises_alarms else (),
+            release=int(self.release * WHOLE),
+            hold_off=self.hold_off,
+            warm_up=self.warm_up,
+        )
 
     def fitted(self, train: Sequence[Example]) -> Self:
         return super().fitted(_normal_parts(train))
@@ -64,57 +93,123 @@ class Anomaly(Forecast):
         return super().training_examples(_normal_parts(train))
 
     def calibrated(self, validation: Predictions) -> Self:
-        share = 1 - self.options.false_alarm_rate
-        threshold = np.quantile(_normal_scores(validation), share, overwrite_input=True)
-        return dataclasses.replace(self, threshold=float(threshold))
+        """A device cannot tell which steps would be labelled, so all normal ones count."""
+        options, scores = self.options, _normal_scores(validation)
+        parts = store.Lazy(self._with_faults, list(alarms.recordings(validation)))
+        if self._raises_alarms and any(next(part.normal, None) is not None for part in parts):
+            scores = store.join(stretch for part in parts for stretch in part.normal)
+        shares = 0.5, 1 - options.false_alarm_rate
+        usual, threshold = np.quantile(scores, shares, overwrite_input=True).tolist()
+        if threshold * Alarm.one >= HIGHEST_SCORE:
+            raise DataError(
+                f"Normal validation steps miss their forecasts by over {threshold:,.0f} times the "
+                "usual change in training, which is off the score's scale. Check the units, and "
+                "train on data like the validation data."
+            )
+        if not self._raises_alarms:
+            return dataclasses.replace(self, threshold=threshold)
+        release, season = min((usual + threshold) / 2, threshold), options.season or 0
+        least = max(8 * options.score_window, season)
+        warm_up = season + alarms.fitted_warm_up(parts, release, options.score_window)
+        return dataclasses.replace(
+            self,
+            threshold=threshold,
+            release=release / threshold if threshold else 1.0,
+            hold_off=options.hold_off or alarms.fitted_hold_off(parts, usual, threshold, least),
+            warm_up=max(warm_up, options.label_delay),  # Earlier steps have no row for an event.
+        )
+
+    def adapted_to(self, runner: Runner, normal: Sequence[Example], source: str) -> Self:
+        """With the threshold that a device would take from all of `normal`."""
+        decider = Decider(self.rule)
+        decider.command("adapt", min(sum(len(one.x) for one in normal), WHOLE))
+        for example in normal:
+            decider.reset()
+            outputs = run_in_blocks(runner, example.inputs(runner.hop))
+            alarms.decided(decider, _measured(example), outputs, abnormal_spans(example.y))
+        self._require_adapted(decider, source)
+        return dataclasses.replace(self, threshold=decider.threshold)
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
-        delay, scorer = self.options.label_delay, Scorer(self.unit, self.options.score_window)
-        values = repeat_last(self._readings(example)[0], delay)
-        scores = store.by_blocks(scorer.push, values, outputs)[delay:]
-        if (y := example.y) is None or y.max() == UNLABELLED:
-            return Predictions(np.broadcast_to(UNLABELLED, len(scores)), scores)
-        return Predictions(store.select(y, is_label, y), store.select(scores, is_label, y))
+        delay, first, y = self.options.label_delay, self.adapt_steps, example.y
+        if first >= len(example.x):
+            raise DataError(
+                f"{example.name} has {len(example.x):,} steps, which leaves none to judge after "
+                f"the {first:,} that set its threshold. Adapt on fewer, or give --normal_data."
+            )
+        decider, x = self._decider(), repeat_last(_measured(example), delay)
+        left_out = abnormal_spans(y if first else None)
+        scores, decisions = alarms.decided(decider, x, outputs, left_out[left_out[:, 0] < first])
+        if first:
+            self._require_adapted(decider, f"The start of {example.name}")
+        start = max(first, delay)
+        truth = np.broadcast_to(np.int32(UNLABELLED), len(example.x)) if y is None else y
+        decided = None if self.threshold is None else decisions[start:]
+        return Predictions(truth[start - delay :], scores[start:], (), decided)
 
     def loss(self, predictions: Predictions) -> float:
         scores = _normal_scores(predictions)
         return float(np.square(scores, out=scores).mean())
 
     def metrics(self, predictions: Predictions) -> Metrics:
-        scores, threshold = predictions.predicted, self.threshold
-        normal, abnormal = split_scores(predictions)
-        result = {"mean_score": float(scores.mean())}
+        rows = judged_rows(predictions)
+        normal, abnormal = split_scores(rows)
+        result = {"mean_score": float(rows.predicted.mean())}
         if len(normal) and len(abnormal):
             result["auroc"] = _share_above(abnormal, normal)
-        if threshold is not None:
-            alarms, found = (
-                int(store.total(lambda rows: np.sum(rows > threshold), one))
-                for one in (scores, abnormal)
-            )
-            result["alarm_rate"] = alarms / len(scores)
-            if len(abnormal):
-                result["f1"] = 2 * found / (alarms + len(abnormal))
-        return result
+        if self.threshold is None:
+            return result
+        flagged, found = store.total(
+            lambda flags, y: np.array([flags.sum(), flags[y == ABNORMAL].sum()]),
+            self._flags(rows),
+            rows.truth,
+        ).tolist()
+        result["alarm_rate"] = flagged / len(rows.truth)
+        if len(abnormal):
+            result["f1"] = 2 * found / (flagged + len(abnormal))
+        if predictions.decisions is None:
+            return result
+        if len(normal):
+            result["normal_flagged"] = (flagged - found) / len(normal)
+        if len(abnormal):
+            result["abnormal_flagged"] = found / len(abnormal)
+        parts = map(self._with_faults, alarms.recordings(predictions))
+        return result | alarms.event_metrics(parts, self.hold_off, step_seconds(self.encoding))
 
     def objection(self, got: Predictions, exact: Predictions) -> str:
-        ours, keras = (self.metrics(one).get("alarm_rate", 0) for one in (got, exact))
-        # One alarm may be a near tie.
-        if abs(ours - keras) <= max(_ALARM_POINTS, 1.5 / len(exact.predicted)):
+        """Flags are rare, so a file that flags nothing would agree on nearly all steps."""
+        if self.threshold is None:
             return ""
-        return f"it raises an alarm on {ours:.1%} of the validation steps, and Keras on {keras:.1%}"
+        ours, keras = self._flags(got), self._flags(exact)
+        tied = np.abs(got.predicted - exact.predicted) <= _TIE * (1 - self.release) * self.threshold
+        differ = (ours != keras) & ~tied
+        # One flag may be a near tie.
+        if differ.sum() > max(_DISAGREEMENT * len(keras), 1):
+            return f"it and Keras flag {differ.mean():.1%} of the validation steps differently"
+        if (lost := np.sum(differ & keras)) > max(0.75 * keras.sum(), _FEW_FLAGS):
+            return f"it misses {lost:,} of the {keras.sum():,} validation steps that Keras flags"
+        our_rate, rate = (self.metrics(one)["alarm_rate"] for one in (got, exact))
+        if abs(our_rate - rate) > max(_DISAGREEMENT, 1.5 / len(judged_rows(exact).truth)):
+            return f"it flags {our_rate:.1%} of the validation steps, and Keras {rate:.1%}"
+        return ""
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return ("score", "anomaly")
+        return ("score", "anomaly", "alarm") if self._raises_alarms else ("score", "anomaly")
 
-    def decoder(self) -> Decoder:
-        targets = list(self.encoding.targets)
-        scorer = Scorer(self.unit, self.options.score_window)
+    def block_decoder(self) -> BlockDecoder:
+        """A step that sets the threshold is not judged, and has only a score."""
+        decider, width = self._decider(), len(self.columns)
 
-        def read(step: InputStep, outputs: np.ndarray) -> tuple[Any, ...]:
-            x = step.x if step.missing is None else np.where(step.missing, np.nan, step.x)
-            score = float(scorer.push(x[None, targets], outputs[None])[0])
-            return score, int(self.threshold is not None and score > self.threshold)
+        def read(steps: Sequence[InputStep], outputs: np.ndarray) -> list[tuple[Any, ...]]:
+            found = decider.push([_measured(step) for step in steps], outputs)
+            if decider.command("adapted") < 0:
+                self._require_adapted(decider, f"The start of {steps[0].sequence or 'the data'}")
+            marks = np.stack([found.label != NONE, found.event], axis=1).astype(int).tolist()
+            return [
+                (score, *(own if step.index >= self.adapt_steps else ("", "")))[:width]
+                for step, score, own in zip(steps, found.score.tolist(), marks, strict=True)
+            ]
 
         return read
 
@@ -123,7 +218,7 @@ class Anomaly(Forecast):
         if self.threshold is None:
             return known
         alarm = {"threshold": self.threshold, "unit": self.unit, "targets": self.encoding.targets}
-        return dataclasses.replace(known, extra={**known.extra, **alarm})
+        return dataclasses.replace(known, extra={**known.extra, **alarm}, decision=self.rule)
 
     def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
         from pipelines.report import predictions
@@ -142,12 +237,59 @@ class Anomaly(Forecast):
         found = super()._lookback(series)
         return found if found.season or self.options.lags else Lookback(0, 0)
 
+    @property
+    def _raises_alarms(self) -> bool:
+        """Or else each step is judged on its own, even one that follows a gap."""
+        return self.options.hold_off != 0
 
-def split_scores(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    """Copies of the scores of the normal or unlabelled steps, and of the abnormal ones."""
-    scores, truth = predictions.predicted, predictions.truth
+    def _decider(self) -> Decider:
+        decider = Decider(self.rule)
+        if self.adapt_steps:
+            decider.command("adapt", self.adapt_steps)
+        return decider
+
+    def _require_adapted(self, decider: Decider, source: str) -> None:
+        if decider.command("adapted") != 1:
+            raise DataError(
+                f"{source} cannot set the threshold, which takes {self.rule.fewest_steps:,} normal "
+                f"steps on the training data's scale. Gaps and abnormal steps do not count, nor "
+                "does the score window after each. Give a longer stretch."
+            )
+
+    def _with_faults(self, recording: Predictions) -> alarms.Scored:
+        return alarms.Scored.of(recording, self.options.label_delay, self.options.score_window)
+
+    def _flags(self, predictions: Predictions) -> np.ndarray:
+        if predictions.decisions is not None:
+            return predictions.decisions[:, alarms.FLAG]
+        return store.by_blocks(lambda scores: scores > self.threshold, predictions.predicted)
+
+
+def judged_rows(predictions: Predictions) -> Predictions:
+    """The labelled rows, and all those of a recording without labels."""
+
+    def own(one: Predictions) -> Predictions:
+        if (y := one.truth).max() == UNLABELLED:
+            return one
+        decisions = None if one.decisions is None else store.select(one.decisions, is_label, y)
+        truth, scores = (store.select(rows, is_label, y) for rows in (y, one.predicted))
+        return Predictions(truth, scores, (), decisions)
+
+    return Predictions.join(map(own, alarms.recordings(predictions)))
+
+
+def split_scores(rows: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Copies of the scores of the normal or unlabelled rows, and of the abnormal ones."""
+    scores, truth = rows.predicted, rows.truth
     normal = store.select(scores, lambda y: y != ABNORMAL, truth)
     return normal, store.select(scores, lambda y: y == ABNORMAL, truth)
+
+
+def _measured(steps: Example | InputStep) -> np.ndarray:
+    """The inputs, with NaN where they were filled in."""
+    if steps.missing is None:
+        return steps.x
+    return store.by_blocks(lambda x, gaps: np.where(gaps, np.nan, x), steps.x, steps.missing)
 
 
 def _share_above(high: np.ndarray, low: np.ndarray) -> float:
@@ -161,27 +303,18 @@ def _share_above(high: np.ndarray, low: np.ndarray) -> float:
 
 
 def _normal_scores(predictions: Predictions) -> np.ndarray:
-    scores = split_scores(predictions)[0]
+    scores = split_scores(judged_rows(predictions))[0]
     if not scores.size:
         raise DataError("The validation data has no normal step. Name other --validation_data.")
     return scores
 
 
 def _normal_parts(examples: Sequence[Example]) -> Sequence[Example]:
-    parts = stored(example.cut(span) for example in examples for span in _normal_spans(example))
+    parts = stored(
+        example.cut(span)
+        for example in examples
+        for span in between(abnormal_spans(example.y), len(example.x))
+    )
     if not parts:
         raise DataError("The training data has no normal step. Check --abnormal_labels.")
     return parts
-
-
-def _normal_spans(example: Example) -> Iterator[slice]:
-    """The runs of steps whose nearest label is normal: a beat's label stands for the whole beat."""
-    if (y := example.y) is None or y.max() == UNLABELLED:
-        yield slice(None)
-        return
-    marks = store.join(s.start + np.flatnonzero(is_label(y[s])) for s in store.spans(len(y), 1))
-    normal = store.by_blocks(lambda steps: y[steps] != ABNORMAL, marks)
-    changes = np.flatnonzero(store.by_blocks(np.not_equal, normal[1:], normal[:-1]))
-    edges = [0, *((marks[changes] + marks[changes + 1]) // 2 + 1).tolist(), len(y)]
-    first = 0 if normal[0] else 1
-    yield from map(slice, edges[first::2], edges[first + 1 :: 2])

@@ -15,6 +15,7 @@ from export.plumbing.errors import UserError
 from export.runner import Runner
 from pipelines.data import store
 from pipelines.data.examples import Encoding, Example, InputStep, with_tuples
+from pipelines.data.labels.events import step_seconds
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
 from pipelines.settings.config import TaskOptions
@@ -58,27 +59,36 @@ class Predictions:
         predicted: Probabilities `[rows, classes]`; the probability of the true token `[rows]`;
             numbers `[rows, outputs]`; anomaly scores `[rows]`.
         ends: From `Task.predict`, the row after each example's last.
+        decisions: What a rule made of each row, where that does not follow from the row alone.
     """
 
     truth: np.ndarray
     predicted: np.ndarray
     ends: Sequence[int] = ()
+    decisions: np.ndarray | None = None
 
     @classmethod
     def join(cls, parts: Iterable["Predictions"]) -> "Predictions":
         truth, predicted, scored = store.Growing(), store.Growing(), False
-        ends = array.array("q")
+        ends, decisions = array.array("q"), store.Growing()
         for part in parts:
             truth.append(part.truth)
             predicted.append(part.predicted)
             ends.append(len(truth))
+            if part.decisions is not None:
+                decisions.append(part.decisions)
             scored = scored or not all(store.each_block(lambda y: np.isnan(y).all(), part.truth))
         if not scored:
             raise DataError(
                 "The validation or test data has nothing to score: no label, or no value that "
                 "follows a measured one. Give more data, or split it another way."
             )
-        return cls(truth.finish(), predicted.finish(), ends)
+        decided = decisions.finish() if len(decisions) else None
+        return cls(truth.finish(), predicted.finish(), ends, decided)
+
+    def rows(self, span: slice) -> "Predictions":
+        decisions = None if self.decisions is None else self.decisions[span]
+        return Predictions(self.truth[span], self.predicted[span], (), decisions)
 
     def total(self, function: Callable[[np.ndarray, np.ndarray], Any]) -> Any:
         """`function(truth, predicted)`, which must sum over the rows. It gets a block at a time."""
@@ -101,12 +111,14 @@ class Task(abc.ABC):
 
     label_spec: ClassVar[LabelSpec]
     predicts_input: ClassVar[bool] = False  # The targets are later inputs.
+    decides_in_judge: ClassVar[bool] = False  # Once calibrated, `judge` adds `decisions`.
     flags: ClassVar[tuple[str, ...]] = ()  # The fields of TaskOptions that not every task has.
     model_flags: ClassVar[tuple[str, ...]] = ()  # More such, which a device need not know.
     shown: ClassVar[tuple[str, ...]]  # Metrics for the table; the first that exists leads.
     higher_is_better: ClassVar[tuple[str, ...]] = ()  # How the names of such metrics start.
     neutral: ClassVar[tuple[str, ...]] = ()  # Metrics of which neither more nor less is better.
     baseline_name: ClassVar[str]
+    absent: ClassVar[dict[str, Any]] = {}  # The values of fields that earlier runs did not save.
 
     def __post_init__(self) -> None:
         if missing := [n for n in ("label_spec", "shown", "baseline_name") if not hasattr(self, n)]:
@@ -135,6 +147,7 @@ class Task(abc.ABC):
                 "pipelines.tasks.TASKS, and then call the command's `main`."
             )
         kind = TASKS[encoding.task]
+        stored = kind.absent | stored
         fields = with_tuples({field.name: stored[field.name] for field in dataclasses.fields(kind)})
         fields.update(encoding=encoding, options=TaskOptions.restore(stored["options"]))
         return kind(**fields)
@@ -185,7 +198,7 @@ class Task(abc.ABC):
         """Runs each example as one unbroken stream, and pairs the outputs with the truth."""
         inputs = store.Lazy(lambda one: self.inputs(one.inputs(runner.hop)), examples)
         if runner.streams and any(len(one.x) > _STEPS_AT_ONCE for one in examples):
-            outputs: Iterable[np.ndarray] = (_run_in_blocks(runner, x) for x in inputs)
+            outputs: Iterable[np.ndarray] = (run_in_blocks(runner, x) for x in inputs)
         else:
             outputs = runner.run_each(inputs)
         return Predictions.join(map(self.judge, examples, map(np.atleast_2d, outputs)))
@@ -277,6 +290,8 @@ class Task(abc.ABC):
         extra = {"task": encoding.task} | {name: getattr(self.options, name) for name in self.flags}
         if grid := encoding.grid:
             extra["period_seconds" if grid.dated else "period"] = grid.period
+        if (seconds := step_seconds(encoding)) and not encoding.audio:
+            extra.setdefault("period_seconds", seconds / encoding.options.samples_per_step)
         features, outputs = encoding.features, self.output_names
         if "[0]" in "".join(features[:1]):  # The first of a step's rows, or a column so named.
             extra["samples_per_step"] = encoding.options.samples_per_step
@@ -293,7 +308,7 @@ class Task(abc.ABC):
         return ()
 
 
-def _run_in_blocks(runner: Runner, x: np.ndarray) -> np.ndarray:
+def run_in_blocks(runner: Runner, x: np.ndarray) -> np.ndarray:
     runner.reset()
     starts = range(0, len(x), _STEPS_AT_ONCE)
     return store.join(runner.run(x[start : start + _STEPS_AT_ONCE]) for start in starts)

@@ -163,7 +163,7 @@ class Forecast(_Numbers):
     label_spec: ClassVar[LabelSpec] = FutureValues()
     predicts_input = True
     flags: ClassVar[tuple[str, ...]] = ("horizon",)
-    model_flags = ("lags", "season")
+    model_flags: ClassVar[tuple[str, ...]] = ("lags", "season")
     baseline_name = "last value"
 
     def fitted(self, train: Sequence[Example]) -> Self:

@@ -204,6 +204,8 @@ class _Run:
         if not self._refits:
             predictions = task.predict(self.runner, self.job.splits.validation)
             task = task.calibrated(predictions)
+            if task.decides_in_judge:
+                predictions = task.predict(self.runner, self.job.splits.validation)
             metrics = task.metrics(predictions)
         if self.job.solves_again:
             task.solve_again(self.job.head, self.model, self.job.splits.train, self.job.solved_on)

@@ -63,7 +63,7 @@ def test_a_released_run_keeps_its_front_end(tmp_path):
         ("regress", {}),
         ("tag", {"label_delay": 2}),
         ("forecast", {"horizon": 2}),
-        ("anomaly", {}),
+        ("anomaly", {"hold_off": 0}),
         ("language_model", {}),
     ],
 )

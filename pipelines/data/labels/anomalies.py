@@ -1,12 +1,12 @@
 """Labels that say which steps are abnormal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pipelines.data import store
-from pipelines.data.examples import UNLABELLED, Encoding, Example
+from pipelines.data.examples import UNLABELLED, Encoding, Example, is_label
 from pipelines.data.labels.classes import by_step, class_counts, code_classes, describe_classes
 from pipelines.data.labels.future import numeric_features
 from pipelines.data.labels.spec import LabelSpec, Names, require_inputs, without_labels
@@ -65,6 +65,26 @@ class AbnormalSteps(LabelSpec):
             return []
         normal = f", where {encoding.normal_label} is normal" if encoding.normal_label else ""
         return describe_classes(corpus.label_columns[0].name + normal, encoding, examples)
+
+
+def abnormal_spans(y: np.ndarray | None) -> np.ndarray:
+    """`[spans, 2]`: where each run of steps starts and stops whose nearest label is abnormal.
+
+    A beat's label stands for the whole beat.
+    """
+    if y is None or y.max(initial=UNLABELLED) != ABNORMAL:
+        return np.empty((0, 2), np.int64)
+    marks = store.join(s.start + np.flatnonzero(is_label(y[s])) for s in store.spans(len(y), 1))
+    normal = store.by_blocks(lambda steps: y[steps] != ABNORMAL, marks)
+    changes = np.flatnonzero(store.by_blocks(np.not_equal, normal[1:], normal[:-1]))
+    edges = np.array([0, *(marks[changes] + marks[changes + 1]) // 2 + 1, len(y)])
+    return np.stack([edges[:-1], edges[1:]], axis=1)[int(normal[0]) :: 2]
+
+
+def between(spans: np.ndarray, steps: int) -> Iterator[slice]:
+    """The runs of so many steps that lie in none of the spans."""
+    edges = [0, *spans.ravel().tolist(), steps]
+    return (slice(*run) for run in zip(edges[::2], edges[1::2], strict=True) if run[0] < run[1])
 
 
 def _normal_label(names: tuple[str, ...], train: list[Recording]) -> str:

@@ -245,9 +245,6 @@ class Detect(Task):
 
     def metadata(self) -> Metadata:
         known = super().metadata()
-        if self._seconds and not (self.encoding.audio or "period_seconds" in known.extra):
-            period = self._seconds / self.encoding.options.samples_per_step
-            known = dataclasses.replace(known, extra={**known.extra, "period_seconds": period})
         return known if self.threshold is None else dataclasses.replace(known, decision=self.rule)
 
     def panels(self, outcome: "Outcome") -> "Iterable[Panel]":

@@ -96,8 +96,10 @@ def test_anomaly_scores_are_the_same_streamed_as_whole():
     job = toys.job("anomaly", score_window=3)
     example, task = job.splits.test[0], job.baseline_task
     outputs = task.baseline([]).run(example.x)
-    read = task.decoder()
-    streamed = [read(InputStep("", t, x), outputs[t])[0] for t, x in enumerate(example.x)]
+    read = task.block_decoder()
+    streamed = [
+        read([InputStep("", t, x)], outputs[t, None])[0][0] for t, x in enumerate(example.x)
+    ]
     np.testing.assert_allclose(streamed, task.judge(example, outputs).predicted, rtol=1e-6)
 
 
