@@ -6,7 +6,7 @@ python -m pipelines.predict --run_dir=DIR --sample=500 [--prompt=TEXT]
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from export.plumbing.console import one_line_errors
 from export.plumbing.flags import NOT_NEGATIVE, POSITIVE, FlagError, flag
@@ -24,6 +24,7 @@ class PredictOptions(InferenceOptions):
         "classify, regress: answer at every step, not only at a sequence's end. Default: for a "
         "live signal, which may never end, unless the run has a --window.",
     )
+    unknown: bool = flag(True, "classify, tag: with --nounknown, always write the likeliest class.")
     sample: int = flag(0, "language_model: write so many tokens of new text.", NOT_NEGATIVE)
     prompt: str = flag("\n", "With --sample: the text to go on from.")
     temperature: float = flag(0.8, "With --sample: lower is safer, higher is bolder.", POSITIVE)
@@ -40,6 +41,8 @@ def main(arguments: Sequence[str]) -> None:
     from pipelines.inference.devices import open_runner
     from pipelines.inference.printing import print_predictions, print_text
 
+    if not options.unknown:
+        task = replace(task, options=replace(task.options, unknown=False))
     adapter, runner = Adapter(task, options), open_runner(folder, task, options.target)
     task = adapter.task_for(runner, options.target)
     if options.sample:

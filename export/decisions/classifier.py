@@ -124,10 +124,10 @@ class Classifier(Rule):
         if m.doubt == 0:
             for k in range(self.classes):
                 probability = fixed(y[k], 0.0, _FINE)
-                if k == 0 or probability > best:
+                if probability > best:
                     label = k
                     best = probability
-        m.score = max(best, 0) >> _FINE_BITS
+        m.score = best >> _FINE_BITS
         if m.score < m.threshold:
             label = NONE
 

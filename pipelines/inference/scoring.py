@@ -98,5 +98,5 @@ def cells(task: Task, rows: Mapping[str, Metrics]) -> Cells:
 def _figure(name: str, value: float) -> str:
     if isinstance(value, int):
         return f"{value:,}"
-    is_share = name.startswith(("accuracy", "miss_rate", "wrong_label_rate"))
+    is_share = name.startswith(("accuracy", "miss_rate", "wrong_label_rate", "unknown_rate"))
     return f"{value:.2%}" if is_share else f"{value:#.4g}"

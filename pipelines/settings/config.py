@@ -34,6 +34,12 @@ class TaskOptions(Options):
         POSITIVE,
     )
     class_weights: bool = flag(False, "classify, tag: make every class count alike.")
+    unknown: bool | None = flag(
+        None,
+        "classify, tag: answer unknown for a dead sensor, or a signal unlike the training data. "
+        "Default: for sensors; with --init_from, if that model does.",
+        absent=False,
+    )
     label_delay: int = flag(
         0, "tag, anomaly: answer for each step this many steps later.", between(0, 10_000)
     )

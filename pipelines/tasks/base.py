@@ -156,6 +156,10 @@ class Task(abc.ABC):
         """This task, with what it takes from the training data."""
         return self
 
+    def continued(self, known: Metadata, train: Sequence[Example]) -> Self:
+        """This fitted task, with what it keeps of the model that is fine-tuned on `train`."""
+        return self
+
     def calibrated(self, validation: Predictions) -> Self:
         """This task, with what it takes from the trained model's validation results."""
         return self

@@ -1,16 +1,24 @@
 """Tasks that answer with a class: once per sequence, or at every step."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from export.decisions.classifier import Classifier, unknown_name
+from export.decisions.decider import Decider
+from export.decisions.rule import NONE
+from export.metadata import Metadata
+from export.plumbing.flags import FlagError
 from export.runner import Runner
 from pipelines.data import store
-from pipelines.data.examples import UNLABELLED, Example, is_label
+from pipelines.data.examples import UNLABELLED, Example, InputStep, is_label
 from pipelines.data.labels.classes import SequenceClass, StepClasses, label_counts
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.tasks.base import (
+    BlockDecoder,
     Decoder,
     Metrics,
     Predictions,
@@ -20,25 +28,72 @@ from pipelines.tasks.base import (
     long_memory_defaults,
 )
 from pipelines.tasks.baselines import Memoryless, NeverReset
+from pipelines.tasks.envelope import bounds
 from pipelines.tasks.heads import ClassHead, Head
+from pipelines.training import survey
 
 if TYPE_CHECKING:
     from pipelines.report.parts import Panel
     from pipelines.run.outcome import Outcome
 
 _NEVER_RESET = "accuracy_never_reset"
+_UNKNOWN = "unknown_rate"
+# An event needs a label to hold for this part of the briefest class, or so many steps at most.
+_STEADY_PARTS, _LONGEST_WAIT = 8, 128
 _LEAST_PROBABILITY = 1e-12  # Keeps the logarithm finite.
 _TIE = 0.01  # Probabilities this close are the same answer.
 
 
+@dataclass(frozen=True)
 class Classify(Task):
-    """One class per sequence, read at its last step."""
+    """One class per sequence, read at its last step.
+
+    Attributes:
+        rule: Says when the answer is unknown, and when a change of it is an event. Older runs
+            have none.
+    """
+
+    rule: Classifier | None = None
 
     label_spec: ClassVar[LabelSpec] = SequenceClass()
     flags: ClassVar[tuple[str, ...]] = ("class_weights",)
-    shown: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", _NEVER_RESET)
+    model_flags: ClassVar[tuple[str, ...]] = ("unknown",)
+    shown: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", _NEVER_RESET, _UNKNOWN)
     higher_is_better = ("accuracy", "macro_f1", "f1", "entity_f1")
     baseline_name = "majority class"
+    absent: ClassVar[dict[str, Any]] = {"rule": None}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(saved := self.rule, dict):
+            object.__setattr__(self, "rule", Classifier(**saved))
+
+    def fitted(self, train: Sequence[Example]) -> Self:
+        encoding, length = self.encoding, survey.usual_length(self, train)
+        span = survey.label_span(train) if self.per_step else length
+        steady = 1 if encoding.vocabulary else min(max(span // _STEADY_PARTS, 1), _LONGEST_WAIT)
+        # Under a label delay, the answers for strange steps are still to come.
+        rule = Classifier(len(encoding.labels), steady, hold=self.options.label_delay)
+        if encoding.vocabulary or encoding.audio:
+            if self.options.unknown:
+                raise FlagError("--unknown watches sensors, not sound or text. Leave it out.")
+        elif self.options.unknown is not False:
+            rule = bounds.fitted(rule, encoding, train, length)
+        return replace(self, rule=rule)
+
+    def continued(self, known: Metadata, train: Sequence[Example]) -> Self:
+        """What the model knew stays known. The new data alone cannot say what that was."""
+        own, old = self.rule, known.decision
+        if not own or self.options.unknown is False:
+            return self
+        if isinstance(old, Classifier) and old.channels:
+            old = replace(old, classes=own.classes, hold=max(old.hold, own.hold))
+            return replace(self, rule=bounds.widened(old, train))
+        return (
+            self
+            if self.options.unknown
+            else replace(self, rule=Classifier(own.classes, own.steady))
+        )
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
         # A text comes with its ends marked; a signal runs on.
@@ -94,12 +149,14 @@ class Classify(Task):
 
     def stress_metrics(self, runner: Runner, examples: Sequence[Example]) -> Metrics:
         """A classifier of signals is also scored on all clips back to back, with no reset."""
+        unknown = {} if isinstance(runner, Memoryless) else self._unknown_rate(examples)
         if self.per_step or not (runner.streams and self.encoding.columns):
-            return {}
+            return unknown
         # Files are often sorted by class, and then a state left over would give the answer away.
         order = np.random.default_rng(0).permutation(len(examples)).tolist()
         shuffled = store.Lazy(examples.__getitem__, order)
-        return {_NEVER_RESET: self.metrics(self.predict(NeverReset(runner), shuffled))["accuracy"]}
+        accuracy = self.metrics(self.predict(NeverReset(runner), shuffled))["accuracy"]
+        return {_NEVER_RESET: accuracy} | unknown
 
     def differ_in_ties_only(self, a: Predictions, b: Predictions) -> bool:
         differ = a.predicted.argmax(axis=1) != b.predicted.argmax(axis=1)
@@ -113,10 +170,51 @@ class Classify(Task):
     def decoder(self) -> Decoder:
         return lambda step, outputs: (self.encoding.labels[outputs.argmax()], outputs.max())
 
+    def block_decoder(self) -> BlockDecoder:
+        classes = super().block_decoder()
+        if not self._watch:
+            return classes
+        watch, unknown = Decider(self._watch), (unknown_name(self.encoding.labels), 0.0)
+        latest, ended_strange = -1, False
+
+        def read(steps: Sequence[InputStep], outputs: np.ndarray) -> Sequence[Any]:
+            nonlocal latest, ended_strange
+            # A last step that is repeated for a label delay is no stuck sensor.
+            new = list({step.index: step.x for step in steps if step.index > latest}.values())
+            strange = _is_strange(watch, np.array(new)).tolist() if new else []
+            latest, ended_strange = steps[-1].index, strange[-1] if new else ended_strange
+            strange += [ended_strange] * (len(steps) - len(new))
+            rows = classes(steps, outputs)
+            return store.Lazy(lambda at: unknown if strange[at] else rows[at], range(len(steps)))
+
+        return read
+
+    def metadata(self) -> Metadata:
+        return replace(super().metadata(), decision=self.rule)
+
     def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
         from pipelines.report import confusion
 
         return confusion.panels(outcome)
+
+    @cached_property
+    def _watch(self) -> Classifier | None:
+        """The rule for the inputs alone, since they alone make an answer unknown."""
+        if self.rule and self.rule.channels and self.options.unknown is not False:
+            return replace(self.rule, classes=1)
+        return None
+
+    def _unknown_rate(self, examples: Sequence[Example]) -> Metrics:
+        """Of all answers, with a label or not."""
+        if not self._watch:
+            return {}
+        watch, unknown, answers = Decider(self._watch), 0, 0
+        for example in examples:
+            watch.reset()
+            x = example.x if self.per_step else self.inputs(example.x)
+            strange = store.by_blocks(partial(_is_strange, watch), x)[0 if self.per_step else -1 :]
+            unknown, answers = unknown + int(strange.sum()), answers + len(strange)
+        return {_UNKNOWN: unknown / answers}
 
     def _counts(self, ys: Iterable[np.ndarray]) -> np.ndarray:
         return label_counts(ys, len(self.encoding.labels))[1:]
@@ -143,7 +241,7 @@ class Tag(Classify):
 
     label_spec = StepClasses()
     flags = ("class_weights", "label_delay")
-    shown = ("entity_f1", "accuracy", "macro_f1")
+    shown = ("entity_f1", "accuracy", "macro_f1", _UNKNOWN)
 
     defaults = Task.defaults
 
@@ -159,6 +257,10 @@ class Tag(Classify):
             found = _entities([labels[index] for index in predictions.predicted.argmax(axis=1)])
             result["entity_f1"] = 2 * len(true & found) / max(len(true) + len(found), 1)
         return result
+
+
+def _is_strange(watch: Decider, x: np.ndarray) -> np.ndarray:
+    return watch.push(x, np.ones((len(x), 1))).label == NONE
 
 
 def _entities(tags: Sequence[str]) -> set[tuple[int, int, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from export.decisions.classifier import Classifier
 from export.plumbing.flags import FlagError
 from pipelines.data.examples import Example
 from pipelines.settings.config import ModelOptions
@@ -27,6 +28,7 @@ _FIRST_WEIGHTS = 160  # For each of --filters, however many channels there are.
 # What 50 KB of flash leave for the front beside a GRU of 64 and the code, and what uses that up.
 _ROOM, _BYTES_PER_CLASS, _BYTES_PER_CHANNEL = 19_000, 72, 10
 _SPARED_BY_A_DETECTOR = 10_000  # It stays in flash beside whatever it wakes.
+_BYTES_TO_WATCH, _BYTES_PER_WATCHED = 2_000, 36  # For the answer "unknown".
 # The tables of the log-mel front end, and what is left for them once its code is in.
 _BYTES_PER_FFT_POINT, _BYTES_PER_BAND, _SPARE_FOR_SOUND = 5, 16, 2_700
 
@@ -136,6 +138,8 @@ def _room(task: Task) -> int:
     encoding = task.encoding
     room = _ROOM - _BYTES_PER_CLASS * len(encoding.labels) - _BYTES_PER_CHANNEL * len(encoding.mean)
     room -= _SPARED_BY_A_DETECTOR * task.label_spec.streamed
+    if isinstance(rule := task.metadata().decision, Classifier) and rule.channels:
+        room -= _BYTES_TO_WATCH + _BYTES_PER_WATCHED * len(rule.channels)
     if mel := encoding.audio:
         room -= _BYTES_PER_FFT_POINT * mel.fft_size + _BYTES_PER_BAND * mel.bands - _SPARE_FOR_SOUND
     return room

@@ -104,7 +104,8 @@ def _with_start(job: Job) -> Job:
     from pipelines.finetuning.start import start_from
 
     start = start_from(job.config, job.task, job.head, job.splits)
-    return dataclasses.replace(job, head=start.head, solves_again=False, start=start)
+    task = job.task.continued(start.pretrained.metadata, job.splits.train)
+    return dataclasses.replace(job, task=task, head=start.head, solves_again=False, start=start)
 
 
 def _signal_defaults(task: Task) -> dict[str, float]:

@@ -51,4 +51,4 @@ def expected_size(job: Job, settings: Settings) -> c.Footprint:
 
 
 def _metadata(job: Job) -> Metadata:
-    return Metadata(audio=job.splits.encoding.audio)
+    return Metadata(audio=job.splits.encoding.audio, decision=job.task.metadata().decision)

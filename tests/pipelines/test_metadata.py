@@ -79,7 +79,8 @@ def test_a_model_that_keras_saved_is_described_by_task_json(tmp_path, name, flag
         del stored["metadata"]
         folder.task.write_text(json.dumps(stored))
     build_model(job).save(folder.model)
-    assert found(folder.model)[0].to_json() == task.metadata().to_json()
+    expected = dataclasses.replace(task.metadata(), decision=None) if released else task.metadata()
+    assert found(folder.model)[0].to_json() == expected.to_json()
 
 
 def test_task_json_serves_only_as_far_as_it_fits(tmp_path):

@@ -47,6 +47,10 @@ def test_a_class_below_the_threshold_is_unknown():
     assert decider.push(None, [[0.6, 0.4], [0.2, 0.8]]).label.tolist() == [-1, 1]
 
 
+def test_outputs_that_are_no_answer_give_no_class():
+    assert Decider(Classifier(2)).push(None, [[0, 0], [np.nan] * 2]).label.tolist() == [-1, -1]
+
+
 def test_unknown_is_an_event_and_so_is_its_end():
     xs, ys = np.tile([[0.1], [-0.1]], (20, 3)), np.tile([0, 1, 0], (40, 1))
     xs[11:25, 0] = np.nan

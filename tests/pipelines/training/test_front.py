@@ -59,7 +59,8 @@ def test_a_default_classifier_fits_in_50_kb(steps, channels, classes):
     rng = np.random.default_rng(0)
     pairs = [(signals.wave(rng, steps, channels), np.int32(n % classes)) for n in range(10)]
     job = prepare(Config(), signals.splits_of("classify", pairs, classes))
-    assert 30_000 < expected_size(job, {}).flash <= 50_000
+    size = expected_size(job, {})
+    assert size.decision_flash and 30_000 < size.flash + size.decision_flash <= 50_000
 
 
 def stride_of(make, **flags):
