@@ -73,14 +73,15 @@ def test_a_model_that_keras_saved_is_described_by_task_json(tmp_path, name, flag
     if name == "forecast":
         stacked = {"columns": (Column("wind", ("N",)),), "options": DataOptions(samples_per_step=2)}
         task = dataclasses.replace(task, encoding=dataclasses.replace(task.encoding, **stacked))
+    if released and name in ("classify", "tag"):
+        task = dataclasses.replace(task, rule=None)
     folder.save_task(task)
     if released:
         stored = json.loads(folder.task.read_text())
         del stored["metadata"]
         folder.task.write_text(json.dumps(stored))
     build_model(job).save(folder.model)
-    expected = dataclasses.replace(task.metadata(), decision=None) if released else task.metadata()
-    assert found(folder.model)[0].to_json() == expected.to_json()
+    assert found(folder.model)[0].to_json() == task.metadata().to_json()
 
 
 def test_task_json_serves_only_as_far_as_it_fits(tmp_path):
