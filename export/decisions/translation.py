@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_type_hints
 
-from export.c.text import c_float
 from export.decisions import numbers
 from export.decisions.rule import Rule, Values, Verdict, called_by, field_kinds
 from export.plumbing.errors import ExportError
+from export.plumbing.literals import c_float
 
 # The kinds of value: "int", "float", "bool", "test", "ints", "floats", "rule" and "memory".
 _NUMBERS = {"fixed": "int", "scaled": "int", "is_nan": "bool"}

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import export
-from export.c.text import c_float, render
+from export.c.text import render
+from export.plumbing.literals import c_float
 from tests.export.doubles.serve import serve
 
 DOUBLES = Path(__file__).parent

@@ -13,8 +13,8 @@ from keras import layers
 import export
 from export.__main__ import main
 from export.c import HostStream
-from export.c.text import identifiers
 from export.metadata import Part
+from export.plumbing.literals import identifiers
 from export.stream import Stream
 from export.verification.reference import Reference
 from export.wrapping.wrapper import wrap
