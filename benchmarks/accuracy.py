@@ -1,16 +1,18 @@
 """What the default flags score in the generated C, beside sktime's MiniRocket.
 
     python -m benchmarks.accuracy [--cases=ERing,har] [--seeds=3] [--data=data]
+    python -m benchmarks.accuracy --seeds=1 --train_flags="--epochs=1 --cell=lstm"
 
 Each run is `pipelines.train --targets=c` with only the flags that name the data, its label, the
-task and the split. Its time covers reading, training, the export, the scores and the report.
-MiniRocket gets the same features and all the data that is not test data. Neither time includes
-imports or MiniRocket's compilation.
+task and the split. Its time covers reading, training, the export, the scores and the report, and
+in the first run some imports and compilation too. MiniRocket gets the same features and all the
+data that is not test data, but no noise. Its time covers fitting alone, without compilation.
 """
 
 import contextlib
 import io
 import json
+import shlex
 import sys
 import tempfile
 import time
@@ -22,13 +24,15 @@ from typing import NamedTuple
 import numpy as np
 
 from export.plumbing.console import import_tensorflow, one_line_errors
-from export.plumbing.flags import POSITIVE, Options, Parser, flag
+from export.plumbing.flags import POSITIVE, FlagError, Options, Parser, flag
 from export.plumbing.tables import table
 from pipelines import train
 from pipelines.data.examples import UNLABELLED, Example
+from pipelines.settings.flagfiles import training_flags
 
 _WINDOW = 128  # Steps that MiniRocket reads, up to one that has a label of its own.
 _SHORTEST = 9  # MiniRocket's kernel.
+_SET_HERE = ("seed", "targets", "run_dir")
 
 
 class Case(NamedTuple):
@@ -45,6 +49,18 @@ class Case(NamedTuple):
     published: float | None = None
     family: str = ""
     first_rows: tuple[str, int] | None = None
+
+    def flags(self, data: str, rows: Path) -> list[list[str]]:
+        """Of each run. Patterns have braces of their own, which `str.format` would take."""
+        return [
+            [one.replace("{rows}", str(rows)).replace("{data}", data) for one in run]
+            for run in self.runs
+        ]
+
+    def files(self, data: str) -> list[Path]:
+        names = [one.partition("={data}/")[2] for run in self.runs for one in run]
+        names += [self.first_rows[0]] if self.first_rows else []
+        return [Path(data, name) for name in dict.fromkeys(names) if name]
 
 
 def _uea(name: str, hive_cote: float) -> tuple[str, Case]:
@@ -95,6 +111,26 @@ class AccuracyOptions(Options):
     cases: tuple[str, ...] = flag((), "The rows. Default: all.", choices=CASES)
     seeds: int = flag(3, "Runs to take the mean of.", POSITIVE)
     data: str = flag("data", "The folder that holds the data sets.")
+    train_flags: str = flag("", "Further flags for each run, with spaces between them.")
+
+    @property
+    def further(self) -> list[str]:
+        try:
+            return shlex.split(self.train_flags)
+        except ValueError as error:
+            raise FlagError(f"--train_flags cannot be split into flags: {error}.") from None
+
+    def __post_init__(self) -> None:
+        """Refuses now what would otherwise stop the table minutes later."""
+        super().__post_init__()
+        given = training_flags().parse(self.further)
+        if taken := [name for name in _SET_HERE if name in given]:
+            raise FlagError(f"The benchmark sets --{taken[0]}. Leave it out of --train_flags.")
+        for name in self.cases or CASES:
+            if absent := [path for path in CASES[name].files(self.data) if not path.exists()]:
+                raise FlagError(
+                    f"{name} needs {absent[0]}. Put it there, or name other --cases or --data."
+                )
 
 
 def measure_kgate(flags: Sequence[str], metric: str, seed: int) -> dict[str, float]:
@@ -107,7 +143,7 @@ def measure_kgate(flags: Sequence[str], metric: str, seed: int) -> dict[str, flo
     return {
         "kgate": scores[metric],
         "never reset": scores.get(f"{metric}_never_reset", np.nan),
-        "flash, KB": run["targets"]["c"]["bytes"] / 1024,
+        "flash, KB": run["targets"]["c"]["bytes"] / 1000,
         "seconds": seconds,
     }
 
@@ -126,8 +162,9 @@ def measure_minirocket(flags: Sequence[str], seed: int) -> dict[str, float]:
     if splits.encoding.task not in ("classify", "tag"):
         return {}
     learnt = [*splits.train, *splits.validation]
-    steps = _WINDOW if splits.encoding.task == "tag" else max(len(one.x) for one in learnt)
-    (x, y), (test_x, test_y) = (_panel(one, max(steps, _SHORTEST)) for one in (learnt, splits.test))
+    usual = max(int(np.median([len(one.x) for one in learnt])), _SHORTEST)
+    steps = _WINDOW if splits.encoding.task == "tag" else usual
+    (x, y), (test_x, test_y) = panel(learnt, steps), panel(splits.test, steps)
     MiniRocketMultivariate(n_jobs=numba.get_num_threads()).fit_transform(x[:2])  # Compiles it.
 
     start = time.perf_counter()
@@ -139,18 +176,21 @@ def measure_minirocket(flags: Sequence[str], seed: int) -> dict[str, float]:
     return {"MiniRocket": score, "its seconds": seconds}
 
 
-def _panel(examples: Sequence[Example], steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """`[clips, channels, steps]` and their classes. A recording gives windows end to end."""
+def panel(examples: Sequence[Example], steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[clips, channels, steps]` and their classes. A recording gives windows end to end.
+
+    A clip is stretched to that length, which serves MiniRocket far better than padding.
+    """
     clips = []
     for one in examples:
         y = np.asarray(one.y)
-        ends = range(steps, len(y) + 1, steps) if y.ndim else ()
-        clips += [
-            (one.x[end - steps : end], y[end - 1]) for end in ends if y[end - 1] != UNLABELLED
-        ]
-        clips += [] if y.ndim else [(one.x[:steps], y)]
-    x = [np.pad(x, [(0, steps - len(x)), (0, 0)], mode="edge").T for x, _ in clips]
-    return np.array(x), np.array([y for _, y in clips])
+        if y.ndim:
+            ends = (end for end in range(steps, len(y) + 1, steps) if y[end - 1] != UNLABELLED)
+            clips += [(one.x[end - steps : end].T, y[end - 1]) for end in ends]
+        else:
+            old, new = np.arange(len(one.x)), np.linspace(0, len(one.x) - 1, steps)
+            clips.append((np.array([np.interp(new, old, channel) for channel in one.x.T]), y))
+    return np.array([x for x, _ in clips], np.float32), np.array([y for _, y in clips])
 
 
 def measure(case: Case, options: AccuracyOptions) -> dict[str, float]:
@@ -160,7 +200,7 @@ def measure(case: Case, options: AccuracyOptions) -> dict[str, float]:
             name, count = case.first_rows
             lines = Path(options.data, name).read_text().splitlines(keepends=True)
             rows.write_text("".join(lines[: count + 1]))
-        runs = [[one.format(data=options.data, rows=rows) for one in flags] for flags in case.runs]
+        runs = [[*flags, *options.further] for flags in case.flags(options.data, rows)]
         results = [
             measure_kgate(flags, case.metric, seed) | measure_minirocket(flags, seed)
             for flags in runs
@@ -186,15 +226,21 @@ def main(arguments: Sequence[str]) -> None:
     options = AccuracyOptions(**Parser(__doc__).add(AccuracyOptions).parse(arguments))
     import_tensorflow()
     results, rows = {}, {}
-    for name in options.cases or CASES:
-        case = CASES[name]
-        results[name] = measure(case, options)
-        rows[name] = _cells(results[name], case.metric)
-        print(f"{name}: {rows[name]['kgate']}", file=sys.stderr, flush=True)
-        family = [other for other in CASES if case.family and CASES[other].family == case.family]
-        if family and results.keys() >= set(family):
-            rows[f"{case.family}, mean"] = _cells(_mean([results[n] for n in family]), case.metric)
-    print(table(rows))
+    try:
+        for name in options.cases or CASES:
+            case = CASES[name]
+            results[name] = measure(case, options)
+            rows[name] = _cells(results[name], case.metric)
+            print(f"{name}: {rows[name]['kgate']}", file=sys.stderr, flush=True)
+            family = [key for key, other in CASES.items() if other.family == case.family]
+            if case.family and results.keys() >= set(family):
+                mean = _mean([results[key] for key in family])
+                rows[f"{case.family}, mean"] = _cells(mean, case.metric)
+    finally:  # A failed run or Ctrl-C keeps the rows before it.
+        if rows:
+            print(table(rows))
+            if options.train_flags:
+                print(f"These are not the defaults: each run had {options.train_flags}")
 
 
 if __name__ == "__main__":
