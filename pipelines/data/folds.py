@@ -1,13 +1,15 @@
 """The folds of a cross-validation: by group, by sequence or by time."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, replace
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from export.plumbing.errors import UserError
 from pipelines.data import splitting
 from pipelines.data.labels.classes import class_counts, has_one_class
 from pipelines.data.labels.spec import LabelSpec, Names
@@ -23,6 +25,14 @@ Dealt = list[list[Recording]]  # What each fold is scored on.
 class Fold(NamedTuple):
     number: int  # From 1.
     folds: int
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Their counts are those of the fold, and not of the data that the user gave."""
+        try:
+            yield
+        except UserError as error:
+            raise DataError(f"Fold {self.number} of {self.folds}: {error}") from None
 
 
 def split(

@@ -74,8 +74,8 @@ def cross_validate(config: Config, folder: RunFolder, cluster: Cluster | None) -
     """`config` is as given, so that each fold fills in its flags from its own training part."""
     count, training, done = config.run.folds, config.training, _stored(folder)
     for index in range(count):
-        try:
-            splits = load_splits(config, Fold(index + 1, count))
+        with (fold := Fold(index + 1, count)).named_in_errors():
+            splits = load_splits(config, fold)
             scored = checksum(replace(splits, train=(), validation=splits.test))
             made_from = [count, training.epochs, training.patience, checksum(splits), scored]
             if index < len(done) and done[index].made_from == made_from:
@@ -84,8 +84,6 @@ def cross_validate(config: Config, folder: RunFolder, cluster: Cluster | None) -
             job = prepare(config, splits)
             trained = fit(build_model(job), job, cluster=cluster)
             result = score(trained.task, trained.runner, splits.test)
-        except UserError as error:
-            raise UserError(f"Fold {index + 1} of {count}: {error}") from None
         groups = group_metrics(trained.task, result, splits.test)
         done[index:] = [FoldScore(result.metrics, groups, splits.test_method, made_from)]
         write_json(folder.folds, {"folds": list(map(asdict, done))})

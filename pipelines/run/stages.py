@@ -48,9 +48,9 @@ def read_data(config: Config) -> "Job":
     splits = load_splits(config)
     print(splits.summary, flush=True)
     if config.run.folds:
-        load_splits(
-            config, Fold(1, config.run.folds)
-        )  # It has the least to learn from, if any has.
+        first = Fold(1, config.run.folds)  # It has the least to learn from, if any has.
+        with first.named_in_errors():
+            load_splits(config, first)
     job = prepare(config, splits)
     for note in [job.start.summary] if job.start else job.task.notes(splits.train):
         print(note, flush=True)

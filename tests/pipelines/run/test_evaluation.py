@@ -95,3 +95,12 @@ def test_a_release_is_verified_and_shows_no_test_score(tmp_path, log, capsys):
     assert "Not tested" in report and "could not be drawn" not in report
     for text in (printed, report):
         assert "test set" not in text and "test sequence" not in text
+
+
+def test_a_fold_that_is_too_small_is_named_before_any_training(tmp_path):
+    x = np.random.default_rng(0).normal(size=(6, 20, 2))
+    np.savez(tmp_path / "few.npz", x=x, y=np.arange(6) % 3)
+    with pytest.raises(DataError, match="Fold 1 of 2: 3 sequences are too few"):
+        train.main(
+            [f"--data={tmp_path / 'few.npz'}", "--folds=2", "--test_fraction=0", "--dry_run"]
+        )
