@@ -12,7 +12,7 @@ from pipelines.data.encoding.features import ColumnMatch, StepEncoder, fit_colum
 from pipelines.data.encoding.grid import learn_grid, on_grid
 from pipelines.data.encoding.ranges import check_ranges, fit_ranges
 from pipelines.data.encoding.vocabulary import TokenEncoder, fit_vocabulary
-from pipelines.data.examples import Dataset, Encoding, Example, Splits, stored
+from pipelines.data.examples import Dataset, Encoding, Example, Grid, Splits, stored
 from pipelines.data.labels.classes import require_examples
 from pipelines.data.labels.spec import Names
 from pipelines.data.labels.suggestion import suggest_task
@@ -31,13 +31,14 @@ class Prior:
     Attributes:
         encoding: Its run's. Without one, the inputs are fitted to the new data.
         classes: Those that it keeps. The data may lack some, and add others.
-        vocabulary, features: What a model without a run takes, if it says.
+        vocabulary, features, grid: What a model without a run takes, if it says.
     """
 
     encoding: Encoding | None = None
     classes: Names | None = None
     vocabulary: Names = ()
     features: Names = ()
+    grid: Grid | None = None
 
 
 def load(
@@ -171,9 +172,11 @@ def _fit(
 
 
 def _as_taken(encoding: Encoding, prior: Prior) -> Encoding:
-    """With the model's own vocabulary, or its columns in its order if the data has them all."""
+    """With the model's own vocabulary, or its rate and its columns' order if the data has them."""
     if encoding.vocabulary:
         return replace(encoding, vocabulary=prior.vocabulary or encoding.vocabulary)
+    if (grid := encoding.grid) and prior.grid and grid.dated == prior.grid.dated:
+        encoding = replace(encoding, grid=replace(grid, period=prior.grid.period))
     names = tuple(column.name for column in encoding.columns)
     if not (prior.features and names == encoding.features and {*prior.features} <= {*names}):
         return encoding

@@ -1,17 +1,19 @@
 """New data, read as a trained model takes it, with some of its old data mixed in."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from export.plumbing.errors import UserError
-from pipelines.data.examples import Example, Splits, stored
+from pipelines.data.examples import Example, Grid, Splits, stored
 from pipelines.data.folds import Fold
 from pipelines.data.labels.classes import label_counts
 from pipelines.data.loading import Prior, load, require_groups
 from pipelines.data.options import DataOptions
 from pipelines.data.plumbing.names import Codebook, counted, listing
+from pipelines.finetuning.learnt import old_data, require_unseen
 from pipelines.finetuning.pretrained import Pretrained
 from pipelines.settings.config import Config
 from pipelines.tasks import TASKS
@@ -30,7 +32,10 @@ def load_new(config: Config, fold: Fold | None) -> Splits:
     classes = _wanted(encoding.labels, options) if has_named_classes(encoding.task) else None
     splits = load(options, encoding.task, fold, Prior(encoding, classes))
     require_groups(splits.train, options, encoding.options)
-    return _with_rehearsal(splits, pretrained, config.run.rehearse) if classes else splits
+    old = functools.cache(lambda: old_data(pretrained))
+    if splits.test and options.leak_checks and (fold or not pretrained.is_copy):
+        require_unseen(splits, old(), pretrained, config, fold)
+    return _with_rehearsal(splits, old, pretrained, config.run.rehearse) if classes else splits
 
 
 def has_named_classes(task: str) -> bool:
@@ -55,7 +60,7 @@ def _for_file(pretrained: Pretrained, config: Config, fold: Fold | None) -> Spli
         raise pretrained.mismatch(
             "takes token ids, and holds no vocabulary. Train it with Keras's own fit."
         )
-    prior = Prior(None, None, known.vocabulary, known.features)
+    prior = Prior(None, None, known.vocabulary, known.features, _grid_of(known.extra))
     if known.labels:
         prior = replace(prior, classes=_wanted(known.labels, config.data))
         return load(config.data, config.task.task, fold, prior)
@@ -64,6 +69,12 @@ def _for_file(pretrained: Pretrained, config: Config, fold: Fold | None) -> Spli
     if are_numbered(splits.encoding.labels, numbers) and {*numbers} - {*splits.encoding.labels}:
         return load(config.data, config.task.task, fold, replace(prior, classes=numbers))
     return splits
+
+
+def _grid_of(extra: Mapping[str, Any]) -> Grid | None:
+    """The rate that a run noted in its model. Only times without dates leave a `period`."""
+    period = extra.get("period") or extra.get("period_seconds")
+    return Grid(period, "period" not in extra) if period else None
 
 
 def numbered_outputs(pretrained: Pretrained) -> tuple[str, ...]:
@@ -76,14 +87,16 @@ def are_numbered(labels: tuple[str, ...], outputs: tuple[str, ...]) -> bool:
     return all(map(str.isdecimal, labels)) and ("0" in labels or {*labels} <= {*outputs})
 
 
-def _with_rehearsal(splits: Splits, pretrained: Pretrained, ratio: float) -> Splits:
+def _with_rehearsal(
+    splits: Splits, find_old: Callable[[], Splits | None], pretrained: Pretrained, ratio: float
+) -> Splits:
     """Each known class gets `ratio` times as many old labels as the usual class has new ones.
 
     One that the new data lacks gets at least as many.
     """
     labels = splits.encoding.labels
     counts = class_totals(splits.train, len(labels))
-    if not (old := old_data(pretrained) if ratio or not counts.all() else None):
+    if not (old := find_old() if ratio or not counts.all() else None):
         if ratio:
             raise pretrained.mismatch(
                 "cannot rehearse: the data that it was trained on is gone or has changed. Put "
@@ -99,26 +112,6 @@ def _with_rehearsal(splits: Splits, pretrained: Pretrained, ratio: float) -> Spl
         note += f"; the new lacks {lacking}"
     summary = f"{splits.summary}\nrehearsed  {note}"
     return replace(splits, train=stored([*splits.train, *added]), summary=summary)
-
-
-def old_data(pretrained: Pretrained) -> Splits | None:
-    """That of a run of classes, if it is still there and the same."""
-    from pipelines.training.job import load_splits
-
-    if not (
-        pretrained.run and pretrained.task and has_named_classes(pretrained.task.encoding.task)
-    ):
-        return None
-    config = pretrained.run.load_config().replace(run_dir=str(pretrained.run.path), resume=True)
-    try:
-        splits = load_splits(config)
-    except (UserError, OSError):
-        return None
-    found, saved = splits.encoding, pretrained.task.encoding
-    same = all(
-        getattr(found, key) == getattr(saved, key) for key in ("mean", "vocabulary", "labels")
-    )
-    return splits if same else None
 
 
 def _rehearsed(

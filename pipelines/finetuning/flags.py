@@ -1,18 +1,28 @@
 """The flags of a fine-tuning run: those given, those of the model, and defaults for little data."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from export.plumbing.flags import FlagError
+from pipelines.data.plumbing.names import find_name, split_names
 from pipelines.finetuning.pretrained import Pretrained
 from pipelines.settings.config import Config, ModelOptions, RunOptions, TaskOptions
 from pipelines.settings.flagfiles import is_saved
 
+if TYPE_CHECKING:
+    from export.metadata import Metadata
+
 Flags = dict[str, Any]
 
-# A model that is nearly right gains most from a nudge. Any other has to learn.
-_NUDGE: Flags = {"epochs": 5, "learning_rate": 0.0005}
-_REHEARSED = 2.0  # Without old data beside it, one recording's quirks are learnt as the rule.
-_LEARN: Flags = {"epochs": 20, "learning_rate": 0.003}
+# A model that is nearly right gains most from a nudge. Any other has to learn. Without old data
+# beside it, one recording's quirks and wrong labels are learnt as the rule; but where the two may
+# contradict each other, the new must outweigh the old.
+_NUDGE: Flags = {"epochs": 5, "learning_rate": 0.0005, "rehearse": 2.0}
+_LEARN: Flags = {"epochs": 20, "learning_rate": 0.003, "rehearse": 0.5}
+# What suits the kind of data, and so carries over if the run was told it.
+_HABITS = (
+    *("augment", "noise", "random_gain", "random_offset", "random_speed", "word_dropout"),
+    *("label_smoothing", "weight_decay"),
+)
 
 # These describe one set of files, and not how the model's data is read.
 _OF_THE_FILES = {
@@ -32,18 +42,27 @@ def config_of(given: Flags) -> Config:
     """With --init_from it tries the model on the data, so any cluster must be joined before."""
     if not given.get("init_from"):
         return Config().replace(**given)
-    from pipelines.finetuning.data import old_data
+    from pipelines.finetuning.data import has_named_classes
+    from pipelines.finetuning.learnt import old_data
     from pipelines.training.job import load_splits, prepare
 
     flags = _with_inherited(given)
     config = Config().replace(**flags)
-    if given.keys() >= {*_NUDGE, "rehearse"}:
+    if given.keys() >= _NUDGE.keys():
         return config
     job = prepare(config, load_splits(config.replace(rehearse=0.0)))
-    if not (job.start and job.start.is_close(job.task, job.splits.train)):
-        return config.replace(**_LEARN | flags)
-    rehearsal = {"rehearse": _REHEARSED} if old_data(job.start.pretrained) else {}
-    return config.replace(**_NUDGE | rehearsal | flags)
+    start = job.start
+    assert start is not None
+    # The old data may hold a new class under another name, and would crowd it out.
+    rehearses = (
+        has_named_classes(job.task.encoding.task)
+        and not start.has_new_outputs
+        and old_data(start.pretrained)
+    )
+    # With rehearsal, a nudge also serves a model that is weak on the data, or data that is wrong.
+    is_close = start.is_close(job.task, job.splits.train, share=1.0 if rehearses else 0.5)
+    defaults = (_NUDGE if is_close else _LEARN) | ({} if rehearses else {"rehearse": 0.0})
+    return config.replace(**defaults | flags)
 
 
 def _with_inherited(given: Flags) -> Flags:
@@ -59,7 +78,23 @@ def _with_inherited(given: Flags) -> Flags:
             has = f"has --{name}={spelt}, which" if value else "is built already, so it"
             raise pretrained.mismatch(f"{has} cannot change. Leave out --{name}.")
     free = {name: value for name, value in given.items() if name not in fixed}
+    if "label_column" in free:
+        free["label_column"] = _in_order(free["label_column"], pretrained.metadata)
     return inherited | free
+
+
+def _in_order(named: str, known: "Metadata") -> str:
+    """--label_column, with each number that the model knows at the place of its output."""
+    from export.origins import Origins, without_origin
+
+    origins = Origins.of(known).outputs
+    outputs = list(map(without_origin, known.labels, origins)) if origins else list(known.labels)
+    names = split_names(named, outputs)
+    if len(names) != len(outputs) or len(set(names)) < len(names):
+        return named
+    placed = [find_name(output, names) for output in outputs]
+    others = (name for name in names if name not in placed)
+    return ",".join(name or next(others) for name in placed)
 
 
 def _of_run(pretrained: Pretrained) -> tuple[Flags, dict[str, list[Any]]]:
@@ -70,7 +105,7 @@ def _of_run(pretrained: Pretrained) -> tuple[Flags, dict[str, list[Any]]]:
     inherited = {name: used[name] for name in (*ModelOptions.flags(), "carry")}
     for group in (encoding.options, task.options):
         inherited |= {name: one for name, one in vars(group).items() if name not in _OF_THE_FILES}
-    inherited["task"] = encoding.task
+    inherited |= {name: saved[name] for name in _HABITS} | {"task": encoding.task}
     names = {*_BUILT_IN, *ModelOptions.flags()} & inherited.keys()
     names |= {"label_column"} if task.label_spec.from_inputs else set()
     fixed = {name: [inherited[name], saved[name]] for name in sorted(names)}
@@ -81,8 +116,11 @@ def _of_run(pretrained: Pretrained) -> tuple[Flags, dict[str, list[Any]]]:
 
 def _of_file(pretrained: Pretrained, given: Flags) -> tuple[Flags, dict[str, list[Any]]]:
     """A model that a run wrote still knows some of that run's flags."""
+    from pipelines.finetuning.linear import history_of
+
     known, model = pretrained.metadata, pretrained.model
-    inherited = {name: one for name, one in known.extra.items() if name in TaskOptions.flags()}
+    flags = {*TaskOptions.flags(), "samples_per_step"}
+    inherited = {name: one for name, one in known.extra.items() if name in flags}
     if audio := known.audio:
         inherited |= {"sample_rate": audio.sample_rate, "mel_bands": audio.bands}
         inherited["hop_ms"] = audio.hop_ms
@@ -96,6 +134,8 @@ def _of_file(pretrained: Pretrained, given: Flags) -> tuple[Flags, dict[str, lis
         inherited, names = inherited | own | {"label_delay": 0}, names | {*own, "label_delay"}
     fixed = {name: [inherited[name]] for name in sorted(names)}
     fixed.get("hop_ms", []).append(0.0)
+    if history := history_of(model):
+        inherited |= {"lags": history.cell.lags, "season": history.cell.season}
     # A saved flagfile spells out every flag, even those of layers that were never built.
     unbuilt = vars(ModelOptions(front="none"))
     fixed |= {name: [value] * is_saved(given) for name, value in unbuilt.items()}

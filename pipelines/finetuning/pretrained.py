@@ -25,10 +25,11 @@ class MismatchError(UserError):
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`name` is as the user gave it, and `file` is the model that is read."""
+    """`name` is as the user gave it. `file` is read, and `is_copy` if a resumed run's own."""
 
     name: str
     file: Path
+    is_copy: bool = False
 
     @classmethod
     def of(cls, options: RunOptions) -> "Pretrained":
@@ -44,7 +45,7 @@ class Pretrained:
                 )
         if not path.exists():
             raise UserError(f"--init_from={options.init_from} does not exist. Check the path.")
-        return cls(options.init_from, path)
+        return cls(options.init_from, path, path == copy)
 
     @property
     def run(self) -> RunFolder | None:

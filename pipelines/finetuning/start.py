@@ -7,6 +7,7 @@ from functools import partial
 import keras
 import numpy as np
 
+from export.origins import Origins
 from export.plumbing.errors import first_line
 from pipelines.data.examples import Example, Splits
 from pipelines.data.plumbing.names import Codebook, counted, listing
@@ -17,6 +18,7 @@ from pipelines.finetuning.data import (
     has_named_classes,
     numbered_outputs,
 )
+from pipelines.finetuning.linear import correct_linear, history_of
 from pipelines.finetuning.pretrained import Pretrained
 from pipelines.settings.config import Config
 from pipelines.tasks.base import Task
@@ -29,23 +31,32 @@ _TRIED_SEQUENCES = 256
 
 @dataclass(frozen=True)
 class Start:
-    """`build` gives a new copy of the model to train.
+    """`unchanged` gives a new copy of the model, with the outputs that the data needs.
 
     Attributes:
         streams: Whether the model can be trained in chunks, with its state carried.
+        solved: The weights once a linear path is fitted to the new data; empty without one.
         has_new_outputs: Whether the data adds classes.
         summary: Lines in the style of `Splits.summary`.
     """
 
     pretrained: Pretrained
-    build: Callable[[], keras.Model]
+    unchanged: Callable[[], keras.Model]
     head: Head
     has_new_outputs: bool = False
     streams: bool = True
     summary: str = ""
+    solved: Sequence[np.ndarray] = ()
 
-    def is_close(self, task: Task, train: Sequence[Example]) -> bool:
-        """Whether it has every output, and under half the baseline's loss on training data.
+    def build(self) -> keras.Model:
+        """A new copy to train."""
+        model = self.unchanged()
+        if self.solved:
+            model.set_weights(self.solved)
+        return model
+
+    def is_close(self, task: Task, train: Sequence[Example], share: float) -> bool:
+        """Whether it has every output, and under `share` of the baseline's loss on `train`.
 
         So is one with classes that no data holds, since it would lose them by moving far.
         """
@@ -53,7 +64,7 @@ class Start:
             return not self.has_new_outputs
         runners = KerasRunner(self.build()), task.baseline(train)
         ours, naive = (task.criterion(task.predict(one, _some(train))) for one in runners)
-        return ours < naive / 2
+        return ours < share * naive
 
 
 def start_from(config: Config, task: Task, head: Head, splits: Splits) -> Start:
@@ -73,6 +84,7 @@ def start_from(config: Config, task: Task, head: Head, splits: Splits) -> Start:
     else:
         start = Start(pretrained, partial(layers.flat_copy, model), head)
 
+    _check_outputs(pretrained, task)
     network = Network(start.build())
     if not any(weight.trainable for weight in network.weights):
         raise pretrained.mismatch("has no trainable weights. Unfreeze some, and save it again.")
@@ -84,7 +96,11 @@ def start_from(config: Config, task: Task, head: Head, splits: Splits) -> Start:
     if config.training.carry and not network.streams:
         raise pretrained.mismatch("takes whole sequences, and carries no state. Leave out --carry.")
     summary = "\n".join(f"{title:<11}{text}" for title, text in lines)
-    return replace(start, streams=network.streams, summary=summary)
+    start = replace(start, streams=network.streams, summary=summary)
+    if task.predicts_input and config.run.solve_linear and history_of(model):
+        correct_linear(solved := start.build(), task, splits.train)
+        return replace(start, solved=solved.get_weights())
+    return start
 
 
 def _some(examples: Sequence[Example]) -> list[Example]:
@@ -127,6 +143,20 @@ def _check_shapes(pretrained: Pretrained, task: Task, splits: Splits) -> np.ndar
             "answer at each. Pad its convolutions, or undo its stride with kgate.Hold."
         )
     return example
+
+
+def _check_outputs(pretrained: Pretrained, task: Task) -> None:
+    """A forecast is tied to its lags and columns, and a large number to what it is counted from."""
+    known, found = pretrained.metadata, task.metadata()
+    history = history_of(pretrained.model)
+    if task.options.lags not in (None, 0, history and history.cell.lags):
+        raise pretrained.mismatch("is built already, so its lags cannot change. Leave out --lags.")
+    is_tied = task.predicts_input or Origins.of(known).outputs != Origins.of(found).outputs
+    if is_tied and known.labels not in ((), found.labels):
+        raise pretrained.mismatch(
+            f"predicts {listing(known.labels)}, not {listing(found.labels)}. Name those with "
+            "--label_column, or give the run's folder."
+        )
 
 
 def _with_classes(

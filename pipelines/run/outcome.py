@@ -148,7 +148,7 @@ def _rivals(job: Job) -> dict[str, Score]:
     task, splits = job.task, job.splits
     runners = task.rivals(job.solved_on)
     if job.start:
-        runners["initial"] = KerasRunner(job.start.build())
+        runners["initial"] = KerasRunner(job.start.unchanged())
     return {
         name: score(task.calibrated(task.predict(runner, splits.validation)), runner, splits.test)
         for name, runner in runners.items()

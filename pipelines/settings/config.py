@@ -213,9 +213,12 @@ class RunOptions(Options):
     rehearse: float = flag(
         0.0,
         "With --init_from: labels of the run's old data to mix in for each new one. Default: 2 if "
-        "the model is nearly right and that data is there.",
+        "that data is there and no class is new; 0.5 if the model is no better than a guess.",
         between(0, 100),
         absent=0.0,
+    )
+    solve_linear: bool = flag(
+        True, "With --init_from: fit a forecast's linear path to the new data too.", absent=False
     )
     folds: int = flag(
         0,

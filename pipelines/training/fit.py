@@ -208,7 +208,7 @@ class _Run:
                 predictions = task.predict(self.runner, self.job.splits.validation)
             metrics = task.metrics(predictions)
         if self.job.solves_again:
-            task.solve_again(self.job.head, self.model, self.job.splits.train, self.job.solved_on)
+            self.job.solve_again(self.model)
             self.runner.network.set_weights(self.model.get_weights())
         strengths = self.trainer.feed.strengths
         return Trained(

@@ -18,6 +18,8 @@ from pipelines.training import front
 from pipelines.training.survey import has_classes
 
 if TYPE_CHECKING:
+    import keras
+
     from pipelines.finetuning.start import Start
 
 _DEFAULTS = {"chrono": 0, "carry": 0.0, "dropout": 0.1, "word_dropout": 0.0}
@@ -44,6 +46,14 @@ class Job:
         train, more = self.splits.train, self.splits.validation if self.solves_again else ()
         places = range(-len(train), len(more))
         return store.Lazy(lambda index: (train if index < 0 else more)[index], places)
+
+    def solve_again(self, model: "keras.Model") -> None:
+        if self.start:
+            from pipelines.finetuning.linear import correct_linear
+
+            correct_linear(model, self.task, self.solved_on)
+        else:
+            self.task.solve_again(self.head, model, self.splits.train, self.solved_on)
 
     @property
     def streams(self) -> bool:
@@ -105,7 +115,8 @@ def _with_start(job: Job) -> Job:
 
     start = start_from(job.config, job.task, job.head, job.splits)
     task = job.task.continued(start.pretrained.metadata, job.splits.train)
-    return dataclasses.replace(job, task=task, head=start.head, solves_again=False, start=start)
+    again = job.solves_again and bool(start.solved)
+    return dataclasses.replace(job, task=task, head=start.head, solves_again=again, start=start)
 
 
 def _signal_defaults(task: Task) -> dict[str, float]:

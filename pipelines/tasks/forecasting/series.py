@@ -107,14 +107,19 @@ class Series:
 def _pieces(
     examples: Sequence[Example], encoding: Encoding, horizon: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    steps = max(min(_MOST_STEPS, _MOST_VALUES // len(encoding.mean)), 8 * horizon, 1_024)
     return [
         (
             (one.x - np.array(encoding.mean)) / encoding.deviation,
             np.ones(one.x.shape, bool) if one.missing is None else ~one.missing,
         )
-        for one in _sample(examples, steps, max(_MOST_PIECES // len(encoding.targets), 32))
+        for one in sample_of(examples, encoding, horizon)
     ]
+
+
+def sample_of(examples: Sequence[Example], encoding: Encoding, horizon: int) -> list[Example]:
+    """As much of the data as a linear fit needs."""
+    steps = max(min(_MOST_STEPS, _MOST_VALUES // len(encoding.mean)), 8 * horizon, 1_024)
+    return _sample(examples, steps, max(_MOST_PIECES // len(encoding.targets), 32))
 
 
 def _sample(examples: Sequence[Example], steps: int, count: int) -> list[Example]:

@@ -121,6 +121,7 @@ def test_one_sigmoid_becomes_two_classes(tmp_path):
         (lambda: stack(layers.Dense(2)), [], "answers at each step"),
         (lambda: stack(layers.Conv1D(2, 3)), ["--task=tag"], "answers 8 steps with 6"),
         (lambda: stack(layers.Conv1D(3, 3, padding="same")), ["--task=forecast"], "could read"),
+        (lambda: stack(layers.Dense(3)), ["--task=forecast", "--lags=2"], "Leave out --lags"),
         (lambda: stack(kgate.GRU(2)), ["--task=regress"], "gives 2 outputs"),
         (lambda: stack(kgate.GRU(2)), ["--units=64"], "Leave out --units"),
         (lambda: channel_picker([0, 1]), ["--window=4"], "has --window=8"),

@@ -8,6 +8,8 @@ import pytest
 
 import export
 from pipelines import evaluate, predict, train
+from pipelines.data.folds import Fold
+from pipelines.data.loading import load_encoded
 from pipelines.training.fit import fit
 from pipelines.training.job import load_splits, prepare
 from pipelines.training.model import build_model
@@ -16,11 +18,12 @@ from tests.pipelines.data.samples import write
 CENTRES = {"rest": (0, 3), "walk": (3, 0), "run": (-3, 0), "climb": (0, -3)}
 
 
-def clips(path, labels, seed=0, columns="ab", scale=1):
+def clips(path, labels, seed=0, columns="ab", scale=1, wrong=0):
     rng, table = np.random.default_rng(seed), [[*columns, "trial_id", "activity"]]
     for trial in range(14 * len(labels)):
         label = labels[trial % len(labels)]
         x = ((rng.normal(size=(6, 2)) + CENTRES[label]) * scale).round(3)
+        label = labels[(trial + 1) % len(labels)] if trial < 14 * len(labels) * wrong else label
         table += [[*row[:: -1 if columns == "ba" else 1], trial, label] for row in x]
     return write(path, table)
 
@@ -33,7 +36,9 @@ def base(tmp_path_factory, no_report):
     folder = tmp_path_factory.mktemp("base")
     data = clips(folder / "old.csv", ["rest", "walk", "run"])
     flags = ["--units=8", "--cell=lstm", "--filters=4", "--epochs=3", "--learning_rate=0.03"]
-    train.main([f"--data={data}", *flags, "--targets=", f"--run_dir={folder / 'run'}"])
+    train.main(
+        [f"--data={data}", *flags, "--noise=0.01", "--targets=", f"--run_dir={folder / 'run'}"]
+    )
     return folder / "run"
 
 
@@ -113,12 +118,12 @@ def test_a_class_that_no_data_holds_keeps_its_output(base, tmp_path):
 )
 def test_a_mismatch_is_one_line(base, tmp_path, flags, made, message):
     with pytest.raises(export.UserError, match=message) as caught:
-        job_for(base, clips(tmp_path / "new.csv", ["walk", "rest", "run"], **made), *flags)
+        job_for(base, clips(tmp_path / "new.csv", ["walk", "rest", "run"], 1, **made), *flags)
     assert "\n" not in str(caught.value)
 
 
 def test_the_runs_own_flags_may_be_given_again(base, tmp_path):
-    data = clips(tmp_path / "new.csv", ["walk", "rest", "run"])
+    data = clips(tmp_path / "new.csv", ["walk", "rest", "run"], 1)
     config = train.read_config(
         [f"--flagfile={base / 'flags.txt'}", f"--init_from={base}/model.keras", f"--data={data}"]
     )
@@ -136,8 +141,47 @@ def test_a_nudge_rehearses_two_old_labels_for_each_new_one(base, tmp_path):
 
 def test_a_model_that_is_nearly_right_gets_a_nudge(base, tmp_path):
     for labels, rate in ((["walk", "rest", "run"], 0.0005), ([*CENTRES], 0.003)):
-        data = clips(tmp_path / "new.csv", labels)
+        data = clips(tmp_path / "new.csv", labels, 1)
         options = train.read_config(
             [f"--init_from={base}", f"--data={data}", "--epochs=7"]
         ).training
         assert (options.epochs, options.learning_rate) == (7, rate)
+
+
+@pytest.mark.parametrize(("wrong", "defaults"), [(0.33, (5, 2)), (1, (20, 0.5))])
+def test_some_wrong_labels_are_outvoted_and_a_new_rule_is_learnt(base, tmp_path, wrong, defaults):
+    labels = ["walk", "rest", "run"]
+    data = clips(tmp_path / "new.csv", labels, 1, wrong=wrong)
+    config = train.read_config([f"--init_from={base}", f"--data={data}", "--batch_size=8"])
+    assert (config.training.epochs, config.run.rehearse) == defaults
+    job = prepare(config, load_splits(config))
+    fresh = clips(tmp_path / "fresh.csv", labels, 2, wrong=int(wrong))
+    examples = load_encoded(str(fresh), job.task.encoding).examples
+    answers = job.task.predict(fit(build_model(job), job).runner, examples)
+    assert job.task.metrics(answers)["accuracy"] > 0.9
+
+
+def test_the_runs_augmentation_carries_over_unless_given_anew(base, tmp_path):
+    data = clips(tmp_path / "new.csv", ["walk", "rest", "run"], 1)
+    noises = [job_for(base, data, *flags).config.training.noise for flags in ([], ["--noise=0"])]
+    assert noises == [0.01, 0]
+
+
+def test_what_the_run_has_learnt_is_not_tested_on(base, tmp_path):
+    copy = shutil.copy(base.parent / "old.csv", tmp_path / "copy.csv")
+    same_split = job_for(base, copy).config
+    with pytest.raises(export.UserError, match=r"has learnt \d+% of the test part"):
+        load_splits(same_split, Fold(1, 3))
+    with pytest.raises(export.UserError, match=r"has learnt \d+% of the test part"):
+        job_for(base, copy, "--data_seed=5")
+    new = clips(tmp_path / "new.csv", ["walk", "rest", "run"], 1)
+    for way_out in ("--test_fraction=0", f"--test_data={new}", "--noleak_checks"):
+        job_for(base, copy, "--data_seed=5", way_out)
+
+
+@pytest.mark.usefixtures("without_old_data")
+def test_nor_is_data_that_has_grown_since(base):
+    grown = clips(base.parent / "old.csv", ["walk", "rest", "run", "climb"])
+    with pytest.raises(export.UserError, match="has changed since, so it may have learnt"):
+        job_for(base, grown)
+    job_for(base, grown, "--test_fraction=0")
