@@ -3,20 +3,30 @@
     python -m benchmarks.finetuning --init_from=runs/har --data=data/har/test [flags of train]
 
 Each file of the folder is a recording, named like exp03_user02.csv. Each person's first is learnt
-with --test_fraction=0, and the others are scored in Keras, before and after.
+with --test_fraction=0, and the others are scored in the generated C, before and after. `each` is
+the mean over every choice of the recording that is learnt; the later choices are scored in Keras.
 """
 
+import contextlib
+import io
 import re
-import statistics
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from export.plumbing.console import import_tensorflow, one_line_errors
+import numpy as np
+
+from export.plumbing.console import one_line_errors
 from export.plumbing.flags import FlagError
 from export.plumbing.tables import table
-from pipelines.train import read_config
+from pipelines import train
+from pipelines.data.loading import load_encoded
+from pipelines.inference.devices import open_runner
+from pipelines.run.folder import RunFolder
+
+_COLUMNS = ("first: before", "first: after", "each: before", "each: after")
 
 
 def recordings_by_person(folder: Path) -> dict[str, list[Path]]:
@@ -27,37 +37,49 @@ def recordings_by_person(folder: Path) -> dict[str, list[Path]]:
     return {person: paths for person, paths in found.items() if len(paths) > 1}
 
 
-def before_and_after(arguments: Sequence[str], learnt: Path, scored: list[Path]) -> list[float]:
+def score(run: RunFolder, target: str, recordings: list[Path]) -> float:
     """The leading metric."""
-    from pipelines.data.loading import load_encoded
-    from pipelines.training.fit import fit
-    from pipelines.training.job import load_splits, prepare
-    from pipelines.training.model import build_model
-    from pipelines.training.network import KerasRunner
-
-    config = read_config([*arguments, f"--data={learnt}", "--test_fraction=0"])
-    job = prepare(config, load_splits(config))
+    task = run.load_task()
     examples = [
-        one for path in scored for one in load_encoded(str(path), job.task.encoding).examples
+        one for path in recordings for one in load_encoded(str(path), task.encoding).examples
     ]
-    runners = KerasRunner(build_model(job)), fit(build_model(job), job).runner
-    return [job.task.metrics(job.task.predict(one, examples))[job.metric] for one in runners]
+    metrics = task.metrics(task.predict(open_runner(run, task, target), examples))
+    return metrics[task.leading_metric(metrics)]
+
+
+def before_and_after(
+    arguments: Sequence[str], start: RunFolder, target: str, learnt: Path, recordings: list[Path]
+) -> list[float]:
+    others = [path for path in recordings if path != learnt]
+    exported = "" if target == "keras" else target
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        own = [f"--data={learnt}", f"--targets={exported}", f"--run_dir={folder}"]
+        train.main([*arguments, *own, "--test_fraction=0"])
+        return [score(run, target, others) for run in (start, RunFolder(Path(folder)))]
+
+
+def of_person(arguments: Sequence[str], start: RunFolder, recordings: list[Path]) -> list[float]:
+    """In the order of `_COLUMNS`."""
+    first, *later = recordings
+    in_c = before_and_after(arguments, start, "c", first, recordings)
+    each = [before_and_after(arguments, start, "keras", one, recordings) for one in later]
+    return [*in_c, *np.mean([in_c, *each], axis=0)]
 
 
 def main(arguments: Sequence[str]) -> None:
-    config = read_config(arguments)
-    folder = Path(config.data.data)
-    if not (config.run.init_from and folder.is_dir() and (people := recordings_by_person(folder))):
-        raise FlagError("Give --init_from, and as --data a folder of files like exp03_user02.csv.")
-    import_tensorflow()
-    scores = {
-        person: before_and_after(arguments, first, others)
-        for person, (first, *others) in people.items()
+    config, _ = train.read_flags(arguments)
+    folder, start = Path(config.data.data), RunFolder(Path(config.run.init_from))
+    if not (folder.is_dir() and (people := recordings_by_person(folder))):
+        raise FlagError("Give as --data a folder of files like exp03_user02.csv.")
+    if not (start.export / "c").is_dir():
+        raise FlagError("Give as --init_from the folder of a run that has the target c.")
+    scores = {person: of_person(arguments, start, paths) for person, paths in people.items()}
+    scores["mean"] = np.mean([*scores.values()], axis=0).tolist()
+    cells = {
+        person: {column: f"{value:.2%}" for column, value in zip(_COLUMNS, row, strict=True)}
+        for person, row in scores.items()
     }
-    scores["mean"] = [statistics.fmean(column) for column in zip(*scores.values(), strict=True)]
-    print(
-        table({row: {"before": f"{a:.2%}", "after": f"{b:.2%}"} for row, (a, b) in scores.items()})
-    )
+    print(table(cells))
 
 
 if __name__ == "__main__":
