@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from pipelines.data import store
 from pipelines.data.examples import UNLABELLED
@@ -16,14 +16,15 @@ from pipelines.tasks.heads import ClassHead
 # must wait, or "turn o" would be taken for "turn on".
 _DUE_BEFORE, _DUE_AFTER = 0.15, 0.25
 _FREE_BEFORE, FREE_AFTER = 0.4, 0.7
-_SLACK = 0.2
+_SLACK, _HELD = 0.2, 0.08  # Either way.
 
 
 @dataclass(frozen=True, eq=False)
 class EventHead(ClassHead):
-    """Where an event is due, its highest probability a little earlier or later counts.
+    """Where an event is due, its best moment a little earlier or later counts.
 
     The end of a word or a gesture is known only roughly. A model that had to hit it would hedge.
+    A moment is a few steps, so that the answer outlasts the smoothing.
     """
 
     reach: int = 1
@@ -34,7 +35,8 @@ class EventHead(ClassHead):
         if self.lacking:
             outputs = tf.where(self.lacking, -1e4, outputs)
         logs = tf.nn.log_softmax(outputs)
-        best = tf.nn.max_pool1d(logs, _slack(self.reach), 1, "SAME")
+        held = tf.nn.avg_pool1d(logs, _width(_HELD, self.reach), 1, "SAME")
+        best = tf.nn.max_pool1d(held, _width(_SLACK, self.reach), 1, "SAME")
         due = tf.reduce_sum(best * tf.one_hot(y, self.size), axis=-1)
         return -tf.where(y == NOTHING, logs[..., NOTHING], due)
 
@@ -43,15 +45,16 @@ def mean_loss(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray, reach:
     """That of `EventHead`, from probabilities `[time, classes]`."""
 
     def total(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray) -> float:
-        best = maximum_filter1d(predicted, _slack(reach), axis=0)[np.arange(len(ids)), ids]
-        hit = np.where(ids == NOTHING, predicted[:, NOTHING], best)
-        return -np.log(np.maximum(hit, 1e-12)) @ weight
+        logs = np.log(np.maximum(predicted, 1e-12))
+        held = uniform_filter1d(logs, _width(_HELD, reach), axis=0)
+        best = maximum_filter1d(held, _width(_SLACK, reach), axis=0)[np.arange(len(ids)), ids]
+        return -np.where(ids == NOTHING, logs[:, NOTHING], best) @ weight
 
     return float(store.total(total, predicted, ids, weight) / max(weight.sum(), 1))
 
 
-def _slack(reach: int) -> int:
-    return 2 * int(_SLACK * reach) + 1
+def _width(share: float, reach: int) -> int:
+    return 2 * round(share * reach) + 1
 
 
 def step_targets(runs: LabelRuns, reach: int) -> tuple[np.ndarray, np.ndarray]:

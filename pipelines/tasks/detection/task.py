@@ -117,7 +117,7 @@ class Detect(Task):
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
         window = max(_EVENTS_A_WINDOW * self.reach, _SHORTEST_WINDOW)
-        return {"max_length": window, "label_smoothing": 0.0}
+        return {"max_length": window, "label_smoothing": 0.0, "dropout": 0.0}
 
     def head(self, train: Sequence[Example]) -> Head:
         return EventHead(len(self.encoding.labels), reach=self.reach)

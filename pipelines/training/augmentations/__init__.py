@@ -89,6 +89,10 @@ def _of_sound_as_recorded(job: Job) -> bool:
     return _of_sound(job) and not job.task.label_spec.streamed
 
 
+def _of_sensors_or_streams(job: Job) -> bool:
+    return _of_sensors(job) or _of_sound_streams(job)
+
+
 def _of_a_few_bands(job: Job) -> bool:
     return _of_sound(job) and 1 < len(job.splits.encoding.mean) <= sound.MOST_SHIFTED
 
@@ -108,11 +112,13 @@ _SOUND = [
         _stronger(timing.stretch, 1.5),
         lambda options: not options.random_speed,
         name="stretch",
-        suits=_of_sound,
+        suits=_of_sound_as_recorded,
         on_timing=True,
     ),
     Augmentation(_stronger(timing.shift, 3), name="shift", suits=_of_sound_clips, on_timing=True),
-    Augmentation(_stronger(timing.warp, 1.5), name="warp", suits=_of_sound, on_timing=True),
+    Augmentation(
+        _stronger(timing.warp, 1.5), name="warp", suits=_of_sound_as_recorded, on_timing=True
+    ),
     Augmentation(sound.pauses, name="pauses", suits=_of_sound_clips),
     Augmentation(sound.pitch, name="pitch", suits=_of_a_few_bands),
     Augmentation(sound.contrast, name="contrast", suits=_of_sound),
@@ -136,11 +142,11 @@ AUGMENTATIONS = [
         timing.stretch,
         lambda options: not options.random_speed,
         name="stretch",
-        suits=_of_sensors,
+        suits=_of_sensors_or_streams,
         on_timing=True,
     ),
     Augmentation(timing.shift, name="shift", suits=_of_clips, on_timing=True),
-    Augmentation(timing.warp, name="warp", suits=_of_sensors, on_timing=True),
+    Augmentation(timing.warp, name="warp", suits=_of_sensors_or_streams, on_timing=True),
     Augmentation(levels.mixing, name="mixing", suits=_of_a_few_channels),
     Augmentation(
         levels.gain, lambda options: not options.random_gain, name="gain", suits=_of_measurements

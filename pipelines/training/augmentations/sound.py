@@ -25,7 +25,8 @@ _VOLUME = 15 * _DECIBEL
 _MASKED_BANDS, _MASKED_TIME, _MOST_MASKED_STEPS = 0.2, 0.1, 12
 _NOISY = 0.8  # The share of the rows.
 _LOUDEST_NOISE, _FAINTEST_NOISE = -5 * _DECIBEL, -40 * _DECIBEL  # Against the signal.
-_NOISIER, _FARTHEST, _NEAREST = 2.5, -32 * _DECIBEL, 8 * _DECIBEL  # For a detector.
+_FARTHEST, _NEAREST = -32 * _DECIBEL, 8 * _DECIBEL  # For a detector.
+_SURROUNDING_NOISE = -18 * _DECIBEL, 2 * _DECIBEL  # Against a stream, pauses and all.
 # And the deviations of slow waves along the bands.
 _BEND = 1 / 80  # As a share of the bands.
 _TILT, _RECORDED_COLOUR, _GENERATED_COLOUR = 2.2 * _DECIBEL, 3 * _DECIBEL, 6 * _DECIBEL
@@ -71,7 +72,9 @@ def contrast(batch: Batch, seed: Any) -> Batch:
     return _floored(batch, batch.x * factor + _over_time(batch, batch.x) * (1 - factor))
 
 
-def background(batch: Batch, seed: Any) -> Batch:
+def background(
+    batch: Batch, seed: Any, faintest: float = _FAINTEST_NOISE, loudest: float = _LOUDEST_NOISE
+) -> Batch:
     """Adds a stretch of --noise_data, or else of generated noise, in a colour of its own."""
     mel, rows = _front_end(batch), batch.x.shape[0]
     chance, loudness, fall = tf.split((batch.even("background", 3) + 1) / 2, 3, axis=1)
@@ -91,7 +94,7 @@ def background(batch: Batch, seed: Any) -> Batch:
         level = tf.exp(tf.reduce_mean(tf.math.log(level)))
     # A lull in the noise is not made up for, but a burst is no louder than was drawn.
     own = tf.reduce_mean(_over_time(batch, noise)[:, 0] * colour, axis=1, keepdims=True)
-    share = tf.exp(_FAINTEST_NOISE + (_LOUDEST_NOISE - _FAINTEST_NOISE) * loudness)
+    share = tf.exp(faintest + (loudest - faintest) * loudness)
     size = tf.where(chance < _NOISY, share * batch.strength**2 * level / tf.maximum(own, 0.3), 0.0)
     return replace(batch, x=tf.math.log(power + noise * (size * colour)[:, None]))
 
@@ -108,7 +111,7 @@ def volume(batch: Batch, seed: Any) -> Batch:
 
 def surroundings(batch: Batch, seed: Any) -> Batch:
     """A detector hears its events from near and far and in any noise, whatever --augment is."""
-    batch = background(replace(batch, strength=_NOISIER), seed)
+    batch = background(replace(batch, strength=1.0), seed, *_SURROUNDING_NOISE)
     gain = _FARTHEST + (_NEAREST - _FARTHEST) * (batch.even("distance", 1) + 1) / 2
     return _floored(batch, batch.x + gain[..., None])
 

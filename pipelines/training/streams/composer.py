@@ -18,11 +18,11 @@ from pipelines.training.sequences import Places
 from pipelines.training.streams.material import Material
 
 # The chance of each kind of excerpt. The others are drawn from all that holds no event.
-_EVENT, _HARD, _FRAGMENT, _PAUSE = np.cumsum([0.33, 0.2, 0.1, 0.07]).tolist()
+_EVENT, _HARD, _FRAGMENT, _PAUSE = np.cumsum([0.38, 0.2, 0.05, 0.05]).tolist()
 # In usual events: the longest margin round a spoken one, and the lengths of other sound.
 _MARGIN, _LENGTHS = 0.5, (0.6, 2.0)
-_FRAGMENTS = (0.25, 0.55)  # The share of a word that is still not the word.
-_SPREAD = 6 * math.log(10) / 10  # Of the level of the sounds in one row, either way.
+_FRAGMENTS = (0.2, 0.45)  # The share of a word that is still not the word.
+_SPREAD = 4 * math.log(10) / 10  # Of the level of the sounds in one row, either way.
 
 
 class _Excerpt(NamedTuple):

@@ -25,7 +25,7 @@ from pipelines.training.streams.material import Material
 from pipelines.training.streams.mining import PLACES, mine
 
 # Of an epoch. Sound is so varied that it gets one for each event, within these bounds.
-_UPDATES_FOR_SOUND = (96, 192)
+_UPDATES_FOR_SOUND = (96, 240)
 _CARRY = 0.8  # The other rows start from a reset, as a device does once.
 _PROBED = 128
 
@@ -40,7 +40,10 @@ class StreamFeed(Feed):
     def __init__(self, job: Job, stateful: bool = True) -> None:
         assert isinstance(job.task, Detect) and job.config.task.max_length
         self._options, self._encoding = options, encoding = job.config.training, job.splits.encoding
-        self._material = Material(job.splits.train, encoding, job.task.reach)
+        self._material, self._noise = (
+            Material(job.splits.train, encoding, job.task.reach),
+            job.splits.noise,
+        )
         wanted = _bearable(job, self._material)
         self._augmentations = [one for one in wanted if one.strength]
         self.strengths = {a.name: a.strength * (options.augment or 0.0) for a in wanted if a.name}
@@ -65,7 +68,9 @@ class StreamFeed(Feed):
         """Mines for the epoch after this one, whose first batches are made before it begins."""
         if 0 < epoch < self._options.epochs - 1:
             (hard,), rng = self.state, np.random.default_rng([self._options.seed, epoch, 1])
-            hard[(epoch + 1) % 2] = mine(self._material, runner(), hard[epoch % 2], rng)
+            hard[(epoch + 1) % 2] = mine(
+                self._material, runner(), hard[epoch % 2], rng, self._noise
+            )
 
     def _epoch(self, epoch: int) -> Update:
         update = super()._epoch(epoch)

@@ -9,11 +9,16 @@ from pipelines.tasks.detection.targets import step_targets
 from pipelines.training.streams.material import Material
 
 PLACES = 192
+_NOISE = 0.1  # Its power, against that of the window.
 _SEARCHED, _WINDOW = 768, 3  # New windows each time, and their length in usual events.
 
 
 def mine(
-    material: Material, runner: Runner, known: np.ndarray, rng: np.random.Generator
+    material: Material,
+    runner: Runner,
+    known: np.ndarray,
+    rng: np.random.Generator,
+    noise: np.ndarray | None = None,
 ) -> np.ndarray:
     """The worst of the `known` places and of some new ones: `[PLACES, 2]`, example and step."""
     reach = material.reach
@@ -26,7 +31,7 @@ def mine(
         start = max(end - _WINDOW * reach, 0)
         if len(x := material.examples[example].x[start:end]):
             places.append((example, start))
-            windows.append(x + material.gains[example])
+            windows.append(_in_noise(x + material.gains[example], noise, rng))
 
     peaks = []
     for (example, start), outputs in zip(places, runner.run_each(windows), strict=True):
@@ -42,3 +47,11 @@ def mine(
         if is_new and score < 0 and len(worst) < PLACES:
             worst.append((example, step))
     return np.array(worst + [(-1, -1)] * (PLACES - len(worst)), np.int64)
+
+
+def _in_noise(x: np.ndarray, noise: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """What is mistaken for the event is mostly something that noise has blurred."""
+    if noise is None:
+        return x
+    power, under = np.exp(x), noise[(rng.integers(len(noise)) + np.arange(len(x))) % len(noise)]
+    return np.log(power + under * (_NOISE * power.mean() / max(under.mean(), np.float32(1))))
