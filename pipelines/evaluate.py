@@ -32,7 +32,8 @@ class EvaluateOptions(InferenceOptions):
 
 
 def main(arguments: Sequence[str]) -> None:
-    options, folder, task = open_run(arguments, __doc__, EvaluateOptions)
+    surroundings = ("background_data", "noise_data")
+    options, folder, task = open_run(arguments, __doc__, EvaluateOptions, surroundings)
     from pipelines.data.loading import load_encoded, require_groups
     from pipelines.inference.adapting import Adapter
     from pipelines.inference.devices import open_runner

@@ -177,6 +177,4 @@ READING_FLAGS = (
     "file_pattern",
     "group_column",
     "group_pattern",
-    "background_data",
-    "noise_data",
 )

@@ -196,7 +196,8 @@ def _with_classes(
     if absent:
         advice = "their outputs are kept untrained and untested, so evaluate them on old data"
         lines.append(("lacking", f"{listing(absent, 20)}: {advice}"))
-    head = ClassHead(len(labels), lacking=tuple(lacking.tolist()) if absent else ())
+    head = own if isinstance(own := task.head(splits.train), ClassHead) else ClassHead(len(labels))
+    head = replace(head, lacking=tuple(lacking.tolist()) if absent else ())
     return Start(pretrained, partial(layers.with_outputs, logits, sources), head, bool(new))
 
 
@@ -211,7 +212,8 @@ def _matched(task: Task, splits: Splits, logits: layers.Logits) -> list[int]:
     runner = KerasRunner(layers.with_outputs(logits, range(outputs)))
     answers = task.predict(runner, _some(splits.train))
     counts = np.zeros((classes, outputs))
-    np.add.at(counts, (answers.truth, answers.predicted.argmax(axis=1)), 1)
+    truth = answers.truth.reshape(len(answers.truth), -1)[:, 0]  # A task may keep more beside it.
+    np.add.at(counts, (truth, answers.predicted.argmax(axis=1)), 1)
     best = linear_sum_assignment(counts + 0.1 * np.eye(classes, outputs), maximize=True)
     paired = dict(zip(*(side.tolist() for side in best), strict=True))
     return [paired.get(index, layers.NEW) for index in range(classes)]

@@ -47,13 +47,13 @@ Group = TypeVar("Group", bound=InferenceOptions)
 
 
 def open_run(
-    arguments: Sequence[str], usage: str | None, group: type[Group]
+    arguments: Sequence[str], usage: str | None, group: type[Group], more: Sequence[str] = ()
 ) -> tuple[Group, RunFolder, "Task"]:
     """The command's options, and the run's task, told by any reading flags how to read new data."""
     parser = Parser(usage, common=[*group.flags(), "label_column"])
-    parser.add(group).add(DataOptions, only=READING_FLAGS)
+    parser.add(group).add(DataOptions, only=(names := (*READING_FLAGS, *more)))
     given = parser.parse(arguments)
-    reading = {name: given.pop(name) for name in READING_FLAGS if name in given}
+    reading = {name: given.pop(name) for name in names if name in given}
     options = group(**given)
     folder = RunFolder(Path(options.run_dir))
     task = folder.load_task()

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from pipelines.data import noise, splitting
 from pipelines.data.examples import Encoding
 from pipelines.data.labels.events import EventSpans
@@ -58,17 +60,27 @@ def in_parts(corpus: Corpus, options: DataOptions) -> Parts:
 
 
 def kept_apart(places: list[Parts], data: Parts, options: DataOptions, notes: Notes) -> list[Parts]:
-    """Each of `places` less the files of `data`, and less whatever a later part of any has too."""
-    own = {one.file.path.resolve() for part in data.values() for one in part}
+    """Each of `places` less whatever a later part of any, or of `data`, has too."""
     before = sum(len(one) for parts in places for part in parts.values() for one in part)
-    places = [
-        {name: [r for r in part if r.file.path.resolve() not in own] for name, part in of.items()}
-        for of in places
-    ]
+    places = [_following(data, parts) for parts in places]
     for part, later in ((TRAIN, (VALIDATION, TEST)), (VALIDATION, (TEST,))):
         held = [one for parts in (data, *places) for name in later for one in parts[name]]
         kept = noise.apart_from(held, [parts[part] for parts in places], options.leak_checks)
         places = [parts | {part: rest} for parts, rest in zip(places, kept, strict=True)]
     lost = before - sum(len(one) for parts in places for part in parts.values() for one in part)
-    notes["steps of background or noise left out for being in --data or a held-out part"] += lost
+    notes["steps of background or noise left out for being events or held out"] += lost
     return places
+
+
+def _following(data: Parts, parts: Parts) -> Parts:
+    """A file that is in `data` too goes where it is there, unless it holds an event or is cut."""
+    own: dict[Path, str] = {}
+    for part, recordings in data.items():
+        for one in recordings:
+            path, is_idle = one.file.path.resolve(), not np.asarray(one.labels).any()
+            own[path] = part if is_idle and own.get(path, part) == part else ""
+    moved: Parts = {part: [] for part in PARTS}
+    for part, recordings in parts.items():
+        for one in recordings:
+            moved.get(own.get(one.file.path.resolve(), part), []).append(one)
+    return moved

@@ -4,6 +4,7 @@ Long labelled recordings are streams already. Clips and short recordings of no e
 and played one after another: sound at random levels, over noise that training has not heard.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -57,7 +58,7 @@ def arrange(
     for flag, found_in in (("background_data", others), ("noise_data", noises)):
         if getattr(options, flag) and not found_in[TRAIN]:
             raise DataError(
-                f"--{flag} holds nothing to train on, apart from --data and from validation or "
+                f"--{flag} holds nothing to train on, apart from events and from validation or "
                 "test parts. Give other recordings."
             )
 
@@ -70,11 +71,14 @@ def arrange(
         )
     arranged, reach, lines = {TRAIN: train}, usual_reach(train), []
     for number, part in enumerate((VALIDATION, TEST)):
+        if not examples[part]:
+            arranged[part] = ()
+            continue
         rng = np.random.default_rng([options.data_seed, number])
         player = _Player(encoding, reach, noises[part], rng)
         stream = player.stream(examples[part], others[part], repeats=part == VALIDATION)
-        arranged[part] = stream if examples[part] else ()
-        lines += [("stream", f"{part}: {_described(stream, encoding)}")] * bool(examples[part])
+        arranged[part] = stream
+        lines.append(("stream", f"{part}: {_described(stream, encoding)}"))
     if not len(events_of(arranged[VALIDATION]).label):
         raise DataError(
             "The validation part has no event to choose a threshold by. Add events, raise "
@@ -149,11 +153,18 @@ class _Player:
         self, data: Sequence[Example], others: list[Example], repeats: bool = False
     ) -> tuple[Example, ...]:
         """`data` is of --data, and `others` of --background_data."""
+        # What is given twice is heard once, or it would count for more hours than it shows.
+        seen = set(map(_checksum, data)) if others or self._noises else set()
+        others = [
+            one
+            for key, one in {_checksum(o): o for o in others + self._noises}.items()
+            if key not in seen
+        ]
         alone = [example for example in data if not clips.is_whole(example)]
         pieces = [example for example in data if clips.is_whole(example)]
         if not any(_class_in(example) for example in pieces):
-            return (*data, *others, *self._noises)
-        pieces += others + self._noises
+            return (*data, *others)
+        pieces += others
         alone += [one for one in pieces if len(one.x) > _LONGEST_PIECE and not _class_in(one)]
         pieces = [one for one in pieces if len(one.x) <= _LONGEST_PIECE or _class_in(one)]
         if repeats and self._encoding.audio:
@@ -199,6 +210,10 @@ class _Player:
             pcm = store.keep(steps.clip(-_FULL_SCALE, _FULL_SCALE - 1) / _FULL_SCALE)
             x = store.keep(front_end.push(pcm))
             yield Example(piece.name, x, y, samples=pcm.view, group=piece.group)
+
+
+def _checksum(example: Example) -> int:
+    return zlib.crc32(np.ascontiguousarray(example.x).data)
 
 
 def _class_in(piece: Example) -> int:

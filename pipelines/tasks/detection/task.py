@@ -245,7 +245,7 @@ class Detect(Task):
 
     def metadata(self) -> Metadata:
         known = super().metadata()
-        return known if self.threshold is None else dataclasses.replace(known, decision=self.rule)
+        return dataclasses.replace(known, decision=self.rule)
 
     def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
         from pipelines.report import events

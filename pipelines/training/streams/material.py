@@ -13,6 +13,7 @@ from pipelines.tasks.base import labels_of
 from pipelines.tasks.detection.targets import FREE_AFTER
 
 _LEVEL_STEPS = 2**14  # Enough to tell how loud a recording is.
+_SILENT = 15  # Decibels under a clip's loudest moment.
 _CLIP = 8  # In usual events. A recording of no event that is no longer has one thing in it.
 
 
@@ -67,12 +68,14 @@ class Material:
             self.gains += np.clip(decibels, -40, 30) * np.log(10) / 10
 
     def _idle_spans(self, example: Example, runs: LabelRuns) -> list[tuple[int, int]]:
+        is_clip = self.encoding.audio and len(example.x) <= _CLIP * self.reach
         if is_whole(example) and runs.label[0] == NOTHING:
-            is_clip = self.encoding.audio and len(example.x) <= _CLIP * self.reach
             return [active_span(example.x, self.encoding) if is_clip else (0, len(example.x))]
         starts = runs.start + math.ceil(FREE_AFTER * self.reach) * (runs.start > 0)
-        # The silence around a spoken clip comes with its event.
-        if self.encoding.audio and len(example.x) <= _CLIP * self.reach:
-            return [(0, 1)] * bool(runs.label[0] == NOTHING)
         spans = zip(np.minimum(starts, runs.stop - 1), runs.stop, runs.label, strict=True)
-        return [(int(start), int(stop)) for start, stop, label in spans if label == NOTHING]
+        found = [(int(start), int(stop)) for start, stop, label in spans if label == NOTHING]
+        if not is_clip:
+            return found
+        # The silence around a word comes with the word, so one step of it is enough here.
+        level = loudness(example.x, self.encoding)
+        return [(a, b if level[a:b].max() > level.max() - _SILENT else a + 1) for a, b in found]

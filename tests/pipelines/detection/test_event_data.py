@@ -145,6 +145,18 @@ def test_refusals(logs, flags, message):
         read(logs, **flags)
 
 
-def test_the_data_is_not_its_own_background(words):
+def test_an_event_is_never_background(words):
     with pytest.raises(DataError, match="--background_data holds nothing to train on"):
-        read(words, classes=("up",), background_data=(str(words),))
+        read(words, classes=("up",), background_data=(str(words / "up"),))
+
+
+def test_noise_from_within_the_data_keeps_to_its_part_and_is_heard_once(words):
+    plain = read(words, classes=("up",))
+    noisy = read(words, classes=("up",), noise_data=(str(words / "flat"),))
+    assert len(noisy.noise) == 60 * sum("flat" in name for name in names(plain.train))
+    assert sorted(one.name for one in noisy.test) == sorted(names(plain.test))
+
+
+def test_a_release_does_not_learn_held_out_background(words, places):
+    splits = read(words, classes=("up",), background_data=(str(places / "talk"),), test_fraction=0)
+    assert not splits.test and not [name for name in names(splits.train) if "test" in name]
