@@ -17,6 +17,7 @@ _SMOOTHINGS = (4, 3, 2, 1)  # In the model's answers.
 _HOLD_OFFS = (0.5, 0.25, 1.0, 2.0)  # Of an event's usual length. The first wins a tie.
 # An integer model's probabilities cannot be told apart nearer to 0 or 1.
 _LEAST, _MOST = logit(0.02), logit(0.998)
+_EVEN = 0.0  # Training has far more events than life, so even odds speak against one.
 _TAIL = 10  # So many of the highest false peaks show how fast higher ones get rarer.
 _SPARED = 0.01  # The share of the events that may be given up for a rate that cannot be checked.
 
@@ -53,22 +54,24 @@ def for_rate(true: np.ndarray, false: np.ndarray, allowed: float) -> float:
     """The threshold from the events' peaks in rising order, and the others' in falling order.
 
     One just above the highest false peak would let about one through on any other stream as long.
-    So it goes up to where the tail of the false peaks, taken as exponential, is as rare as is
-    `allowed`, unless that loses too many events; and halfway to the next event in any case.
+    So it goes halfway up to the events, but for their lowest few. It goes on towards those until
+    the tail of the false peaks, taken as exponential, is as rare as is `allowed`.
     """
-    tail = np.append(false[: _TAIL + 1], [_LEAST] * (len(false) <= _TAIL))
     lowest = (false[int(allowed)] if int(allowed) < len(false) else _LEAST) + 1e-3
     if not len(kept := true[true >= lowest]):
         return float(lowest)
-    spread = (tail[:-1] - tail[-1]).mean() if len(tail) > 1 else 0.0
-    foreseen = tail[-1] + spread * math.log(max(len(tail) - 1, 1) / max(allowed, 1e-9))
-    highest = kept[min(int(_SPARED * len(true)), len(kept) - 1)]
-    foreseen = min(foreseen, highest) if allowed < _TAIL else lowest
-    return float(max(foreseen, (lowest + kept[0]) / 2))
+    can_be_counted = allowed >= _TAIL
+    highest = kept[0 if can_be_counted else min(int(_SPARED * len(true)), len(kept) - 1)]
+    halfway = (max(lowest, min(_EVEN, highest)) + highest) / 2
+    if can_be_counted or len(tail := false[: _TAIL + 1]) < 2:
+        return float(halfway)
+    spread = (tail[:-1] - tail[-1]).mean()
+    foreseen = tail[-1] + spread * math.log((len(tail) - 1) / max(allowed, 1e-9))
+    return float(np.clip(foreseen, halfway, highest))
 
 
 def _fewest_mistakes(true: np.ndarray, false: np.ndarray) -> float:
-    levels = np.linspace(_LEAST, _MOST, 101)
+    levels, false = np.linspace(_LEAST, _MOST, 101), np.append(false, _EVEN)
     costs = [_soft_count(level - true) + _soft_count(false - level) for level in levels]
     return float(levels[np.argmin(costs)])
 

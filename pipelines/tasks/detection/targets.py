@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
+from scipy.special import logsumexp
 
 from pipelines.data import store
 from pipelines.data.examples import UNLABELLED
@@ -16,7 +17,7 @@ from pipelines.tasks.heads import ClassHead
 # must wait, or "turn o" would be taken for "turn on".
 _DUE_BEFORE, _DUE_AFTER = 0.15, 0.25
 _FREE_BEFORE, FREE_AFTER = 0.4, 0.7
-_SLACK, _HELD = 0.2, 0.08  # Either way.
+_SLACK, _HELD, _NEAR = 0.2, 0.08, 0.35  # Either way.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,8 @@ class EventHead(ClassHead):
     """Where an event is due, its best moment a little earlier or later counts.
 
     The end of a word or a gesture is known only roughly. A model that had to hit it would hedge.
-    A moment is a few steps, so that the answer outlasts the smoothing.
+    A moment is a few steps, so that the answer outlasts the smoothing. Which event it is must be
+    right at every step nearby that raises one, as the rule takes the first.
     """
 
     reach: int = 1
@@ -35,9 +37,13 @@ class EventHead(ClassHead):
         if self.lacking:
             outputs = tf.where(self.lacking, -1e4, outputs)
         logs = tf.nn.log_softmax(outputs)
-        held = tf.nn.avg_pool1d(logs, _width(_HELD, self.reach), 1, "SAME")
-        best = tf.nn.max_pool1d(held, _width(_SLACK, self.reach), 1, "SAME")
-        due = tf.reduce_sum(best * tf.one_hot(y, self.size), axis=-1)
+        event = tf.reduce_logsumexp(logs[..., NOTHING + 1 :], axis=-1, keepdims=True)
+        held = tf.nn.avg_pool1d(event, _width(_HELD, self.reach), 1, "SAME")
+        due = tf.nn.max_pool1d(held, _width(_SLACK, self.reach), 1, "SAME")[..., 0]
+        if self.size > 2:
+            which = logs - event
+            raised = tf.nn.avg_pool1d(tf.exp(event) * which, _width(_NEAR, self.reach), 1, "SAME")
+            due += tf.reduce_sum((which + raised) * tf.one_hot(y, self.size), axis=-1)
         return -tf.where(y == NOTHING, logs[..., NOTHING], due)
 
 
@@ -46,9 +52,12 @@ def mean_loss(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray, reach:
 
     def total(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray) -> float:
         logs = np.log(np.maximum(predicted, 1e-12))
-        held = uniform_filter1d(logs, _width(_HELD, reach), axis=0)
-        best = maximum_filter1d(held, _width(_SLACK, reach), axis=0)[np.arange(len(ids)), ids]
-        return -np.where(ids == NOTHING, logs[:, NOTHING], best) @ weight
+        event = logsumexp(logs[:, NOTHING + 1 :], axis=1, keepdims=True)
+        held = uniform_filter1d(event[:, 0], _width(_HELD, reach))
+        which = logs - event
+        which += uniform_filter1d(np.exp(event) * which, _width(_NEAR, reach), axis=0)
+        due = maximum_filter1d(held, _width(_SLACK, reach)) + which[np.arange(len(ids)), ids]
+        return -np.where(ids == NOTHING, logs[:, NOTHING], due) @ weight
 
     return float(store.total(total, predicted, ids, weight) / max(weight.sum(), 1))
 

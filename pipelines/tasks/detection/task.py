@@ -193,7 +193,7 @@ class Detect(Task):
             line += f"missed, {counted(int(metrics['false_accepts']), 'false accept')} in "
             if bound := metrics.get("false_accepts_per_hour_bound"):
                 line += f"{minutes(metrics['hours'] * 3600)} without an event. That shows fewer "
-                line += f"than {bound:,.3g} an hour, with {CONFIDENCE:.0%} confidence."
+                line += f"than {_rounded(bound)} an hour, with {CONFIDENCE:.0%} confidence."
             else:
                 line += f"{counted(int(metrics['steps']), 'step')} without an event."
             if unscored := metrics["unscored_events"]:
@@ -202,7 +202,7 @@ class Detect(Task):
         bounds = [metrics.get("false_accepts_per_hour_bound", 0) for metrics in scores.values()]
         if rate and bounds[-1] > rate:
             lines.append(
-                f"So {rate:g} an hour is not shown. That takes {most_expected(0) / rate:,.3g} "
+                f"So {rate:g} an hour is not shown. That takes {_rounded(most_expected(0) / rate)} "
                 "hours without a false accept, or longer with some: add --background_data."
             )
         return lines
@@ -258,6 +258,10 @@ class Detect(Task):
 
     def _hours(self, timeline: Timeline) -> float:
         return timeline.idle_steps * self._seconds / 3600
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
 
 
 def _streams(examples: Iterable[Example]) -> Iterator[list[Example]]:

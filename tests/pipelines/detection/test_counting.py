@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from pipelines.data.examples import UNLABELLED, Encoding, Example, Grid
 from pipelines.data.labels.events import LabelRuns
@@ -13,7 +14,7 @@ from pipelines.settings.config import TaskOptions
 from pipelines.tasks.base import Predictions
 from pipelines.tasks.detection.choice import for_rate
 from pipelines.tasks.detection.matching import most_expected
-from pipelines.tasks.detection.targets import step_targets
+from pipelines.tasks.detection.targets import EventHead, mean_loss, step_targets
 from pipelines.tasks.detection.task import Detect
 
 ENCODING = Encoding("detect", labels=("none", "a", "b"), grid=Grid(1.0, dated=True))
@@ -60,7 +61,7 @@ def test_little_data_is_said_to_show_little():
     assert most_expected(0) == pytest.approx(-np.log(0.05))
     task = dataclasses.replace(TASK, options=TaskOptions(false_accepts_per_hour=1.0))
     short, long = (task.metrics(stream([], [], steps)) for steps in (1_800, 11_000))
-    assert "fewer than 5.99 an hour" in task.remarks({"Test": short})[1]
+    assert "fewer than 6 an hour" in task.remarks({"Test": short})[1]
     assert "1 an hour is not shown. That takes 3 hours" in task.remarks({"Test": short})[-1]
     assert "not shown" not in " ".join(task.remarks({"Test": long}))
 
@@ -76,7 +77,13 @@ def test_the_threshold_keeps_to_the_rate_and_gives_up_few_events(seed, allowed, 
 
 def test_where_all_is_told_apart_the_threshold_keeps_its_distance_from_both():
     true, false = np.linspace(6, 9, 50), np.linspace(-1, -3, 20)
-    assert 1.5 < for_rate(true, false, 0.1) < 3.5
+    assert for_rate(true, false, 0.1) == pytest.approx(3)
+
+
+def test_one_faint_event_does_not_pin_the_threshold_to_the_false_peaks():
+    true, false = np.append(2.2, np.linspace(8, 9, 150)), np.linspace(2, 1, 20)
+    assert for_rate(true, false, 0.1) == pytest.approx(5, abs=0.01)
+    assert for_rate(true, np.linspace(2, -12, 20), 0.001) == 8
 
 
 def test_calibration_smooths_away_blips_and_holds_off_echoes():
@@ -104,3 +111,20 @@ def test_the_answer_is_due_at_the_end_and_not_before():
     assert np.flatnonzero(ids).tolist() == list(range(27, 35)) and ids.max() == 2
     assert weight[:22].all() and weight[27:35].all() and weight[44:60].all()
     assert not weight[22:27].any() and not weight[35:44].any() and not weight[60:79].any()
+
+
+def test_the_loss_forgives_a_late_answer_but_not_a_wrong_one_before_it():
+    ids, weight = step_targets(LabelRuns.of(np.repeat([0, 2, 0], [40, 20, 40])), 20)
+
+    def loss(*answers):
+        logits = np.zeros((100, 3), np.float32)
+        logits[:, 0] = 8
+        for start, stop, label in answers:
+            logits[start:stop, label] = 16
+        trained = np.average(EventHead(3, reach=20).losses(ids[None], logits[None])[0], 0, weight)
+        shown = mean_loss(softmax(logits, axis=1), ids, weight, 20)
+        assert shown == pytest.approx(trained, rel=1e-3, abs=1e-5)
+        return shown
+
+    assert loss((57, 65, 2)) < 0.01 and loss((59, 67, 2)) < 0.05 < 0.5 < loss()
+    assert loss((53, 57, 1), (57, 65, 2)) > 0.1
