@@ -43,6 +43,11 @@ class Presenter:
                 "The audio front end is counted apart from the budget: it adds at most "
                 f"{size.front_end_flash:,} bytes of flash and {size.front_end_ram:,} of RAM."
             )
+        if size and size.decision_flash:
+            lines.append(
+                "The decision is counted apart from the budget: it adds at most "
+                f"{size.decision_flash:,} bytes of flash and {size.decision_ram:,} of RAM."
+            )
         return "\n".join(lines)
 
     def csv(self, results: Sequence[Result]) -> str:

@@ -14,7 +14,7 @@ RISES = {"classify", "tag", "anomaly"}
 
 
 def result(index, metric, loss, state=Ending.COMPLETE):
-    size = Footprint(5000, 2000, 700, front_end_flash=3960, front_end_ram=1640)
+    size = Footprint(5000, 2000, 700, front_end_flash=3960, front_end_ram=1640, decision_flash=1904)
     return Result(index, state, {}, stand_ins.space().start, size, 9, 4, metric, loss)
 
 
@@ -55,3 +55,4 @@ def test_every_state_is_presented_and_a_label_stays_text():
     summary = presenter.summary(results)
     assert "Trial 3 (gru 8) takes at most 7,000 bytes" in summary
     assert "counted apart from the budget: it adds at most 3,960 bytes" in summary
+    assert "decision is counted apart from the budget: it adds at most 1,904 bytes" in summary
