@@ -21,7 +21,7 @@ from pipelines.run.folder import RunFolder
 from pipelines.training.model import build_model
 from tests.pipelines import toys
 
-DIGITS = Path(__file__).parents[2] / "models" / "examples" / "spoken_digits"
+DIGITS = Path(__file__).parents[1] / "released" / "spoken_digits"
 
 
 def found(path):
