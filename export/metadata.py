@@ -99,6 +99,12 @@ class Metadata:
         sides = {"input": self.input_parts, "output": self.output_parts}
         return {side: parts for side, parts in sides.items() if parts}
 
+    @property
+    def is_fed(self) -> bool:
+        """Whether the decision fills the model's gaps and resets it. Sound and text have none."""
+        has_gaps = self.streaming and not (self.audio or self.token_count)
+        return bool(has_gaps and self.decision and self.decision.feeds)
+
     def to_json(self) -> str:
         fields = {key: v for key, v in asdict(self).items() if v or key not in _SINCE_FORMAT_2}
         if self.decision:

@@ -121,9 +121,12 @@ class Stream(Runner):
 
     def reset(self) -> None:
         """Starts a new sequence."""
-        self._forget()
+        self._reset_model()
         if self.decider:
             self.decider.reset()
+
+    def _reset_model(self) -> None:
+        self._forget()
         self._latest, self.answered = np.zeros(self._y["shape"][-1:], np.float32), False
 
     def _forget(self) -> None:
@@ -141,8 +144,11 @@ class Stream(Runner):
         if self.decider is None:
             raise UserError(f"{self._name} holds no decision. Call run(xs) for its outputs.")
         inputs = np.asarray(self.less_origins(xs))
-        steps, ys = len(self._steps(inputs)), self._run(inputs)
+        steps = len(self._steps(inputs))
         seen = inputs.reshape(steps, len(self._fill) or 1) if self.decider.rule.inputs else None
+        if seen is not None and self.metadata.is_fed:
+            return self.decider.feed(seen, self._run, self._reset_model)[1]
+        ys = self._run(inputs)
         return self.decider.push(seen, np.broadcast_to(ys, (steps, ys.shape[-1])))
 
     @with_origins

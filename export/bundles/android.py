@@ -45,7 +45,7 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
         tensors=len(runtime.inputs),
         results=len(runtime.outputs),
         skipped=skipped,
-        decision=metadata.decision and translate(metadata.decision, "."),
+        decision=metadata.decision and translate(metadata.decision, ".", metadata.is_fed),
         has_history=stream.has_history,
         known=KnownAnswers(xs, ys[skipped:][:_KNOWN_STEPS, first], tolerance[first]),
         spread=spread,

@@ -5,7 +5,6 @@ import zipfile
 
 from export.bundles.rendering import TEMPLATES
 from export.c.model import Model
-from export.decisions.classifier import unknown_name
 
 _OWN_FILES = {
     "library.properties": "library.properties",
@@ -17,7 +16,7 @@ _OWN_FILES = {
 def arduino_library(model: Model, sources: dict[str, str]) -> dict[str, str | bytes]:
     """Its files, and a copy of them as the .zip that the IDE installs."""
     files = {f"src/{name}": text for name, text in sources.items()}
-    unknown = unknown_name(model.texts.get("labels", ()))
+    unknown = model.decision and model.decision.rule.no_label_among(model.texts.get("labels", ()))
     files |= {
         name: model.render(f"arduino/{one}.j2", TEMPLATES, unknown=unknown)
         for name, one in _OWN_FILES.items()

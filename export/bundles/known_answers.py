@@ -60,7 +60,8 @@ def known_decisions(rule: Rule, x: np.ndarray) -> KnownAnswers:
     steps = np.arange(int(np.clip(_DECIDED_VALUES // (rule.inputs + rule.outputs or 1), 16, 128)))
     noise, jumps = np.hsplit(made_up_words(len(steps), rule.inputs + rule.outputs), [rule.inputs])
     factors = 1 + (noise >> (15 + steps[:, None] // 8)) / 2**20
-    ys = (jumps[steps // 8 * 8] >> 24) / 256
+    # Without lulls, a sum of several outputs would never fall below a threshold.
+    ys = (jumps[steps // 8 * 8] >> 24) / np.where(steps // 8 % 3 == 1, 2**20, 256)[:, None]
 
     def checksum(xs: np.ndarray) -> np.ndarray:
         made = Decider(rule).push(xs, ys)

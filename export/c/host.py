@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -10,10 +11,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from export.c.text import render
 from export.c.tools import run_tool
-from export.decisions.decider import Decisions, counted
+from export.decisions.decider import Decisions, counted, integers
 from export.origins import Origins
 from export.plumbing.errors import ExportError, UserError
 from export.quantize.integer import to_int16
@@ -37,10 +39,18 @@ def host_compiler() -> str | None:
 class HostDecider:
     """The C's decider, as far as `export.decisions.decider.Decider` lets a user at it."""
 
-    def __init__(self, library: ctypes.CDLL, name: str, struct: np.ndarray, one: int) -> None:
+    def __init__(
+        self, library: ctypes.CDLL, name: str, header: str, struct: np.ndarray, one: int
+    ) -> None:
         self._library, self._name, self._struct, self._one = library, name, struct, one
         self._threshold = struct[8:12].view(np.int32)
-        self.command("init")
+        found = re.findall(rf"^(\w+) {name}_decider_(\w+)\(\w+ \*\w+(.*)\);", header, re.MULTILINE)
+        self._commands = {
+            command: (returns != "void", re.findall(r", \w+ (\w+)", rest))
+            for returns, command, rest in found
+            if command not in ("init", "reset", "step")
+        }
+        self._call("init")
 
     @property
     def threshold(self) -> float:
@@ -50,11 +60,20 @@ class HostDecider:
     def threshold(self, value: float) -> None:
         self._threshold[0] = counted(value, self._one)
 
-    def command(self, name: str, *values: int) -> int:
-        """Calls one of the rule's commands. The result means something only if that returns one."""
-        if name == "step" or not hasattr(self._library, function := f"{self._name}_decider_{name}"):
+    def reset(self) -> None:
+        """Starts a new sequence."""
+        self._call("reset")
+
+    def command(self, name: str, *values: int) -> int | None:
+        """Calls one of the rule's commands."""
+        if name not in self._commands:
             raise UserError(f"This model's decision has no command {name!r}.")
-        return self._library[function](self._struct.ctypes, *map(int, values))
+        returns, wanted = self._commands[name]
+        result = self._call(name, *integers(name, wanted, values))
+        return result if returns else None
+
+    def _call(self, name: str, *values: int) -> int:
+        return self._library[f"{self._name}_decider_{name}"](self._struct.ctypes, *values)
 
 
 class HostStream(Runner):
@@ -67,13 +86,15 @@ class HostStream(Runner):
             for field in ("inputs", "outputs", "hop", "bytes", "one", "decider")
         )
         self._state = np.zeros(size, np.uint8)
-        self.decider = (
-            HostDecider(self._library, name, self._state[place:], self._one) if self._one else None
-        )
+        self.decider = None
+        if self._one:
+            header = (Path(folder) / f"{name}.h").read_text("utf-8")
+            self.decider = HostDecider(self._library, name, header, self._state[place:], self._one)
         if hasattr(self._library, f"{name}_input_origins"):
             sides = {f"{name}_input_origins": self.inputs, f"{name}_output_origins": self.outputs}
             tables = ((ctypes.c_int64 * n).in_dll(self._library, key) for key, n in sides.items())
             self.origins = Origins(*(tuple(map(float, table)) for table in tables))
+        self._input_origins = np.array(self.origins.inputs)  # Those that the C takes off.
         self.reset()
 
     @property
@@ -110,8 +131,13 @@ class HostStream(Runner):
     def decide(self, xs: np.ndarray) -> Decisions:
         """Call it in place of `run`, to get what `model_decide` makes of each sample."""
         self._require_decision()
-        steps = np.asarray(self.less_origins(xs))
-        return Decisions.of(self._steps("kgate_decide", steps, np.float32, np.int32), self._one)
+        steps = self._checked(self.less_origins(xs), np.float32)
+        if self._input_origins.size:
+            full = xs if self.origins else steps.reshape(-1, self.inputs) + self._input_origins
+            steps = self._checked(full, np.float64)
+        rows = np.empty((len(steps), _ROW), np.int32)
+        self._call("kgate_decide", steps, rows)
+        return Decisions.of(rows, self._one)
 
     def decide_pcm(self, pcm: np.ndarray) -> Decisions:
         """`run_pcm` through `model_listen`."""
@@ -132,16 +158,16 @@ class HostStream(Runner):
         ys: np.ndarray = np.zeros((len(samples) // self.audio_hop + 1, width), dtype)
         return ys[: self._call(function, samples, ys)]
 
-    def _steps(
-        self, function: str, xs: np.ndarray, dtype: type, decided: type | None = None
-    ) -> np.ndarray:
-        """With `decided`, the function gives rows of that type in place of the outputs."""
+    def _steps(self, function: str, xs: np.ndarray, dtype: type) -> np.ndarray:
+        ys: np.ndarray = np.empty((len(xs := self._checked(xs, dtype)), self.outputs), dtype)
+        self._call(function, xs, ys)
+        return ys
+
+    def _checked(self, xs: ArrayLike, dtype: type) -> np.ndarray:
         xs = np.ascontiguousarray(xs, dtype)
         if xs.size != len(xs) * self.inputs:
             raise UserError(f"The model takes {self.inputs} values a step, got shape {xs.shape}.")
-        ys: np.ndarray = np.empty((len(xs), _ROW if decided else self.outputs), decided or dtype)
-        self._call(function, xs, ys)
-        return ys
+        return xs
 
     def _call(self, function: str, xs: np.ndarray, ys: np.ndarray) -> int:
         count = ctypes.c_size_t(len(xs))

@@ -146,5 +146,5 @@ def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
             *(() if integer.token_count else scales("INPUT", integer.input_offset, x_scale)),
             *scales("OUTPUT", integer.output_offset, y_scale),
         ),
-        translate(metadata.decision) if metadata.decision else None,
+        translate(metadata.decision, feeding=metadata.is_fed) if metadata.decision else None,
     )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from export.decisions.numbers import LARGEST, fixed, is_nan, scaled
-from export.decisions.rule import NONE, Rule, Values, Verdict
+from export.decisions.rule import NONE, Values
+from export.decisions.sensors import LOSS, SensorWatch, Vigil, is_sparse, watch
 from export.plumbing.errors import UserError
 
 LONGEST_WINDOW = 100_000
@@ -20,7 +21,7 @@ _SLOWER = 8  # How much longer the hold-off takes above the release level than b
 
 
 @dataclass(kw_only=True)
-class Watch(Verdict):
+class Watch(Vigil):
     """The memory of an `Alarm`.
 
     Attributes:
@@ -29,6 +30,7 @@ class Watch(Verdict):
         errors: the window's, as a ring in which `oldest` is due to be replaced.
         rest: the errors sum to exactly `score * window + rest`, so the score never drifts.
         warming: the steps of the warm-up that are left.
+        recovering: the same after a dead sensor, when they do not even have an error.
         evidence: the score's excess over the threshold, summed.
         hold: what is left of the hold-off. The alarm is on while there is any.
         adapting, skipping: the steps that are left of `adapt` and of `skip`.
@@ -45,6 +47,7 @@ class Watch(Verdict):
     oldest: int = 0
     rest: int = 0
     warming: int = 0
+    recovering: int = 0
     evidence: int = 0
     hold: int = 0
     adapting: int = 0
@@ -59,9 +62,10 @@ class Watch(Verdict):
 
 
 @dataclass(frozen=True)
-class Alarm(Rule):
+class Alarm(SensorWatch):
     """The score is how far the latest forecasts missed. While it is over the threshold, the label
-    is the output that missed most; else there is none. An event is the start of an alarm.
+    is the output that missed most; else there is none. An event is the start of an alarm. One
+    without a label says that a sensor is dead, and the score is then negative until it lives again.
 
     A step's error is the root mean square of (value - forecast) / unit, and the score is the mean
     of the last `window` errors. With squares, the sharp peaks of a normal signal would drown a
@@ -88,7 +92,8 @@ class Alarm(Rule):
     share: int = WHOLE // 100
 
     one: ClassVar[int] = 2**16
-    commands: ClassVar[tuple[str, ...]] = ("adapt", "skip", "adapted", "alarm_is_on")
+    commands: ClassVar[tuple[str, ...]] = ("adapt", "skip", "adapted", "alarm_is_on", "dead_input")
+    no_label: ClassVar[str] = "dead sensor"
     kept: ClassVar[tuple[str, ...]] = (
         *("threshold", "adapting", "skipping", "outcome"),
         *("counts", "learnt", "lowest", "highest", "shift"),
@@ -111,6 +116,8 @@ class Alarm(Rule):
                 raise UserError(f"An alarm's {name} must be from {low} to {high:,}, not {value}.")
         if min(self.targets + self.bases) < 0:
             raise UserError("An alarm's targets and bases count the inputs from 0.")
+        if len(self.longest_gaps) not in (0, self.inputs):
+            raise UserError("An alarm that watches its inputs must watch its targets and bases.")
 
     @classmethod
     def of(
@@ -129,7 +136,15 @@ class Alarm(Rule):
 
     @property
     def inputs(self) -> int:
-        return max(self.targets + self.bases) + 1
+        return max(max(self.targets + self.bases) + 1, len(self.longest_gaps))
+
+    @property
+    def feeds(self) -> bool:
+        return bool(self.longest_gaps)
+
+    @property
+    def foreseen(self) -> list[int]:
+        return [i for i in self.targets if not is_sparse(self, i)]
 
     @property
     def outputs(self) -> int:
@@ -148,11 +163,32 @@ class Alarm(Rule):
             errors=[0] * self.window,
             warming=self.warm_up,
             counts=[0] * _BINS,
+            last=[0.0] * len(self.longest_gaps),
+            lost=[0] * len(self.longest_gaps),
+            still=[0] * len(self.longest_gaps),
         )
 
+    def fed(self, m: Watch, i: int, value: float) -> float:
+        """A lost value is what the model expected, so that a gap leaves no trace in its state."""
+        if not is_nan(value) or m.started == 0 or i >= len(self.longest_gaps):
+            return value
+        for k in range(len(self.targets)):
+            if self.targets[k] == i and not is_sparse(self, i) and not is_nan(m.forecast[k]):
+                return m.forecast[k]
+        return m.last[i]
+
     def step(self, m: Watch, x: Values, y: Values) -> int:
-        error = _error(self, m, x)
-        _average(self, m, max(error, 0))
+        watches = len(self.longest_gaps) > 0
+        if watches:
+            was_dead = m.dead != NONE
+            watch(self, m, x)
+            if was_dead or m.dead != NONE:
+                _rest(self, m, was_dead)
+                return int(not was_dead)
+        error = -1 if m.recovering > 0 else _error(self, m, x)
+        m.recovering = max(m.recovering - 1, 0)
+        if error >= 0 or not watches:  # Zeros for lost values would hide a fault.
+            _average(self, m, max(error, 0))
         for i in range(len(self.targets)):
             m.forecast[i] = y[i]
             m.has_forecast[i] = 1
@@ -200,8 +236,35 @@ class Alarm(Rule):
         return m.outcome
 
     def alarm_is_on(self, m: Watch) -> int:
-        """1 from an event until the signal has been normal for the hold-off, else 0."""
-        return int(m.hold > 0)
+        """1 from an event until the signal has been normal for the hold-off, and while a sensor is
+        dead; else 0."""
+        return int(m.hold > 0 or m.dead != NONE)
+
+    def dead_input(self, m: Watch) -> int:
+        """The place in x of a sensor that is dead, since it gives NaN or is stuck; or else -1."""
+        return m.dead
+
+
+def dead_input_at(score: float) -> int:
+    """What `dead_input` was at a step with this score."""
+    return round(-score * Alarm.one) - 1 if score < 0 else NONE
+
+
+def _rest(rule: Alarm, m: Watch, was_dead: bool) -> None:
+    """A step with a dead sensor. Afterwards the model starts afresh, and an alarm goes on."""
+    if not was_dead:
+        for i in range(rule.window):
+            m.errors[i] = 0
+    for i in range(len(rule.targets)):
+        m.forecast[i] = m.last[rule.targets[i]]
+        m.has_forecast[i] = 0
+    m.label = NONE
+    m.score = -1 - m.dead
+    m.rest = 0
+    m.evidence = 0
+    m.recovering = rule.warm_up
+    if m.adapting > 0:
+        _learn(rule, m, -1)
 
 
 def _miss(rule: Alarm, m: Watch, x: Values, i: int) -> int:
@@ -209,6 +272,8 @@ def _miss(rule: Alarm, m: Watch, x: Values, i: int) -> int:
     value = x[rule.targets[i]]
     if is_nan(value) or m.has_forecast[i] == 0:
         return -1
+    if len(rule.longest_gaps) > 0 and m.lost[rule.targets[i]] > LOSS:
+        return -1  # The longer a gap, the longer the model takes to find its place again.
     if is_nan(m.forecast[i]):
         return HIGHEST_SCORE
     return min(abs(fixed(value, m.forecast[i], rule.gains[i])), HIGHEST_SCORE)

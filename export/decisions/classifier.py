@@ -1,6 +1,5 @@
 """A class at every sample, or none where the inputs are unlike all that the model has learnt."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from export.decisions.numbers import fixed, is_nan
@@ -186,11 +185,3 @@ def is_strange(rule: Classifier, m: Watching, x: Values) -> int:
     if all_spread > rule.all_spread or all_roughness > rule.all_roughness:
         strange = 1
     return 1 if m.all_still > rule.all_still else strange
-
-
-def unknown_name(labels: Sequence[str]) -> str:
-    """What to call the answer that is none of `labels`."""
-    name, taken = "unknown", {label.casefold() for label in labels}
-    while name in taken:
-        name = f"({name})"
-    return name

@@ -3,9 +3,10 @@
 import collections
 import copy
 import functools
+import inspect
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from export.plumbing.errors import UserError
 
 _COMPILING_SECONDS = 1.5
 _BLOCK = 64
+_FEW_STEPS = 4  # To hand the memory to compiled code would take longer.
+_STEPS_AHEAD = 4096
 _DTYPES = {int: np.int32, float: np.float32}
 _seconds_spent: dict[type, float] = collections.defaultdict(float)
 
@@ -99,14 +102,51 @@ class Decider:
         """Calls one of the rule's commands."""
         if name not in self.rule.commands:
             raise UserError(f"This model's decision has no command {name!r}.")
-        return getattr(self.rule, name)(self.memory, *map(int, values))
+        method = getattr(self.rule, name)
+        _, *wanted = inspect.signature(method).parameters
+        return method(self.memory, *integers(name, wanted, values))
 
     def push(self, xs: ArrayLike | None, ys: ArrayLike) -> Decisions:
         """Goes on with the model's inputs and outputs, each `[time, size]`.
 
         `xs` may be None if the rule reads no input.
         """
-        rule, kind = self.rule, type(self.rule)
+        return Decisions.of(self._rows(xs, ys), self.rule.one)
+
+    def feed(
+        self, xs: np.ndarray, run: Callable[[np.ndarray], np.ndarray], reset: Callable[[], None]
+    ) -> tuple[np.ndarray, Decisions]:
+        """Runs a model on `xs` for a rule that `feeds`. Gives its outputs too, 0 where not read."""
+        rule, ys, rows, done = self.rule, [], [np.empty((0, 3), np.int32)], 0
+        xs = _columns(xs, rule.inputs, "inputs")
+        unforeseen = np.append(np.flatnonzero(np.isnan(xs[:, rule.foreseen]).any(axis=1)), len(xs))
+        while done < len(xs):
+            if self.memory.score < 0:
+                reset()
+                x = xs[done : done + _STEPS_AHEAD]
+                y = np.zeros((len(x), rule.outputs), np.float32)
+            else:
+                stop = unforeseen[unforeseen.searchsorted(done, "right")]
+                x = xs[done : min(stop, done + _STEPS_AHEAD)]
+                y = run(self._filled(x))[:, : rule.outputs]
+            rows.append(self._rows(x, y, until_turn=True))
+            ys.append(y[: len(rows[-1])])
+            done += len(rows[-1])
+        outputs = np.concatenate([np.empty((0, rule.outputs), np.float32), *ys])
+        return outputs, Decisions.of(np.concatenate(rows), rule.one)
+
+    def _filled(self, xs: np.ndarray) -> np.ndarray:
+        """As `fed` fills them, if the foreseen inputs are lost only at the first step."""
+        xs, watched = xs.copy(), self.rule.inputs
+        for i in np.flatnonzero(np.isnan(xs[0])).tolist():
+            xs[0, i] = self.rule.fed(self.memory, i, np.nan)
+        steps = np.where(np.isnan(xs[:, :watched]), 0, np.arange(len(xs))[:, None])
+        xs[:, :watched] = np.take_along_axis(xs[:, :watched], np.maximum.accumulate(steps), axis=0)
+        return xs
+
+    def _rows(self, xs: ArrayLike | None, ys: ArrayLike, until_turn: bool = False) -> np.ndarray:
+        """`until_turn` stops at the step where the score turns negative, or ceases to be."""
+        rule, kind, was_negative = self.rule, type(self.rule), self.memory.score < 0
         with np.errstate(all="ignore"):
             y = _columns(ys, rule.outputs, "outputs")
             x = (
@@ -117,22 +157,30 @@ class Decider:
             if len(x) != len(y):
                 raise UserError(f"A decision got {len(x)} steps of inputs and {len(y)} of outputs.")
             rows, done, to_come = np.empty((len(y), 3), np.int32), 0, 0.0
-            while done < len(y) and _seconds_spent[kind] + to_come < _COMPILING_SECONDS:
+            while done < len(y) and (
+                len(y) <= _FEW_STEPS or _seconds_spent[kind] + to_come < _COMPILING_SECONDS
+            ):
                 block, began = slice(done, done + _BLOCK), time.process_time()
-                _run(
-                    kind.step, rule, self.memory, x[block].tolist(), y[block].tolist(), rows[block]
-                )
-                took, done = time.process_time() - began, done + _BLOCK
-                _seconds_spent[kind] += took
+                steps = x[block].tolist(), y[block].tolist(), rows[block]
+                done += _run(kind.step, rule, self.memory, *steps, until_turn)
+                _seconds_spent[kind] += (took := time.process_time() - began)
+                if until_turn and (self.memory.score < 0) != was_negative:
+                    return rows[:done]
                 to_come = took * (len(y) - done) / _BLOCK
         if done < len(y):
             _seconds_spent[kind] = _COMPILING_SECONDS
-            record = self.state
-            _compiled(_run)(
-                _compiled(kind.step), _settings(rule), record[0], x[done:], y[done:], rows[done:]
-            )
+            record, rest = self.state, (x[done:], y[done:], rows[done:], until_turn)
+            done += _compiled(_run)(_compiled(kind.step), _settings(rule), record[0], *rest)
             self.state = record
-        return Decisions.of(rows, rule.one)
+        return rows[:done]
+
+
+def integers(command: str, names: Sequence[str], values: Sequence[Any]) -> list[int]:
+    """A command's arguments, if they are as many as its `names` and fit in the C's."""
+    if len(values) != len(names) or not all(abs(one) < 2**31 for one in values):
+        wanted = f"{' and '.join(names)}, within 32 bits" if names else "no argument"
+        raise UserError(f"The command {command!r} takes {wanted}, but got {list(values)}.")
+    return [*map(int, values)]
 
 
 def counted(threshold: float, one: int) -> int:
@@ -141,10 +189,22 @@ def counted(threshold: float, one: int) -> int:
     return round(threshold * one)
 
 
-def _run(step: Callable[..., int], rule: Any, m: Any, xs: Any, ys: Any, rows: np.ndarray) -> None:
+def _run(
+    step: Callable[..., int],
+    rule: Any,
+    m: Any,
+    xs: Any,
+    ys: Any,
+    rows: np.ndarray,
+    until_turn: bool,
+) -> int:
+    was_negative = m.score < 0
     for t in range(len(rows)):
         rows[t, 2] = step(rule, m, xs[t], ys[t])
         rows[t, 0], rows[t, 1] = m.label, m.score
+        if until_turn and (m.score < 0) != was_negative:
+            return t + 1
+    return len(rows)
 
 
 def _columns(values: ArrayLike | None, least: int, what: str) -> np.ndarray:

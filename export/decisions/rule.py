@@ -14,6 +14,7 @@
 
 import abc
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from export.plumbing.errors import UserError
 
 NONE = -1
 Values = Sequence[float]
+_hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
 
 
 @dataclass(kw_only=True)
@@ -53,11 +55,13 @@ class Rule(abc.ABC):
         one: the `score` that stands for 1.0.
         commands: further methods `(self, m, *integers)`, which the device's program may call.
         kept: what of the memory outlasts a reset.
+        no_label: what to call an event that has none.
     """
 
     one: ClassVar[int] = 2**15
     commands: ClassVar[tuple[str, ...]] = ()
     kept: ClassVar[tuple[str, ...]] = ("threshold",)
+    no_label: ClassVar[str] = "unknown"
 
     def __post_init__(self) -> None:
         for name, (kind, is_list) in field_kinds(type(self)).items():
@@ -75,6 +79,29 @@ class Rule(abc.ABC):
     def outputs(self) -> int:
         """How many values `y` must have."""
 
+    @property
+    def feeds(self) -> bool:
+        """Whether `decide` gives a streaming model `fed` in place of each input, and resets it
+        after each step that began with a negative score. `step` must then not read `y`."""
+        return False
+
+    @property
+    def foreseen(self) -> list[int]:
+        """The inputs for which `fed` follows the answers. For others it is their latest value."""
+        return []
+
+    def fed(self, m: Any, i: int, value: float) -> float:
+        """What the model gets for input `i` of the next sample: `value`, unless that is NaN."""
+        return value
+
+    @classmethod
+    def no_label_among(cls, labels: Sequence[str]) -> str:
+        """`no_label`, in brackets if one of `labels` has that name."""
+        name, taken = cls.no_label, {label.casefold() for label in labels}
+        while name in taken:
+            name = f"({name})"
+        return name
+
     @abc.abstractmethod
     def start(self) -> Verdict:
         """The memory before the first sample."""
@@ -86,7 +113,7 @@ class Rule(abc.ABC):
 
 def field_kinds(owner: type) -> dict[str, tuple[type, bool]]:
     """For each field of a rule or a memory: `int` or `float`, and whether it holds several."""
-    hints = get_type_hints(owner)
+    hints = _hints(owner)
     kinds = {field.name: hints[field.name] for field in dataclasses.fields(owner)}
     return {
         name: ((*get_args(hint), hint)[0], bool(get_args(hint))) for name, hint in kinds.items()

@@ -69,15 +69,24 @@ class Translation:
     primitives: set[str]
 
     @property
+    def feeds(self) -> bool:
+        return any(one.name == "fed" for one in self.helpers)
+
+    @property
     def routines(self) -> list[Routine]:
         return [*self.helpers, self.step, *self.commands]
 
 
-def translate(rule: Rule, member: str = "->") -> Translation:
-    """`member` leads from the memory to a field: `->` in C, and `.` in Java."""
+def translate(rule: Rule, member: str = "->", feeding: bool = False) -> Translation:
+    """`member` leads from the memory to a field: `->` in C, and `.` in Java.
+
+    With `feeding`, the helpers include `fed`.
+    """
     shared = _Shared(rule, member)
     methods = [getattr(type(rule), name) for name in ("step", *rule.commands)]
     step, *commands = (_Writer(method, shared).routine() for method in methods)
+    if feeding:
+        shared.helpers["fed"] = _Writer(type(rule).fed, shared).routine()
     settings = [one for one in _variables(rule) if one.name in shared.settings]
     helpers, memory = list(shared.helpers.values()), _variables(rule.start())
     summary = _summary(type(rule))

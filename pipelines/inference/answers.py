@@ -59,6 +59,7 @@ class _Sequence:
         runner.reset()
         self._start, self._steps, self._window = start, 0, window_of(task)
         self._runner, self._state, self._read = runner, runner.state, task.block_decoder()
+        self._outputs = task.block_runner(runner)
         self._every_step = task.per_step or (every_step and runner.streams)
         self._limit = None if self._every_step else task.options.max_length
         self._delay, self._time_of = task.options.label_delay, task.time_of
@@ -76,8 +77,7 @@ class _Sequence:
         if not steps:
             return []
         self._runner.state = self._state
-        xs = np.stack([step.inputs(self._runner.hop) for step in steps])
-        outputs = np.atleast_2d(self._runner.run(xs))
+        outputs = np.atleast_2d(self._outputs(steps))
         self._state = self._runner.state
         if not self._every_step:
             if len(outputs) != len(steps):  # The model answers once.

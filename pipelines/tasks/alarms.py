@@ -39,8 +39,13 @@ class Scored:
 
     @property
     def normal(self) -> Iterator[np.ndarray]:
-        """The scores of each stretch between faults."""
-        return (self.scores[rows] for rows in between(self.faults, len(self.scores)))
+        """The scores of each stretch between faults, less those of a dead sensor."""
+        stretches = (self.scores[rows] for rows in between(self.faults, len(self.scores)))
+        return filter(len, (store.select(scores, is_live, scores) for scores in stretches))
+
+
+def is_live(scores: np.ndarray) -> np.ndarray:
+    return scores >= 0
 
 
 def recordings(predictions: Predictions) -> Iterator[Predictions]:
@@ -101,20 +106,27 @@ def fitted_warm_up(parts: Iterable[Scored], release: float, window: int) -> int:
 
 
 def event_metrics(parts: Iterable[Scored], hold_off: int, step_seconds: float) -> Metrics:
-    """An alarm that starts in no fault is false. Faults within the hold-off are one fault."""
-    false = normal_steps = true = faults = found = 0
+    """An alarm that starts in no fault is false. Faults within the hold-off are one fault.
+
+    One for a dead sensor is never false.
+    """
+    false = normal_steps = true = faults = found = dead = 0
     for part in parts:
         assert part.decisions is not None
         raised = part.decisions[:, EVENT]
         blocks = store.spans(len(raised), 1)
         events = np.concatenate([rows.start + np.flatnonzero(raised[rows]) for rows in blocks])
-        own = np.diff(events.searchsorted(part.faults)).ravel()
+        live = events[is_live(part.scores[events])]
+        own, every = (np.diff(one.searchsorted(part.faults)).ravel() for one in (live, events))
+        false, dead = false + len(live) - int(own.sum()), dead + len(events) - len(live)
         edges = np.flatnonzero(_starts(part.faults, hold_off))
-        each = np.add.reduceat(own, edges) if len(own) else own
-        false, true = false + len(events) - int(own.sum()), true + int(own.sum())
+        each = np.add.reduceat(every, edges) if len(every) else every
+        true += int(each.sum())
         faults, found = faults + len(each), found + int(np.count_nonzero(each))
         normal_steps += len(raised) - int(np.diff(part.faults).sum())
     result: Metrics = {"false_alarms": false}
+    if dead:
+        result["dead_sensors"] = dead
     if normal_steps and step_seconds:
         result["false_alarms_per_hour"] = 3600 * false / (normal_steps * step_seconds)
     elif normal_steps:

@@ -1,14 +1,14 @@
 """Anomaly detection: forecast normal data, and flag the steps that the forecast misses."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from export.decisions.alarm import HIGHEST_SCORE, WHOLE, Alarm
+from export.decisions.alarm import HIGHEST_SCORE, WHOLE, Alarm, dead_input_at
 from export.decisions.decider import Decider
 from export.decisions.rule import NONE
 from export.metadata import Metadata
@@ -26,7 +26,9 @@ from pipelines.tasks.base import (
     TrainingExample,
     repeat_last,
     run_in_blocks,
+    unrepeated,
 )
+from pipelines.tasks.envelope.silences import longest_silences
 from pipelines.tasks.forecasting.history import Lookback
 from pipelines.tasks.forecasting.series import Series
 from pipelines.tasks.numbers import Forecast
@@ -50,25 +52,31 @@ class Anomaly(Forecast):
 
     Attributes:
         release, hold_off, warm_up: As in `Alarm`, with `release` as a fraction.
+        longest_gaps, longest_rests: As in `SensorWatch`.
         adapt_steps: Each sequence sets its own threshold on so many steps, which are not judged.
     """
 
     release: float = 1.0
     hold_off: int = 0
     warm_up: int = 0
+    longest_gaps: tuple[int, ...] = ()
+    longest_rests: tuple[int, ...] = ()
     adapt_steps: int = 0
 
-    absent: ClassVar = {"release": 1.0, "hold_off": 0, "warm_up": 0, "adapt_steps": 0}
+    absent: ClassVar = {
+        **{"release": 1.0, "hold_off": 0, "warm_up": 0, "adapt_steps": 0},
+        **{"longest_gaps": (), "longest_rests": ()},
+    }
     label_spec = AbnormalSteps()
     decides_in_judge = True
     flags = ("label_delay", "score_window", "false_alarm_rate")
     model_flags = (*Forecast.model_flags, "hold_off")
     shown = (
         *("auroc", "f1", "mean_score", "alarm_rate"),
-        *("false_alarms_per_hour", "false_alarms_per_1000_steps", "faults_found"),
+        *("false_alarms_per_hour", "false_alarms_per_1000_steps", "faults_found", "dead_sensors"),
     )
     higher_is_better = ("auroc", "f1", "faults_found", "abnormal_flagged")
-    neutral = ("alarm_rate", "faults")
+    neutral = ("alarm_rate", "faults", "dead_sensors")
 
     @cached_property
     def rule(self) -> Alarm:
@@ -84,16 +92,24 @@ class Anomaly(Forecast):
             release=int(self.release * WHOLE),
             hold_off=self.hold_off,
             warm_up=self.warm_up,
+            longest_gaps=self.longest_gaps,
+            longest_rests=self.longest_rests,
+            one_sensor=bool(self.encoding.audio),
         )
 
     def fitted(self, train: Sequence[Example]) -> Self:
-        return super().fitted(_normal_parts(train))
+        task = super().fitted(normal := _normal_parts(train))
+        if not self._raises_alarms:
+            return task
+        gaps, rests = longest_silences(normal, one_sensor=bool(self.encoding.audio))
+        return dataclasses.replace(task, longest_gaps=gaps, longest_rests=rests)
 
     def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
         return super().training_examples(_normal_parts(train))
 
     def calibrated(self, validation: Predictions) -> Self:
         """A device cannot tell which steps would be labelled, so all normal ones count."""
+        self._require_live(validation.predicted)
         options, scores = self.options, _normal_scores(validation)
         parts = store.Lazy(self._with_faults, list(alarms.recordings(validation)))
         if self._raises_alarms and any(next(part.normal, None) is not None for part in parts):
@@ -125,10 +141,18 @@ class Anomaly(Forecast):
         decider.command("adapt", min(sum(len(one.x) for one in normal), WHOLE))
         for example in normal:
             decider.reset()
-            outputs = run_in_blocks(runner, example.inputs(runner.hop))
+            outputs = self._outputs(runner, example)
             alarms.decided(decider, _measured(example), outputs, abnormal_spans(example.y))
         self._require_adapted(decider, source)
         return dataclasses.replace(self, threshold=decider.threshold)
+
+    def predict(self, runner: Runner, examples: Sequence[Example]) -> Predictions:
+        """Whole readings of live sensors need no rule between them and the model."""
+        if not self._feeds or all(example.missing is None for example in examples):
+            found = super().predict(runner, examples)
+            if not self._feeds or found.predicted.min() >= 0:
+                return found
+        return Predictions.join(self.judge(one, self._outputs(runner, one)) for one in examples)
 
     def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
         delay, first, y = self.options.label_delay, self.adapt_steps, example.y
@@ -137,9 +161,13 @@ class Anomaly(Forecast):
                 f"{example.name} has {len(example.x):,} steps, which leaves none to judge after "
                 f"the {first:,} that set its threshold. Adapt on fewer, or give --normal_data."
             )
-        decider, x = self._decider(), repeat_last(_measured(example), delay)
+        held = delay * self._raises_alarms  # See `block_decoder`.
+        decider, x = self._decider(), repeat_last(_measured(example), delay - held)
         left_out = abnormal_spans(y if first else None)
         scores, decisions = alarms.decided(decider, x, outputs, left_out[left_out[:, 0] < first])
+        if held:
+            scores = repeat_last(scores, held)
+            decisions = store.join([decisions, np.tile(decisions[-1] & [True, False], (held, 1))])
         if first:
             self._require_adapted(decider, f"The start of {example.name}")
         start = max(first, delay)
@@ -195,21 +223,40 @@ class Anomaly(Forecast):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return ("score", "anomaly", "alarm") if self._raises_alarms else ("score", "anomaly")
+        return ("score", "anomaly", "alarm", "dead_sensor")[: 4 if self._raises_alarms else 2]
+
+    def block_runner(self, runner: Runner) -> Callable[[Sequence[InputStep]], np.ndarray]:
+        if not self._feeds:
+            return super().block_runner(runner)
+        run = self._fed(runner)
+        return lambda steps: run(np.stack([_measured(step) for step in steps]))
 
     def block_decoder(self) -> BlockDecoder:
-        """A step that sets the threshold is not judged, and has only a score."""
+        """A step that sets the threshold is not judged, and has only a score.
+
+        The last step, repeated for a label delay, would look like a fault, so its verdict holds.
+        """
         decider, width = self._decider(), len(self.columns)
+        latest = -1
+        held: tuple[Any, ...] = ()
+
+        def row(step: InputStep, score: float, label: int, event: bool) -> tuple[Any, ...]:
+            marks = (int(label != NONE), int(event)) if step.index >= self.adapt_steps else ("", "")
+            if score >= 0:
+                return (score, *marks, "")[:width]
+            return ("", *marks, self._dead_sensor(score))
 
         def read(steps: Sequence[InputStep], outputs: np.ndarray) -> list[tuple[Any, ...]]:
-            found = decider.push([_measured(step) for step in steps], outputs)
+            nonlocal latest, held
+            new = unrepeated(steps, latest) if self._raises_alarms else steps
+            rows, latest = [], steps[-1].index
+            if new:
+                found = decider.push([_measured(step) for step in new], outputs[: len(new)])
+                rows = [*map(row, new, found.score.tolist(), found.label, found.event)]
+                held = row(new[-1], found.score[-1].item(), found.label[-1], False)
             if decider.command("adapted") < 0:
                 self._require_adapted(decider, f"The start of {steps[0].sequence or 'the data'}")
-            marks = np.stack([found.label != NONE, found.event], axis=1).astype(int).tolist()
-            return [
-                (score, *(own if step.index >= self.adapt_steps else ("", "")))[:width]
-                for step, score, own in zip(steps, found.score.tolist(), marks, strict=True)
-            ]
+            return rows + [held] * (len(steps) - len(new))
 
         return read
 
@@ -242,11 +289,43 @@ class Anomaly(Forecast):
         """Or else each step is judged on its own, even one that follows a gap."""
         return self.options.hold_off != 0
 
+    @property
+    def _feeds(self) -> bool:
+        return Metadata(audio=self.encoding.audio, decision=self.rule).is_fed
+
+    def _fed(self, runner: Runner) -> Callable[[np.ndarray], np.ndarray]:
+        """`runner.run` as a device's `decide` does it, for one sequence with NaN in its gaps."""
+        decider, mean = Decider(self.rule), np.array(self.encoding.mean, np.float32)
+
+        def run(x: np.ndarray) -> np.ndarray:
+            return runner.run(np.where(np.isnan(x), mean, x))
+
+        return lambda x: decider.feed(x, run, runner.reset)[0]
+
+    def _outputs(self, runner: Runner, example: Example) -> np.ndarray:
+        if not self._feeds:
+            return run_in_blocks(runner, example.inputs(runner.hop))
+        runner.reset()
+        return store.by_blocks(self._fed(runner), _measured(example))
+
     def _decider(self) -> Decider:
         decider = Decider(self.rule)
         if self.adapt_steps:
             decider.command("adapt", self.adapt_steps)
         return decider
+
+    def _dead_sensor(self, score: float) -> str:
+        if self.encoding.audio:
+            return "sound"
+        return self.encoding.features[dead_input_at(score)]
+
+    def _require_live(self, scores: np.ndarray) -> None:
+        if (live := store.total(lambda s: alarms.is_live(s).sum(), scores) / len(scores)) < 0.5:
+            raise DataError(
+                f"A sensor, such as {self._dead_sensor(scores.min())}, is dead or stuck in "
+                f"{1 - live:.0%} of the validation steps. Name other --validation_data, or leave "
+                "the column out with --ignore_columns."
+            )
 
     def _require_adapted(self, decider: Decider, source: str) -> None:
         if decider.command("adapted") != 1:
@@ -266,16 +345,20 @@ class Anomaly(Forecast):
 
 
 def judged_rows(predictions: Predictions) -> Predictions:
-    """The labelled rows, and all those of a recording without labels."""
+    """The labelled rows, and all those of a recording without labels; but no dead sensor's."""
 
-    def own(one: Predictions) -> Predictions:
-        if (y := one.truth).max() == UNLABELLED:
-            return one
-        decisions = None if one.decisions is None else store.select(one.decisions, is_label, y)
-        truth, scores = (store.select(rows, is_label, y) for rows in (y, one.predicted))
+    def those(one: Predictions, test: Callable[[Any], Any], keys: np.ndarray) -> Predictions:
+        decisions = None if one.decisions is None else store.select(one.decisions, test, keys)
+        truth, scores = (store.select(rows, test, keys) for rows in (one.truth, one.predicted))
         return Predictions(truth, scores, (), decisions)
 
-    return Predictions.join(map(own, alarms.recordings(predictions)))
+    rows = Predictions.join(
+        one if one.truth.max() == UNLABELLED else those(one, is_label, one.truth)
+        for one in alarms.recordings(predictions)
+    )
+    if rows.predicted.max() < 0:
+        raise DataError("A sensor is dead or stuck at every labelled step. Give other data.")
+    return rows if rows.predicted.min() >= 0 else those(rows, alarms.is_live, rows.predicted)
 
 
 def split_scores(rows: Predictions) -> tuple[np.ndarray, np.ndarray]:

@@ -277,6 +277,10 @@ class Task(abc.ABC):
             return lambda step, outputs: tuple(np.add(outputs, origins))
         return lambda step, outputs: tuple(outputs)
 
+    def block_runner(self, runner: Runner) -> Callable[[Sequence[InputStep]], np.ndarray]:
+        """A function that gives the model's outputs for the next steps of one sequence."""
+        return lambda steps: runner.run(np.stack([step.inputs(runner.hop) for step in steps]))
+
     def block_decoder(self) -> BlockDecoder:
         """As `decoder`, for the sequence's next steps and their `[steps, outputs]` at once.
 
@@ -320,6 +324,11 @@ def run_in_blocks(runner: Runner, x: np.ndarray) -> np.ndarray:
 
 def repeat_last(rows: np.ndarray, times: int) -> np.ndarray:
     return store.join([rows, np.repeat(rows[-1:], times, axis=0)]) if times else rows
+
+
+def unrepeated(steps: Sequence[InputStep], latest: int) -> list[InputStep]:
+    """The steps after the index `latest`, without the copies that `repeat_last` stands for."""
+    return list({step.index: step for step in steps if step.index > latest}.values())
 
 
 def labels_of(example: Example) -> np.ndarray:

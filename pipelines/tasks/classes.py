@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from export.decisions.classifier import Classifier, unknown_name
+from export.decisions.classifier import Classifier
 from export.decisions.decider import Decider
 from export.decisions.rule import NONE
 from export.metadata import Metadata
@@ -26,6 +26,7 @@ from pipelines.tasks.base import (
     TrainingExample,
     labels_of,
     long_memory_defaults,
+    unrepeated,
 )
 from pipelines.tasks.baselines import Memoryless, NeverReset
 from pipelines.tasks.envelope import bounds
@@ -174,13 +175,16 @@ class Classify(Task):
         classes = super().block_decoder()
         if not self._watch:
             return classes
-        watch, unknown = Decider(self._watch), (unknown_name(self.encoding.labels), 0.0)
+        watch, unknown = (
+            Decider(self._watch),
+            (Classifier.no_label_among(self.encoding.labels), 0.0),
+        )
         latest, ended_strange = -1, False
 
         def read(steps: Sequence[InputStep], outputs: np.ndarray) -> Sequence[Any]:
             nonlocal latest, ended_strange
             # A last step that is repeated for a label delay is no stuck sensor.
-            new = list({step.index: step.x for step in steps if step.index > latest}.values())
+            new = [step.x for step in unrepeated(steps, latest)]
             strange = _is_strange(watch, np.array(new)).tolist() if new else []
             latest, ended_strange = steps[-1].index, strange[-1] if new else ended_strange
             strange += [ended_strange] * (len(steps) - len(new))

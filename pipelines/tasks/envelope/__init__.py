@@ -2,4 +2,5 @@
 
 `pieces` cuts the data up, and `peaks` finds the most that each statistic of the rule reaches in a
 piece. `bounds` lie beyond the peaks of every class, by as far as held-out recordings stray.
+`silences` are what an anomaly alarm holds its sensors to.
 """

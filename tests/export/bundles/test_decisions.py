@@ -32,6 +32,7 @@ from tests.export.models import noise, normalization, sequential
 MEL, STEPS, ORIGIN = LogMel(8000, bands=8), 160, 4e9
 RESET = 149  # The step before which the stream starts afresh.
 LABELS = ("rest", "sit down", "7")
+WATCHED = {"longest_gaps": (2, 16), "longest_rests": (50, 50)}
 KNOWN = {"period_seconds": 0.02, "input_origin": [ORIGIN, 0]}
 
 
@@ -47,7 +48,7 @@ EXAMPLES = {
     "detector": Example(Detector((1, 2), 0, smoothing=2, hold_off=1)),
     "classifier": Example(replace(CLASSIFIER, channels=(0, 1))),
     "alarm": Example(
-        Alarm.of([1, 0], [1.0, 1.0], 1, 1.0, 0.01, hold_off=1),
+        Alarm.of([1, 0], [1.0, 1.0], 1, 1.0, 0.01, hold_off=1, **WATCHED),
         ((5, "adapt", [3]), (40, "adapt", [102]), (50, "skip", [1]), (90, "alarm_is_on", [])),
     ),
     "everything": Example(
@@ -72,7 +73,8 @@ def exported(folder, data, front, steps=None, **metadata):
 
 def readings():
     xs = noise(STEPS, 2, seed=5).astype(float) + np.array([ORIGIN, 0])
-    xs[11, 0], xs[23, 1] = np.nan, -np.inf
+    xs[11:14, 0], xs[23, 1] = np.nan, -np.inf
+    xs[0, 1] = xs[30:32, 1] = np.nan
     return xs
 
 
@@ -125,7 +127,7 @@ def decided(stream, xs, threshold, script):
     return rows
 
 
-def driver(template, stream, xs, raw_call, **values):
+def driver(template, stream, xs, **values):
     return render(
         template,
         DOUBLES,
@@ -133,7 +135,6 @@ def driver(template, stream, xs, raw_call, **values):
         sound=xs.dtype == np.int16,
         steps=len(xs) // MEL.hop if xs.dtype == np.int16 else len(xs),
         element="double" if stream.origins else "float",
-        call=raw_call if stream.origins else "decide",
         streaming=stream.streams,
         **values,
     )
@@ -161,7 +162,7 @@ def test_tflite_micro(signal, rule, request, require, runtimes, tmp_path):
     }[signal]
     values = {"literal": literal(xs, "NAN", "INFINITY"), "script": script, "constants": constants}
     threshold = middling_threshold(content, steps)
-    source = driver("deciding.cc.j2", stream, xs, "decide_raw", threshold=threshold, **values)
+    source = driver("deciding.cc.j2", stream, xs, threshold=threshold, **values)
     write_files(tmp_path, tflm_bundle(content, "model"))
     flags = ["-O2", "-ffast-math", "-march=native"] * (rule in ("alarm", "everything"))
     program = programs.compile_tflm(tmp_path / "tflm", source, flags)
@@ -189,7 +190,7 @@ def test_android(signal, rule, request, require, tmp_path):
     values = {"script": script, "constants": constants}
     values["literal"] = literal(xs, "Float.NaN", "Float.POSITIVE_INFINITY")
     threshold = middling_threshold(content, steps)
-    source = driver("Deciding.java.j2", stream, xs, "decideRaw", threshold=threshold, **values)
+    source = driver("Deciding.java.j2", stream, xs, threshold=threshold, **values)
     spread = np.full(len(stream.metadata.input_fill), 0.1, np.float32)
     write_files(tmp_path, {"Deciding.java": source, **android_bundle(content, "model", spread)})
     programs.compile_java(tmp_path, *tmp_path.rglob("*.java"))
@@ -229,7 +230,9 @@ def test_the_arduino_sketch_prints_the_events(signal, rule, require, tmp_path):
     else:
         serial = "".join(f"{a!r}, {b!r}\r\n" for a, b in xs.tolist()).encode()
         events = stream.decide(xs).events
-    names = dict(enumerate(known.labels)) | {-1: "unknown"}
+    names = dict(enumerate(known.labels)) | {
+        -1: "dead sensor" if isinstance(rule, Alarm) else "unknown"
+    }
     expected = [f"step {t}: {names.get(label, label)} {score:.5f}" for t, label, score in events]
     printed = run_sketch(tmp_path / "c", "M4F", serial, tmp_path).splitlines()
     assert events and printed == ["Self-test passed", *expected]

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from export.decisions.alarm import HIGHEST_SCORE, LONGEST_WINDOW, WHOLE, Alarm
+from export.decisions.alarm import HIGHEST_SCORE, LONGEST_WINDOW, WHOLE, Alarm, dead_input_at
 from export.decisions.decider import Decider
+from export.decisions.sensors import NEVER
 from export.plumbing.errors import UserError
-from tests.export.decisions.languages import assert_alike_everywhere, in_c, in_python
+from tests.export.decisions.languages import assert_alike_everywhere, in_c, in_python, rows_of
 
 HIGHEST = HIGHEST_SCORE / Alarm.one
 SEEDS = st.integers(0, 2**32 - 1)
@@ -147,21 +148,99 @@ def test_the_shortest_stretch_suffices_and_its_threshold_can_be_put_back():
     assert events(first, 2 * errors) == events(second, 2 * errors) != []
 
 
+def guarded(gaps=(16, 16), rests=(32, 32), **more):
+    rule = Alarm.of([0, 1], [1, 1], 4, 3, 0.01, longest_gaps=gaps, longest_rests=rests, **more)
+    return Decider(rule), np.random.default_rng(0).normal(size=(600, 2))
+
+
+@pytest.mark.parametrize(("fill", "after"), [(np.nan, 16), (0.0, 33), (np.inf, 33)])
+@pytest.mark.parametrize("start", [0, 100])
+def test_a_dead_sensor_is_one_event_without_a_label(fill, after, start):
+    decider, xs = guarded(hold_off=50, warm_up=40)
+    xs[start:300, 1], xs[450:] = fill, 9 * xs[450:]
+    found = decider.push(xs[:300], 0 * xs[:300].clip(-1, 1))
+    assert [event.step for event in found.events if event.label == -1] == [start + after]
+    assert {*map(dead_input_at, found.score[start + after :])} == {1}
+    assert (decider.command("dead_input"), decider.command("alarm_is_on")) == (1, 1)
+    (fault,) = decider.push(xs[300:], 0 * xs[300:]).events
+    assert 150 <= fault.step < 155 and fault.label >= 0 and decider.command("dead_input") == -1
+
+
+def test_lost_samples_hide_no_fault_and_too_many_are_a_dead_sensor():
+    for every, labels in ((4, [0]), (2, [-1])):
+        decider, xs = guarded(bases=(0, 1), hold_off=50)
+        xs[:, 0] = 5 + xs[:, 0] / 100
+        xs[::every] = np.nan
+        assert [event.label for event in decider.push(xs, np.zeros_like(xs)).events] == labels
+
+
+def test_inputs_may_be_sparse_or_rest_and_sound_is_stuck_only_as_a_whole():
+    decider, xs = guarded(gaps=(60, 16), rests=(32, NEVER))
+    xs[np.arange(600) % 60 > 0, 0], xs[:, 1] = np.nan, 0
+    assert not decider.push(xs, np.zeros_like(xs)).events
+    decider, xs = guarded(one_sensor=1)
+    xs[:, 0] = xs[500:, 1] = 0
+    assert [event.step for event in decider.push(xs, 0 * xs).events] == [533]
+
+
+@quick
+@given(SEEDS, st.sampled_from([(3, 3, 3), (16, 20, 16)]))
+def test_a_model_is_fed_in_blocks_as_a_device_feeds_it_step_by_step(seed, gaps):
+    rng = np.random.default_rng(seed)
+    xs = np.float32(rng.normal(size=(200, 3)))
+    for start, length in rng.integers(0, [200, 25], (6, 2)):
+        xs[start : start + length, rng.random(3) < 0.5] = rng.choice([np.nan, np.nan, 1])
+    rule = Alarm.of([1, 0], [1, 1], 2, 1, 0.01, longest_gaps=gaps, longest_rests=(9,) * 3)
+    memory, device, host, rows = np.zeros(3), Decider(rule), Decider(rule), []
+
+    def step(x):
+        memory[:] = 0.5 * memory + np.nan_to_num(x)
+        return np.float32(memory[:2] + memory[2])
+
+    for x in xs:
+        y = step([rule.fed(device.memory, i, value) for i, value in enumerate(x)])
+        memory *= device.memory.score >= 0
+        rows.append(rows_of(device.push([x], [y]), rule.one))
+    memory.fill(0)
+    parts = [
+        host.feed(part, lambda x: np.array([*map(step, x)]), lambda: memory.fill(0))[1]
+        for part in np.split(xs, np.sort(rng.integers(0, 200, 3)))
+    ]
+    np.testing.assert_array_equal(np.vstack([rows_of(p, rule.one) for p in parts]), np.vstack(rows))
+
+
+@pytest.mark.parametrize("values", [(), (1, 2), (2**31,), (np.nan,)])
+def test_a_command_takes_what_the_device_would(values):
+    with pytest.raises(UserError, match="'adapt' takes steps, within 32 bits"):
+        watching().command("adapt", *values)
+
+
 def test_all_languages_raise_the_same_alarms(tmp_path, all_languages):
     rng = np.random.default_rng(0)
     xs, ys = rng.normal(size=(2, 1_500, 3)) * np.repeat(rng.lognormal(0, 1, 50), 30)[:, None]
     for values, odd in ((xs, np.nan), (xs[700:], np.inf), (ys[700:], np.nan), (ys[700:], -3e38)):
         values[rng.random(values.shape) < 0.003] = odd
     more = {"bases": (2, 2), "release": WHOLE // 2, "hold_off": 6, "warm_up": 9}
+    more |= {"longest_gaps": (16, 30, 16), "longest_rests": (20, NEVER, 20)}
+    xs[900:940, 1], xs[1_100:1_130, 2] = np.nan, 0.5
     rule = Alarm.of([2, 0], [0.5, 3.0], 5, 1.5, 0.2, **more)
     commands = [(50, "adapt", [9]), (99, "adapt", [500]), (200, "skip", [40]), (300, "reset", [])]
     rows = assert_alike_everywhere(rule, xs, ys[:, :2], tmp_path, commands)
+    assert {-2, -3} < {*rows[:, 1]}
     assert rows[:, 2].sum() > 5 and (rows[99:599, 0] == -1).all()
     assert (rows[600:, 0] != in_python(rule, xs, ys[:, :2])[600:, 0]).any()
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"window": 0}, {"window": 100_001}, {"gains": ()}, {"targets": (-1,)}, {"share": -1}]
+    "wrong",
+    [
+        {"window": 0},
+        {"window": 100_001},
+        {"gains": ()},
+        {"targets": (-1,)},
+        {"share": -1},
+        {"longest_gaps": (9,)},
+    ],
 )
 def test_settings_that_cannot_work_are_refused(wrong):
     with pytest.raises(UserError, match="alarm"):

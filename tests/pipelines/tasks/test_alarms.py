@@ -1,18 +1,24 @@
 import csv
 import dataclasses
 import json
+import re
 
 import numpy as np
 import pytest
 
 from export import targets
+from export.c import HostStream
+from export.decisions.sensors import NEVER
 from export.plumbing.errors import UserError
 from pipelines import evaluate, predict, train
+from pipelines.data import store
 from pipelines.data.examples import Example, Grid
 from pipelines.data.options import DataOptions
 from pipelines.settings.config import TaskOptions
 from pipelines.tasks.anomaly import Anomaly
 from pipelines.tasks.base import Predictions
+from pipelines.tasks.baselines import Memoryless
+from pipelines.tasks.envelope.silences import longest_silences
 from tests.pipelines import toys
 from tests.released.record import printed
 
@@ -73,16 +79,34 @@ def test_each_fault_is_one_alarm_in_every_target(place):
 @pytest.mark.parametrize("target", ["micro", "c"])
 def test_the_files_decide_as_predict_does_and_pass_over_lost_samples(place, tmp_path, target):
     rows = predicted(place, "test.csv", f"--target={target}")
-    assert list(rows[0]) == ["sequence", "step", "at", "score", "anomaly", "alarm"]
+    assert list(rows[0]) == ["sequence", "step", "at", "score", "anomaly", "alarm", "dead_sensor"]
     assert_one_alarm_a_fault(raised(rows))
     files, xs = place / "run/export", machine(tmp_path / "same.csv", 1, faults=FAULTS)
     stream = targets.target(target).open(files / targets.target(target).model, "model")
     found = stream.decide(xs)
     assert found.score[2:].tolist() == [float(row["score"]) for row in rows[:-2]]
     assert [event.step - 2 for event in found.events] == raised(rows)
-    xs[100::150] = xs[1_000:1_030] = np.nan
+    xs[100::150] = xs[500:516] = xs[1_000:1_040, 0] = np.nan
+    xs[1_500:1_600, 1] = xs[1_499, 1]
     stream.reset()
-    assert_one_alarm_a_fault([event.step - 2 for event in stream.decide(xs).events])
+    found = stream.decide(xs)
+    assert [event.step for event in found.events if event.label == -1] == [1_016, 1_532]
+    blamed = [step for step, label, _ in found.events if label >= 0]
+    assert_one_alarm_a_fault([step - 2 for step in blamed if not 1_500 <= step < 1_532])
+    np.savetxt(place / "gaps.csv", xs, "%.4f,%.0f", header="shake,meter", comments="")
+    rows = predicted(place, "gaps.csv", f"--target={target}")
+    assert [event.step - 2 for event in found.events] == raised(rows)
+    assert found.score[2:].clip(0).tolist() == [float(row["score"] or 0) for row in rows[:-2]]
+    assert [rows[step]["dead_sensor"] for step in (1_013, 1_014, 1_530)] == ["", "shake", "meter"]
+
+
+def test_the_c_takes_only_full_readings_and_whole_commands(place):
+    header = (place / "run/export/c/model.h").read_text()
+    assert re.findall(r"int model_decide\w*\(.*const (\w+)", header) == ["double"]
+    decider = HostStream(place / "run/export/c").decider
+    assert decider.command("skip", 3) is None
+    with pytest.raises(UserError, match="'adapt' takes steps"):
+        decider.command("adapt")
 
 
 @pytest.mark.parametrize("how", ["--normal_data={}/loud_normal.csv", "--adapt_seconds=150"])
@@ -175,6 +199,36 @@ def test_a_model_that_is_slow_to_settle_raises_no_alarm_at_a_reset():
     errors[:40] = 20
     fitted = task.calibrated(judged(task, errors))
     assert fitted.metrics(judged(fitted, errors))["false_alarms"] == 0
+
+
+def test_the_end_of_a_recording_is_no_fault_under_a_label_delay():
+    task, x = plain(label_delay=50), np.float32(np.resize([[1, 1], [-1, -1]], (300, 2)))
+    x += np.random.default_rng(0).normal(0, 0.1, x.shape)
+    examples = [Example("", x, None)]
+    task = dataclasses.replace(task.fitted(examples), threshold=0.5, hold_off=5)
+    assert not task.predict(Memoryless(lambda x: -x[:, :1]), examples).decisions.any()
+
+
+def test_each_input_may_be_as_silent_as_it_was_in_training(monkeypatch):
+    monkeypatch.setattr(store, "BLOCK_VALUES", 100)
+    t, noise = np.arange(3_000), np.random.default_rng(0).normal(size=3_000)
+    x = np.float32(np.c_[noise, noise[t // 20], noise[t // 30], t // 9 % 2, t // 1_000])
+    missing = np.zeros(x.shape, bool)
+    missing[:, 2], missing[50:400, 0] = t % 30 > 0, True
+    gaps, rests = longest_silences([Example("", x, None, missing)], one_sensor=False)
+    assert gaps == (16, 16, 8 * 29 + 16, 16, 16) and rests == (32, 8 * 20, 32, NEVER, NEVER)
+
+
+def test_a_dead_sensor_sets_no_threshold_and_is_no_false_alarm():
+    task = dataclasses.replace(plain(), longest_gaps=(16, 16), longest_rests=(32, 32))
+    errors = np.random.default_rng(0).uniform(1, 2, 2_000)
+    errors[1_200:] = np.nan
+    fitted = task.calibrated(judged(task, errors))
+    metrics = fitted.metrics(judged(fitted, errors))
+    assert metrics["mean_score"] == pytest.approx(1.5, 0.05) and 0.85 < fitted.release < 0.9
+    assert (metrics["dead_sensors"], metrics["false_alarms"]) == (1, 0)
+    with pytest.raises(UserError, match="dead or stuck in 78% of the validation"):
+        task.calibrated(judged(task, errors[1_000:]))
 
 
 def test_validation_data_off_the_scale_stops_the_run():
