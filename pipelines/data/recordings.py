@@ -136,6 +136,7 @@ class Corpus:
         tokens: The distinct tokens of a text.
         continuous: Whether a recording may be cut in time, unlike a sentence or a spoken word.
         dated: Whether `times` are seconds since 1970.
+        labels_apart: Whether the labels come in a file or an array of their own.
         roles: For the summary: each role other than input, with the columns that have it.
     """
 
@@ -148,6 +149,7 @@ class Corpus:
     continuous: bool = False
     dated: bool = False
     roles: tuple[tuple[str, str], ...] = ()
+    labels_apart: bool = False
 
 
 def whole_label(*values: float) -> np.ndarray:

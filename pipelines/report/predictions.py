@@ -12,6 +12,7 @@ from pipelines.report.parts import Panel, Passage, Section
 from pipelines.run.outcome import Outcome
 from pipelines.tasks.alarms import EVENT
 from pipelines.tasks.anomaly import judged_rows, split_scores
+from pipelines.tasks.estimating.task import PART_WAY, errors_by_age
 
 _MOST_OUTPUTS = 3
 _MOST_POINTS = 500
@@ -60,7 +61,29 @@ def estimates(outcome: Outcome) -> Iterator[Panel]:
             "All test sequences, end to end. The model starts each afresh, and never reads the "
             f"true value.{_part(shown, names)}",
         )
+    yield _errors_by_age(outcome)
     yield _errors(outcome)
+
+
+def _errors_by_age(outcome: Outcome) -> Panel:
+    """Each span of steps is drawn over its whole width."""
+    axes = charts.new_axes("steps since the reset")
+    starts = {"mae": "at the start", "mae_part_way": f"{PART_WAY:.0%} into it"}
+    for metric, label in starts.items():
+        if errors := errors_by_age(outcome.scores["keras"].metrics, metric):
+            steps = np.ravel([(first + 1, last + 2) for first, last in errors])
+            axes.plot(steps, np.repeat(list(errors.values()), 2), label=label)
+    axes.set_xscale("log")
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.minorticks_off()
+    return Panel(
+        "Error by time since the start",
+        charts.finished(axes),
+        "The mean absolute error of a model that is switched on at the start of each test "
+        "recording, and part-way. Where the lines meet, it has found its footing. A line that "
+        "climbs on the right means drift, or that the ends of the recordings are harder.",
+    )
 
 
 def forecasts(outcome: Outcome) -> Iterator[Panel]:

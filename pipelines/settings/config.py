@@ -30,7 +30,7 @@ class TaskOptions(Options):
     max_length: int | None = flag(
         None,
         "classify, regress: use only the first so many steps (default: all). Other tasks: steps "
-        "that gradients flow back through (default: 128; 32 with lags).",
+        "that gradients flow back through (default: 128; 32 with lags; more for slow estimates).",
         POSITIVE,
     )
     class_weights: bool = flag(False, "classify, tag: make every class count alike.")
@@ -63,6 +63,28 @@ class TaskOptions(Options):
         "Of the rules by which defaults follow the data. A saved run keeps its own.",
         between(1, 2),
         absent=1,
+    )
+    time_scale: int | None = flag(
+        None,
+        "estimate: steps in which the label changes by about its deviation. It sets the defaults "
+        "of --stride, --max_length, --chrono and --weight_decay, and an epoch's length; 0 sets "
+        "none of them. Default: from the data.",
+        NOT_NEGATIVE,
+        absent=0,
+    )
+    restarts: float = flag(
+        0.25,
+        "estimate: share of training windows that start from a reset, part-way into a recording. "
+        "With 0 the model may count on being reset at each recording's start.",
+        between(0, 1),
+        absent=0.0,
+    )
+    huber: float | None = flag(
+        None,
+        "estimate: errors above so many deviations of the label count by their size, not their "
+        "square; 0 squares all. Default: 0.02, or 0.3 if most labels are alike.",
+        NOT_NEGATIVE,
+        absent=0.0,
     )
     score_window: int = flag(8, "anomaly: steps to average the error over.", between(1, 100_000))
     hold_off: int | None = flag(
@@ -107,7 +129,8 @@ class ModelOptions(Options):
     )
     filters: int | None = flag(
         None,
-        "Width of the front's last convolution. Default: 48, or what fits 50 KB of flash.",
+        "Width of the front's last convolution. Default: 48, or what fits 50 KB of flash; "
+        "6 to 16 for estimates.",
         between(1, 1_024),
         absent=None,
     )
@@ -120,7 +143,7 @@ class ModelOptions(Options):
     chrono: int | None = flag(
         None,
         "Start the gates remembering up to this many steps; 0 is off. Default: the usual sequence "
-        "length, where one answer is due for a sequence of over 100 steps.",
+        "length, where one answer is due for a sequence of over 100 steps; to estimate, up to 128.",
         Constraint("0, or above 2", lambda value: value == 0 or value > 2),
     )
     dropout: float | None = flag(
@@ -155,7 +178,8 @@ class TrainingOptions(Options):
     clip_norm: float = flag(1.0, "Largest global norm of the gradient; 0 is off.", NOT_NEGATIVE)
     weight_decay: float | None = flag(
         None,
-        "As in AdamW. Default: 0.2 for classes of sensor data, 0.05 for those of sound, else 0.",
+        "As in AdamW. Default: 0.2 for classes of sensor data, 0.05 for those of sound, 0.1 for "
+        "estimates, else 0.",
         NOT_NEGATIVE,
         absent=0.0,
     )
@@ -167,8 +191,9 @@ class TrainingOptions(Options):
     )
     carry: float | None = flag(
         None,
-        "classify, regress: share of sequences that start from another's final state, so that the "
-        "model needs no reset. Default: 0.8 to classify signals, else 0.",
+        "classify, regress, estimate: share of sequences that start from another's final state, so "
+        "that the model needs no reset. Default: 0.8 to classify signals, 0.5 to estimate what "
+        "shows in the inputs, else 0.",
         between(0, 1),
     )
     augment: float | None = flag(

@@ -134,6 +134,20 @@ class Task(abc.ABC):
         """That of the front, if the task knows best; or else 0."""
         return 0
 
+    @property
+    def has_linear_front(self) -> bool:
+        """Whether a front is one convolution with no activation."""
+        return False
+
+    @property
+    def restarts(self) -> float:
+        """The share of training windows that start from a reset, part-way into a sequence."""
+        return 0.0
+
+    def least_updates(self, stride: int) -> int:
+        """Of an epoch, if the task needs more than others do. Little data is repeated."""
+        return 0
+
     def to_json(self) -> dict[str, Any]:
         """All fields, so a subclass's own are saved too: numbers, texts or tuples of them."""
         return dataclasses.asdict(self) | {"encoding": self.encoding.to_json()}
@@ -171,6 +185,10 @@ class Task(abc.ABC):
     def notes(self, train: Sequence[Example]) -> list[str]:
         """What the user should know of this data before it is trained on."""
         return []
+
+    def longest_stride(self, train: Sequence[Example]) -> int:
+        """For numbers at every step: for how many steps one answer may stand."""
+        return 1
 
     @abc.abstractmethod
     def head(self, train: Sequence[Example]) -> Head: ...

@@ -84,6 +84,21 @@ class NumberHead(Head):
 
 
 @dataclass(frozen=True, eq=False)
+class HuberHead(NumberHead):
+    """Numbers whose loss is `huber` of their errors."""
+
+    knee: float
+
+    def losses(self, y: Any, outputs: Any) -> Any:
+        return huber(super().losses(y, outputs), self.knee)
+
+
+def huber(squares: Any, knee: float) -> Any:
+    """The smooth form of Huber's loss: like an error's square up to `knee`, and its size beyond."""
+    return (squares + knee**2) ** 0.5 - knee
+
+
+@dataclass(frozen=True, eq=False)
 class ChangeHead(NumberHead):
     """Predicts each number as a change, which starts at 0, from its input feature in `base`."""
 

@@ -12,7 +12,7 @@ from export.runner import Runner
 from pipelines.data import store
 from pipelines.data.examples import Example
 from pipelines.data.labels.future import FutureValues
-from pipelines.data.labels.numbers import NumbersByStep, SequenceNumbers
+from pipelines.data.labels.numbers import SequenceNumbers
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
 from pipelines.data.plumbing.names import listing
@@ -47,7 +47,9 @@ _TOO_WIDE = (
 )
 
 
-class _Numbers(Task):
+class NumberTask(Task):
+    """What all such tasks share: their errors."""
+
     shown: ClassVar[tuple[str, ...]] = ("rmse", "mae")
 
     def loss(self, predictions: Predictions) -> float:
@@ -62,13 +64,15 @@ class _Numbers(Task):
 
         (squares, sizes, count), *outputs = predictions.total(sums).tolist()
         result = {"rmse": (squares / count) ** 0.5, "mae": sizes / count, "mse": squares / count}
-        for name, (squares, _, count) in zip(self.output_names, outputs, strict=True):
+        for name, (squares, sizes, count) in zip(self.output_names, outputs, strict=True):
             if len(outputs) > 1 and count:
                 result[f"rmse:{name}"] = math.sqrt(squares / count)
+                if self.shown[0] == "mae":
+                    result[f"mae:{name}"] = sizes / count
         return result
 
 
-class Regress(_Numbers):
+class Regress(NumberTask):
     """One or more numbers per sequence, read at its last step."""
 
     label_spec = SequenceNumbers()
@@ -101,60 +105,7 @@ class Regress(_Numbers):
         return predictions.scatter(outcome)
 
 
-class Estimate(_Numbers):
-    """One or more numbers at every step, worked out from the other columns alone."""
-
-    label_spec = NumbersByStep()
-    shown = ("mae", "rmse")
-    baseline_name = "mean"
-
-    def fitted(self, train: Sequence[Example]) -> Self:
-        mean = self._mean(train)
-        squares, counts = np.sum(
-            [store.total(lambda y: _sum_of_squares(y - mean), labels_of(one)) for one in train], 0
-        )
-        deviation = np.sqrt(squares / counts)
-        return dataclasses.replace(self, unit=tuple(np.where(deviation, deviation, 1).tolist()))
-
-    def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
-        return super().defaults(train) | {"dropout": 0.0}
-
-    def head(self, train: Sequence[Example]) -> Head:
-        unit = np.array(self.unit)
-        return NumberHead(len(unit), self._mean(train), unit, unit)
-
-    def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
-        for example in train:
-            y, known = (
-                store.by_blocks(f, labels_of(example)) for f in (np.nan_to_num, np.isfinite)
-            )
-            yield TrainingExample(example.x, y, known)
-
-    def baseline(self, train: Sequence[Example]) -> Runner:
-        return Memoryless.always(self._mean(train))
-
-    def judge(self, example: Example, outputs: np.ndarray) -> Predictions:
-        return Predictions(labels_of(example), outputs[: len(example.x)])
-
-    def panels(self, outcome: "Outcome") -> "Iterable[Panel]":
-        from pipelines.report import predictions
-
-        return predictions.estimates(outcome)
-
-    def _mean(self, train: Sequence[Example]) -> np.ndarray:
-        def sums(y: np.ndarray) -> np.ndarray:
-            return np.array([np.nansum(y, axis=0, dtype=float), np.isfinite(y).sum(axis=0)])
-
-        total, counts = np.sum([store.total(sums, labels_of(one)) for one in train], axis=0)
-        if not counts.all():
-            raise DataError(
-                f"The training part has no value of {self.output_names[counts.argmin()]}. Give "
-                "more data, or split it another way."
-            )
-        return total / counts
-
-
-class Forecast(_Numbers):
+class Forecast(NumberTask):
     """At every step, the target features of each of the next `horizon` steps, nearest first.
 
     The model starts out as a linear forecast or, with no lags, as the last value.
@@ -172,7 +123,7 @@ class Forecast(_Numbers):
             targets, latest = self._readings(example)
             for ahead in range(self.options.horizon):
                 pair = targets[ahead + 1 :], latest[: -ahead - 1]
-                sums[ahead] += store.total(lambda new, old: _sum_of_squares(new - old), *pair)
+                sums[ahead] += store.total(lambda new, old: sum_of_squares(new - old), *pair)
         squares, counts = sums.swapaxes(0, 1)
         unit = np.sqrt(squares / np.maximum(counts, 1)).ravel()
         unit = np.where(unit, unit, np.take(self.encoding.deviation, self._base))
@@ -305,12 +256,12 @@ class Forecast(_Numbers):
 
 def _mean_square(predictions: Predictions, unit: ArrayLike) -> float:
     def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return _sum_of_squares(((predicted - truth) / unit).ravel())
+        return sum_of_squares(((predicted - truth) / unit).ravel())
 
     return float(np.divide(*predictions.total(sums)))
 
 
-def _sum_of_squares(errors: np.ndarray) -> np.ndarray:
+def sum_of_squares(errors: np.ndarray) -> np.ndarray:
     """Over the rows that are not NaN; and below it, how many they are."""
     squares = np.square(errors, dtype=np.float64)
     return np.array([np.nansum(squares, axis=0), (~np.isnan(errors)).sum(axis=0)])

@@ -70,12 +70,14 @@ class Feed:
             window=job.config.task.max_length,
             lanes=stateful and job.streams,
             carry=stateful * (self._options.carry or 0.0),
+            restarts=job.task.restarts if stateful and job.streams else 0.0,
         )
         lengths = self._sequences.lengths
         self._whole = schedule(lengths)
+        least = 0 if job.start else job.task.least_updates(job.config.model.stride or 1)
         if self._encoding.audio and self._options.augment:
             least = updates_for_sound(lengths.sum() / self._whole.pieces, self._options.batch_size)
-            self._whole = schedule(lengths, updates=max(self._whole.updates, least))
+        self._whole = schedule(lengths, updates=max(self._whole.updates, least))
         self.updates = self._whole.updates
         self._schedule = schedule(lengths[: self._sequences.first_count], updates=self.updates)
         self.validated_epochs = self._options.validated_epochs

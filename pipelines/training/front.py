@@ -25,6 +25,8 @@ _STRIDES = sorted(2**a * 3**b for a in range(13) for b in range(3) if 2**a * 3**
 _FILTERS = (48, 40, 32, 24, 16, 8)
 _LEAST_TAPS = 5
 _FIRST_WEIGHTS = 160  # For each of --filters, however many channels there are.
+_LINEAR_WEIGHTS = 1_200  # The same, where the front is linear.
+_LINEAR_FILTERS = 6, 16  # The least and the most. Between them, there are two for each channel.
 # What 50 KB of flash leave for the front beside a GRU of 64 and the code, and what uses that up.
 _ROOM, _BYTES_PER_CLASS, _BYTES_PER_CHANNEL = 19_000, 72, 10
 _SPARED_BY_A_DETECTOR = 10_000  # It stays in flash beside whatever it wakes.
@@ -71,22 +73,30 @@ def at_stride(defaults: dict[str, Any], stride: int, per_step: bool) -> dict[str
     return defaults | {"chrono": steps if steps > 100 else 0}
 
 
-def convolutions(options: ModelOptions, channels: int) -> list[FrontLayer]:
+def convolutions(options: ModelOptions, channels: int, linear: bool = False) -> list[FrontLayer]:
     """Many channels are first mixed down to a few, so that their number costs no more weights."""
     if options.front != "conv":
         return []
     assert options.stride and options.filters
-    *strides, last = _factors(options.stride)
-    thirds = [*[1] * (len(strides) - 1), 2]
-    layers = [
-        FrontLayer(math.ceil(options.filters * third / 3), max(2 * stride, _LEAST_TAPS), stride)
-        for third, stride in zip(thirds, strides, strict=True)
-    ]
-    layers.append(FrontLayer(options.filters, max(last, _LEAST_TAPS), last))
-    most, each = _FIRST_WEIGHTS * options.filters, layers[0].filters * layers[0].kernel_size
+    if linear:
+        layers = [FrontLayer(options.filters, 2 * options.stride, options.stride, None)]
+    else:
+        layers = _with_relu(options.stride, options.filters)
+    most = (_LINEAR_WEIGHTS if linear else _FIRST_WEIGHTS) * options.filters
+    each = layers[0].filters * layers[0].kernel_size
     if channels * each > most and channels > (mixed := max(most // (channels + each), 1)):
         layers.insert(0, FrontLayer(mixed, 1, activation=None))
     return layers
+
+
+def _with_relu(whole_stride: int, filters: int) -> list[FrontLayer]:
+    *strides, last = _factors(whole_stride)
+    thirds = [*[1] * (len(strides) - 1), 2]
+    layers = [
+        FrontLayer(math.ceil(filters * third / 3), max(2 * stride, _LEAST_TAPS), stride)
+        for third, stride in zip(thirds, strides, strict=True)
+    ]
+    return [*layers, FrontLayer(filters, max(last, _LEAST_TAPS), last)]
 
 
 def _suits(task: Task, train: Sequence[Example]) -> bool:
@@ -95,7 +105,7 @@ def _suits(task: Task, train: Sequence[Example]) -> bool:
     if task.stride:
         return True
     if not survey.has_classes(task):
-        return not task.per_step and survey.is_smooth(train)
+        return task.longest_stride(train) > 1 if task.per_step else survey.is_smooth(train)
     # A recurrent layer that read very many channels itself would not fit.
     too_wide = 3 * 64 * len(task.encoding.mean) > _room(task) + 3 * 64 * _FILTERS[0]
     return not task.per_step or too_wide or _stride(task, train) > 1
@@ -105,9 +115,10 @@ def _stride(task: Task, train: Sequence[Example]) -> int:
     if task.stride:
         return task.stride
     classes = survey.has_classes(task)
-    if task.per_step:
-        span = survey.label_span(train) if classes else 1
-        most = min(span / _STEPS_PER_LABEL, _LONGEST_TAG_STRIDE)
+    if task.per_step and classes:
+        most = min(survey.label_span(train) / _STEPS_PER_LABEL, _LONGEST_TAG_STRIDE)
+    elif task.per_step:
+        most = task.longest_stride(train)
     else:
         left = _STEPS_LEFT_OF_SOUND if task.encoding.audio else _STEPS_LEFT
         left = left if classes and survey.is_smooth(train) else _STEPS_LEFT_WITH_CARE
@@ -124,6 +135,10 @@ def _stride(task: Task, train: Sequence[Example]) -> int:
 
 
 def _filters(options: ModelOptions, task: Task) -> int:
+    if task.has_linear_front:
+        least, most = _LINEAR_FILTERS
+        return min(max(2 * len(task.encoding.mean), least), most)
+
     def size(filters: int) -> int:
         """With what it adds to the recurrent layer, over the widest front."""
         total, width = 3 * 64 * (filters - _FILTERS[0]), len(task.encoding.mean)

@@ -67,7 +67,11 @@ def load_splits(config: Config, fold: Fold | None = None) -> Splits:
 
     if config.run.init_from:
         return load_new(config, fold)
-    return load(config.data, config.task.task, fold)
+    data, splits = config.data, load(config.data, config.task.task, fold)
+    is_asked = config.task.task or data.feature_columns or data.ignore_columns
+    if config.task.defaults_version == 1 and splits.encoding.task == "estimate" and not is_asked:
+        return load(data, "forecast", fold)  # As labels in an array of their own were taken then.
+    return splits
 
 
 def prepare(config: Config, splits: Splits) -> Job:
@@ -145,10 +149,11 @@ def _check(config: Config, task: Task) -> None:
         declared = TaskOptions.flags()[flag]
         if getattr(config.task, flag) not in (declared.default, declared.when_absent):
             raise FlagError(f"--{flag} does not apply to --task={name}.")
+    carries = task.per_step and "restarts" not in task.model_flags
     refused = {
         "bidirectional": (task.predicts_input and "the model would read the answer")
         or (task.label_spec.streamed and "a stream has no end to read back from"),
-        "carry": task.per_step and "it always carries the state through a recording",
+        "carry": carries and "it always carries the state through a recording",
         "noise": text and "the inputs are tokens; use --word_dropout",
         "word_dropout": not text and "the inputs are not tokens; use --noise",
         "label_smoothing": not (text or has_classes(task)) and "it does not answer with a class",

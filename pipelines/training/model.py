@@ -46,14 +46,27 @@ def _body(job: Job, features: Any) -> Any:
     hidden = _dropout(features, options) if job.splits.encoding.vocabulary else features
     if options.temporal_dropout:
         hidden = kgate.TemporalDropout(options.temporal_dropout)(hidden)
-    for shape in front.convolutions(options, hidden.shape[-1]):
-        hidden = kgate.CausalConv1D(**shape._asdict(), kernel_initializer="he_uniform")(hidden)
+    for shape in front.convolutions(options, hidden.shape[-1], job.task.has_linear_front):
+        convolution = kgate.CausalConv1D(**shape._asdict(), kernel_initializer="he_uniform")
+        hidden = convolution(hidden)
+        if job.task.has_linear_front and shape.kernel_size > 1:
+            _pass_newest_sample(convolution)
     for above in reversed(range(options.layers)):
         layer = _recurrent(options, return_sequences=job.task.per_step or above > 0)
         hidden = _dropout(layer(hidden), options)
     if job.task.per_step and (stride := options.stride or 1) > 1:
         hidden = kgate.Hold(stride)([hidden, features])
     return hidden
+
+
+def _pass_newest_sample(convolution: keras.Layer) -> None:
+    """Starts up to half the filters as copies of it. The first answer has no other to go by."""
+    kernel, bias = convolution.get_weights()
+    _, channels, filters = kernel.shape
+    copies = min(channels, filters // 2)
+    kernel[..., :copies] = 0
+    kernel[-1, :, :copies] = 2 * np.eye(channels, copies)
+    convolution.set_weights([kernel, bias])
 
 
 def _dropout(x: Any, options: ModelOptions) -> Any:

@@ -31,7 +31,8 @@ class Schedule:
         window: Longer sequences are cut into pieces of this length, at a new phase each time.
         lanes: Whether such pieces follow one another in a row of the batch, handing on the state.
             That is truncated backpropagation through time.
-        carry: The chance that a whole sequence starts from another's final state.
+        carry: The chance that a sequence starts from another's final state.
+        restarts: The chance that a piece starts from the zero state, part-way into its sequence.
         updates: Of an epoch, if it is to be longer than one pass.
     """
 
@@ -43,7 +44,9 @@ class Schedule:
         lanes: bool,
         carry: float,
         updates: int = 0,
+        restarts: float = 0.0,
     ) -> None:
+        self._restarts = restarts
         self._lengths, self._batch_size, self._carry = lengths, batch_size, carry
         self._window = window or int(lengths.max())
         self._lanes = lanes and lengths.max() > self._window
@@ -61,13 +64,26 @@ class Schedule:
         if self._lanes:
             index = (rng.integers(count) + np.arange(needed)) % count
             batches = pieces.take(index.reshape(self._batch_size, self.updates).T)
+            if self._carry:
+                is_carried = rng.random(batches.carry.shape) < self._carry
+                batches = batches._replace(carry=batches.carry | is_carried)
         else:
             # Whole sequences are in random order already; the pieces of one are not.
             index = np.arange(needed) if count == len(order) else rng.permutation(count)[:needed]
             batches = pieces.take(self._bucket(index, pieces.length[index], rng))
             batches = batches._replace(carry=rng.random(batches.carry.shape) < self._carry)
+        if self._restarts:
+            batches = self._restarted(batches, rng)
         batches.carry[0] = False
         return batches
+
+    def _restarted(self, pieces: Pieces, rng: np.random.Generator) -> Pieces:
+        """A sequence that is cut has its edges at random already. Any other loses its start."""
+        chosen = rng.random(pieces.carry.shape) < self._restarts
+        is_whole = self._lengths[pieces.sequence] <= self._window
+        lost = rng.integers(pieces.length) * (chosen & is_whole)
+        carry = pieces.carry & ~chosen
+        return Pieces(pieces.sequence, pieces.begin + lost, pieces.length - lost, carry)
 
     def _bucket(
         self, index: np.ndarray, lengths: np.ndarray, rng: np.random.Generator

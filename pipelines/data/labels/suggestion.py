@@ -51,7 +51,7 @@ def _measure(labels: tuple[str, ...]) -> bool:
 
 def _reads_its_labels(corpus: Corpus) -> bool:
     inputs, ignored = corpus.options.feature_columns, corpus.options.ignore_columns
-    return any(
-        find_name(label.name, inputs) if inputs else not find_name(label.name, ignored)
-        for label in corpus.label_columns
-    )
+    names = [label.name for label in corpus.label_columns]
+    if inputs:
+        return any(find_name(name, inputs) for name in names)
+    return not (corpus.labels_apart or any(find_name(name, ignored) for name in names))

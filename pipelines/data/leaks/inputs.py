@@ -55,7 +55,7 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
     sample, task, reasons = sample_rows(corpus, in_paths), _LikelyTask(corpus, request), {}
     if asked := request.options.feature_columns:
         lacking = [c.name for c in corpus.label_columns if not find_name(c.name, asked)]
-        if lacking and request.task and task.forecasts:
+        if lacking and task.forecasts:
             raise DataError(
                 f"A forecast reads the past of {listing(lacking)}, which --feature_columns leaves "
                 f"out. To forecast it, pass {offer('feature_columns', [*lacking, *asked])}. To "

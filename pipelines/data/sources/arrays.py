@@ -95,6 +95,7 @@ class ArrayCorpus:
             columns=tuple(Column(n, origin=o) for n, o in zip(names, origins, strict=False)),
             label_columns=tuple(Column(name, tuple(self._book.values) or None) for name in labels),
             continuous=continuous,
+            labels_apart=True,
         )
 
 

@@ -40,7 +40,9 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
     events = find_sound_events(files, request)
     recordings = [read_recording(file, front_end, events) for file in files]
     corpus = Corpus(recordings, request.options, band_columns(front_end), audio=front_end)
-    return replace(corpus, label_columns=events.columns, continuous=True) if events else corpus
+    if not events:
+        return corpus
+    return replace(corpus, label_columns=events.columns, continuous=True, labels_apart=True)
 
 
 def read_recording(file: File, front_end: LogMel, events: SoundEvents | None = None) -> Recording:

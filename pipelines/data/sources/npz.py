@@ -130,8 +130,8 @@ def _is_time_by_channels(file: File, arrays: dict[str, np.ndarray], request: Rea
         return arrays.keys() == {"x"} and len(x) > x.shape[1]
     if not request.task and x.shape[1] <= _USUAL_CHANNELS:
         raise DataError(
-            f"{file.path}: x has shape {x.shape}. Pass --task=tag if its rows are steps of one "
-            "recording, or --task=classify or regress if each row is a sequence."
+            f"{file.path}: x has shape {x.shape}. Pass --task=tag or estimate if its rows are "
+            "steps of one recording, or --task=classify or regress if each row is a sequence."
         )
     return request.wants(per_step=True, optional=False)
 

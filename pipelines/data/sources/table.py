@@ -91,6 +91,7 @@ def _read(files: list[File], request: ReadRequest) -> Corpus:
         labelled.columns(labelled.roles.labels),
         continuous=True,
         dated=decoder.times.dated,
+        labels_apart=events is not None,
     )
     return _vetted(corpus, decoder, request, opening, codes)
 

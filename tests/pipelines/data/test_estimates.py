@@ -1,10 +1,13 @@
 """A number at every step, from the files to the targets and on to `predict`'s rows."""
 
 import numpy as np
+import pytest
 
 from pipelines.data.loading import load_encoded
 from pipelines.data.streaming import stream
 from pipelines.inference.answers import answers, header
+from pipelines.settings.config import Config
+from pipelines.training.job import load_splits
 from tests.pipelines.data.samples import joined, noise_rows, read, refusal, write
 from tests.pipelines.data.test_large_numbers import task_of
 
@@ -46,3 +49,40 @@ def test_a_function_of_the_label_is_no_input_but_a_noisy_sensor_is(tmp_path):
 def test_labels_that_are_words_or_absent_are_refused(tmp_path):
     assert "not a plain number" in refusal(log(tmp_path, ["lo", "hi"] * 50), "estimate", **FLAGS)
     assert "No row has a value" in refusal(log(tmp_path, [""] * 100), "estimate", **FLAGS)
+
+
+@pytest.mark.parametrize(
+    ("flags", "task", "inputs"),
+    [
+        ({"label_column": "wear", "feature_columns": ("A", "b")}, "estimate", "a b"),
+        ({"label_column": "Wear", "ignore_columns": ("WEAR", "target")}, "estimate", "a b"),
+        ({"feature_columns": ("a",)}, "estimate", "a"),
+        ({"label_column": "wear,target", "feature_columns": ("b",)}, "estimate", "b"),
+        ({"label_column": "wear,target", "ignore_columns": ("wear",)}, "estimate", "a b"),
+        ({"label_column": "wear", "feature_columns": ("a", "wear")}, "forecast", "wear a"),
+    ],
+)
+def test_a_label_that_is_not_among_the_inputs_is_estimated(tmp_path, flags, task, inputs):
+    rows = np.random.default_rng(0).normal(size=(300, 4)).round(3)
+    encoding = read(
+        write(tmp_path / "a.csv", [["a", "b", "wear", "target"], *rows]), **flags
+    ).encoding
+    assert (encoding.task, encoding.features) == (task, tuple(inputs.split()))
+
+
+def test_a_label_that_is_left_out_is_not_read_for_the_sake_of_another(tmp_path):
+    path = log(tmp_path, np.random.default_rng(0).normal(size=300))
+    assert "leaves out" in refusal(path, label_column="wear,a", feature_columns=("a", "b"))
+
+
+def test_numbers_in_an_array_or_a_file_of_their_own_are_estimated(tmp_path):
+    x = np.random.default_rng(0).normal(size=(20, 50, 2))
+    np.savez(arrays := tmp_path / "arrays.npz", x=x, y=x.sum(axis=2).cumsum(axis=1))
+    assert read(arrays).encoding.task == "estimate"
+    saved = Config().replace(data=str(arrays), defaults_version=1)
+    assert load_splits(saved).encoding.task == "forecast"
+    write(tmp_path / "logs/one.csv", [["a", "b"], *noise_rows(400, 0)])
+    values = ([row, np.sin(row)] for row in range(0, 400, 5))
+    write(tmp_path / "logs/one_labels.csv", [["sample", "wear"], *values])
+    encoding = read(tmp_path / "logs", label_column="wear").encoding
+    assert (encoding.task, encoding.features) == ("estimate", ("a", "b"))

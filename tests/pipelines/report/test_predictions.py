@@ -69,3 +69,12 @@ def test_of_many_classes_the_confused_ones_are_kept():
     truth = np.arange(500)
     answers = np.where(truth == 431, 277, truth)
     assert {"431", "277"} <= set(confusion.matrix(truth, answers, list(map(str, truth))).rows)
+
+
+def test_an_estimate_draws_its_error_by_time_for_both_starts(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(predictions.charts, "finished", drawn.append)
+    titles = [panel.title for panel in panels(toys.job("estimate"))]
+    axes = drawn[titles.index("Error by time since the start")]
+    assert [line.get_label() for line in axes.lines] == ["at the start", "40% into it"]
+    assert axes.lines[0].get_xdata()[:4].tolist() == [1, 11, 11, 31]

@@ -70,8 +70,8 @@ def test_a_group_scores_what_it_scores_alone(task):
     ]
     found = group_metrics(task, score(task, runner, examples), examples)
     for group, metrics in found.items():
-        alone = score(task, runner, [one for one in examples if one.group == group])
-        assert metrics == pytest.approx(alone.metrics)
+        alone = task.predict(runner, [one for one in examples if one.group == group])
+        assert metrics == pytest.approx(task.metrics(alone))
     badness = [-task.direction(job.metric) * one[job.metric] for one in found.values()]
     assert len(found) == 3 and badness == sorted(badness, reverse=True)
 

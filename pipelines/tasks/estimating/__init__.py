@@ -1,0 +1,1 @@
+"""Virtual sensors: the task, and what its defaults take from the labels."""
