@@ -15,6 +15,10 @@ from export.c.instructions.timing import Choose, Push, Tap, Turn
 from export.c.instructions.windows import Convolution, Scratch, Sliding
 from export.c.model import Model, plan
 from export.c.program import Gather, Instruction, Linear, Softmax, Sum
+from export.decisions.alarm import Alarm
+from export.decisions.classifier import Classifier
+from export.decisions.detector import Detector
+from export.decisions.translation import Translation
 from export.metadata import Metadata
 from export.quantize.integer import IntegerGraph
 
@@ -32,7 +36,10 @@ _WINDOW_BYTES = 72
 _PASSES_BYTES, _TEST_BYTES, _RING_BYTES = 150, 16, 30
 _LEVEL_BYTES = 260
 _FRONT_END_BYTES = 2100
-_DECISION_BYTES, _WORD_BYTES, _DECISION_STACK_BYTES = 200, 4, 96
+_DIVISION_BYTES, _LONG_DIVISION_BYTES = 480, 820  # The compiler's routines.
+_LISTEN_BYTES, _ORIGIN_BYTES = 60, 16
+_OWN_RULE_BYTES, _WORD_BYTES = 200, 5
+_DECISION_STACK_BYTES = 208
 _STACK_BYTES = 176
 _SLIDING_STACK_BYTES = 112
 _TERM_STACK_BYTES = 32
@@ -49,7 +56,8 @@ class Footprint:
             too, but not the compiler's float routines, which a core without an FPU needs for them.
         ram: the state struct, the stack, and the caller's int16 `x` and `y`.
         front_end_flash, front_end_ram: what turning samples into features adds.
-        decision_flash, decision_ram: what turning outputs into events adds, without float routines.
+        decision_flash, decision_ram: what `model_decide` or `model_listen` and the rule's commands
+            add, without float routines.
     """
 
     weights: int
@@ -96,7 +104,8 @@ def footprint_of(model: Model) -> Footprint:
         ram += 4 * len(model.level.channels)
     decision = _decision_bytes(model)
     if model.front_end is None:
-        return Footprint(weights, code + _conversion_bytes(model), ram, 0, 0, *decision)
+        code += _CONVERSION_BYTES + _table_bytes(model, "xy")
+        return Footprint(weights, code, ram, 0, 0, *decision)
     mel = model.front_end.mel
     audio_ram = 4 * (mel.fft_size + 4) + 2 * mel.window + _FRONT_END_STACK_BYTES
     audio_flash = model.front_end.table_bytes + _FRONT_END_BYTES
@@ -106,11 +115,36 @@ def footprint_of(model: Model) -> Footprint:
 def _decision_bytes(model: Model) -> tuple[int, int]:
     if (decision := model.decision) is None:
         return 0, 0
+    inputs, outputs = model.program.x.size, model.program.y.size
+    flash = _rule_bytes(decision) + sum(one.bytes for one in decision.settings)
+    flash += _ORIGIN_BYTES * (inputs + 4) * bool(model.origins)
+    copies = decision.feeds + bool(model.origins)  # Of x, on the stack.
+    ram = 4 * (sum(np.size(one.value) or 1 for one in decision.memory) + outputs)
+    if model.front_end:
+        reads_x = bool(decision.rule.inputs or model.level)
+        flash += _LISTEN_BYTES + _table_bytes(model, "xy" if reads_x else "y") + 160 * reads_x
+        copies, ram = copies + reads_x, ram + 2 * (inputs + outputs)
+    return flash, ram + 4 * inputs * copies + _DECISION_STACK_BYTES
+
+
+def _rule_bytes(decision: Translation) -> int:
+    """The compiler drops the code that a rule's settings leave unused."""
+
+    def divides(*divisors: int) -> int:
+        return _DIVISION_BYTES * any(n & (n - 1) for n in divisors)
+
+    rule = decision.rule
+    if type(rule) is Detector:
+        return 440 + 240 * (len(rule.labels) > 1) + divides(rule.smoothing // rule.every)
+    if type(rule) is Classifier:
+        return 1360 if rule.channels else 490
+    if type(rule) is Alarm:
+        code = 1680 + 560 * bool(rule.longest_gaps) + 1040 * (rule.outputs > 1)
+        return code + _LONG_DIVISION_BYTES + divides(rule.window, rule.outputs)
     words = sum(len(routine.body.split()) for routine in decision.routines)
-    flash = _DECISION_BYTES + _WORD_BYTES * words + sum(one.bytes for one in decision.settings)
-    flash += _conversion_bytes(model) if model.front_end else 0
-    memory = sum(np.size(one.value) or 1 for one in decision.memory)
-    return flash, 4 * (memory + model.program.y.size) + _DECISION_STACK_BYTES
+    helpers = _DIVISION_BYTES * bool(decision.primitives & {"quotient", "remainder"})
+    helpers += _LONG_DIVISION_BYTES * ("scaled" in decision.primitives)
+    return _OWN_RULE_BYTES + _WORD_BYTES * words + helpers
 
 
 def _statement_bytes(instruction: Instruction, terms: int) -> int:
@@ -145,6 +179,7 @@ def _statement_bytes(instruction: Instruction, terms: int) -> int:
     return _CALL_BYTES
 
 
-def _conversion_bytes(model: Model) -> int:
-    tables = [values for values in model.conversions.tables.values() if len(np.unique(values)) > 1]
-    return _CONVERSION_BYTES + sum(table.nbytes for table in tables)
+def _table_bytes(model: Model, sides: str) -> int:
+    """Of the conversions of "x", of "y" or of both."""
+    tables = [values for name, values in model.conversions.tables.items() if name[0] in sides]
+    return sum(values.nbytes for values in tables if len(np.unique(values)) > 1)

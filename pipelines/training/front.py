@@ -31,6 +31,8 @@ _LINEAR_FILTERS = 6, 16  # The least and the most. Between them, there are two f
 _ROOM, _BYTES_PER_CLASS, _BYTES_PER_CHANNEL = 19_000, 72, 10
 _SPARED_BY_A_DETECTOR = 10_000  # It stays in flash beside whatever it wakes.
 _BYTES_TO_WATCH, _BYTES_PER_WATCHED = 2_000, 36  # For the answer "unknown".
+# A classifier of sound has none to spare for its decision, more convolutions or a short FFT.
+_BYTES_TO_LISTEN, _BYTES_PER_LAYER, _USUAL_FFT = 780, 480, 512
 # The tables of the log-mel front end, and what is left for them once its code is in.
 _BYTES_PER_FFT_POINT, _BYTES_PER_BAND, _SPARE_FOR_SOUND = 5, 16, 2_700
 
@@ -146,7 +148,11 @@ def _filters(options: ModelOptions, task: Task) -> int:
             total, width = total + (layer.kernel_size * width + 8) * layer.filters, layer.filters
         return total
 
-    return next((filters for filters in _FILTERS if size(filters) <= _room(task)), _FILTERS[-1])
+    room, mel = _room(task), task.encoding.audio
+    if mel and isinstance(task.metadata().decision, Classifier):
+        room -= _BYTES_TO_LISTEN + max(_USUAL_FFT - mel.fft_size, 0)
+        room -= _BYTES_PER_LAYER * (len(_factors(options.stride or 1)) - 2) ** 2  # And padding.
+    return next((filters for filters in _FILTERS if size(filters) <= room), _FILTERS[-1])
 
 
 def _room(task: Task) -> int:

@@ -178,12 +178,15 @@ def test_sound_has_a_stride_and_longer_epochs_unless_it_is_not_augmented():
     assert [updates_for_sound(steps, 32) for steps in (10, 100, 500)] == [128, 250, 50]
 
 
-@pytest.mark.parametrize(("mel", "classes"), [(LogMel(16_000), 36), (LogMel(48_000, 96), 3)])
-def test_a_classifier_fits_in_50_kb_with_its_front_end(mel, classes):
-    splits = splits_of(lambda rng, _: rng.normal(0, 0.1, mel.sample_rate), mel, (6, 3, 3))
+@pytest.mark.parametrize(
+    ("mel", "classes", "seconds"),
+    [(LogMel(16_000), 36, 1), (LogMel(8_000), 43, 4), (LogMel(48_000, 96), 3, 1)],
+)
+def test_a_classifier_fits_in_50_kb_with_its_front_end(mel, classes, seconds):
+    splits = splits_of(lambda rng, _: rng.normal(0, 0.1, seconds * mel.sample_rate), mel, (6, 3, 3))
     encoding = replace(splits.encoding, labels=tuple(map(str, range(classes))))
     size = expected_size(prepare(Config(), replace(splits, encoding=encoding)), {})
-    assert 40_000 < size.flash + size.front_end_flash <= 50_000
+    assert 40_000 < size.flash + size.front_end_flash + size.decision_flash <= 50_000
 
 
 def test_noise_data_is_refused_where_the_inputs_are_the_answer():
