@@ -26,8 +26,15 @@ from pipelines import train
 from pipelines.data.recordings import runs
 
 WORDS = ("jarvis", "alexa", "computer", "smart_mirror", "snowboy", "view_glass")
-# Decibels of speech over noise, and the factor on both.
-CONDITIONS = {"30 dB": (30, 1.0), "10 dB": (10, 1.0), "10 dB, a tenth": (10, 0.1)}
+# Decibels over the noise, the factor on both, and whether that is of a file's speech or of all of
+# it. A word takes a quarter of its clip, so the former has about 6 dB more noise.
+CONDITIONS = {
+    "30 dB": (30, 1.0, True),
+    "10 dB by file": (10, 1.0, False),
+    "by file, a tenth": (10, 0.1, False),
+    "10 dB by speech": (10, 1.0, True),
+    "by speech, a tenth": (10, 0.1, True),
+}
 _RATE, _FRAME = 16_000, 320
 _LATE_SECONDS = 0.5  # After a word's clip.
 _TRANSITIONS, _LATE_ROWS = range(7, 13), 100
@@ -76,7 +83,6 @@ def measure_word(word: str, run: Path, data: Path) -> dict[str, str]:
     noises = [sound for _, sound in sounds(data / "noise" / "test")]
     speech, lengths = np.concatenate([sound for _, sound in spoken]), [len(s) for _, s in spoken]
     noise = np.resize(np.concatenate([sound / sound.std() for sound in noises]), len(speech))
-    noise *= np.repeat([speech_level(sound) for _, sound in spoken], lengths)
     ends, stream = np.cumsum(lengths), HostStream(run / "export" / "c")
     spans = [
         (end - len(sound), end + int(_LATE_SECONDS * _RATE))
@@ -84,8 +90,10 @@ def measure_word(word: str, run: Path, data: Path) -> dict[str, str]:
         if label == word
     ]
     row = {"events": str(len(spans))}
-    for name, (decibels, gain) in CONDITIONS.items():
-        pcm = np.concatenate([speech + noise * 10 ** (-decibels / 20), *noises]) * gain
+    for name, (decibels, gain, by_speech) in CONDITIONS.items():
+        levels = [speech_level(sound) if by_speech else sound.std() for _, sound in spoken]
+        under = noise * np.repeat(np.array(levels, np.float32), lengths) * 10 ** (-decibels / 20)
+        pcm = np.concatenate([speech + under, *noises]) * gain
         stream.reset()
         times = (np.flatnonzero(stream.decide_pcm(pcm).event) + 1) * stream.audio_hop
         row[name] = "{} missed, {} false".format(*counted(times.tolist(), spans))

@@ -15,6 +15,8 @@ from pipelines.training.fit import Trained
 def sections(outcome: Outcome) -> Iterator[Section]:
     trained, job = outcome.trained, outcome.job
     kept = f"epoch {trained.best.epoch}, the best on validation data, which a dotted line marks."
+    if job.task.label_spec.streamed:
+        kept = "the last."
     if trained.scored is not trained.best:
         kept = (
             f"the last. Those after epoch {trained.scored.epoch}, which a dotted line marks, "

@@ -151,7 +151,8 @@ class _Run:
 
     @property
     def best(self) -> Epoch:
-        return best_of(self.history)
+        """A detector's validation loss hangs on a few rare events, which a label may get wrong."""
+        return self.history[-1] if self.job.task.label_spec.streamed else best_of(self.history)
 
     @property
     def _refits(self) -> bool:
@@ -164,8 +165,7 @@ class _Run:
         if done >= options.epochs or not done or self._refits:
             return done >= options.epochs
         waited = 0 < options.patience <= done - self.best.epoch
-        # The loss on a few rare events rises and falls by chance, long before the end.
-        if not (options.refit or self.job.task.label_spec.streamed):
+        if not options.refit:
             return waited
         return self._overfits() and (waited or done == self.trainer.feed.validated_epochs)
 

@@ -37,7 +37,8 @@ def choose(timeline: Timeline, plain: Detector, allowed: float | None) -> Detect
         (_with_threshold(timeline, one, allowed) for one in rules), key=lambda c: c.cost
     ).rule
     held = [replace(rule, hold_off=math.ceil(share * timeline.reach)) for share in _HOLD_OFFS]
-    return min(held, key=lambda one: timeline.match(one).mistakes)
+    # One odd event is no reason to be deaf for longer.
+    return min(held, key=lambda one: timeline.match(one).mistakes + (one is not held[0]))
 
 
 def _with_threshold(timeline: Timeline, rule: Detector, allowed: float | None) -> _Candidate:

@@ -18,6 +18,7 @@ from pipelines.tasks.heads import ClassHead
 _DUE_BEFORE, _DUE_AFTER = 0.15, 0.25
 _FREE_BEFORE, FREE_AFTER = 0.4, 0.7
 _SLACK, _HELD, _NEAR = 0.2, 0.08, 0.35  # Either way.
+_POOLED_STEPS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +39,22 @@ class EventHead(ClassHead):
             outputs = tf.where(self.lacking, -1e4, outputs)
         logs = tf.nn.log_softmax(outputs)
         event = tf.reduce_logsumexp(logs[..., NOTHING + 1 :], axis=-1, keepdims=True)
-        held = tf.nn.avg_pool1d(event, _width(_HELD, self.reach), 1, "SAME")
-        due = tf.nn.max_pool1d(held, _width(_SLACK, self.reach), 1, "SAME")[..., 0]
+        due = self._pooled(tf.nn.max_pool1d, self._pooled(tf.nn.avg_pool1d, event, _HELD), _SLACK)
+        due = due[..., 0]
         if self.size > 2:
             which = logs - event
-            raised = tf.nn.avg_pool1d(tf.exp(event) * which, _width(_NEAR, self.reach), 1, "SAME")
+            raised = self._pooled(tf.nn.avg_pool1d, tf.exp(event) * which, _NEAR)
             due += tf.reduce_sum((which + raised) * tf.one_hot(y, self.size), axis=-1)
         return -tf.where(y == NOTHING, logs[..., NOTHING], due)
+
+    def _pooled(self, pool: Any, values: Any, share: float) -> Any:
+        """A long event's answers are held for many steps, so a few of those stand for all."""
+        import tensorflow as tf
+
+        if (every := self.reach // _POOLED_STEPS) < 2:
+            return pool(values, _width(share, self.reach), 1, "SAME")
+        some = pool(values[:, ::every], _width(share, self.reach // every), 1, "SAME")
+        return tf.gather(some, tf.range(tf.shape(values)[1]) // every, axis=1)
 
 
 def mean_loss(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray, reach: int) -> float:

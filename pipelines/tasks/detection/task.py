@@ -117,7 +117,9 @@ class Detect(Task):
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
         window = max(_EVENTS_A_WINDOW * self.reach, _SHORTEST_WINDOW)
-        return {"max_length": window, "label_smoothing": 0.0, "dropout": 0.0}
+        found = {"max_length": window, "label_smoothing": 0.0, "dropout": 0.0}
+        # Gestures are few, and each new person wears the sensor a little otherwise.
+        return found if self.encoding.audio else found | {"augment": 1.5}
 
     def head(self, train: Sequence[Example]) -> Head:
         return EventHead(len(self.encoding.labels), reach=self.reach)

@@ -24,8 +24,8 @@ from pipelines.training.streams.composer import Composer
 from pipelines.training.streams.material import Material
 from pipelines.training.streams.mining import PLACES, mine
 
-# Of an epoch. Sound is so varied that it gets one for each event, within these bounds.
-_UPDATES_FOR_SOUND = (96, 240)
+# Of an epoch. Sound is so varied that it gets more with more events, within these bounds.
+_UPDATES_FOR_SOUND = (96, 300)
 _CARRY = 0.8  # The other rows start from a reset, as a device does once.
 _PROBED = 128
 
@@ -51,7 +51,9 @@ class StreamFeed(Feed):
         window = job.config.task.max_length
         steps = sum(len(example.x) for example in job.splits.train)
         events = len(self._material.events.start)
-        least = int(np.clip(events, *_UPDATES_FOR_SOUND)) if encoding.audio else LEAST_UPDATES
+        least = (
+            int(np.clip(1.25 * events, *_UPDATES_FOR_SOUND)) if encoding.audio else LEAST_UPDATES
+        )
         self.updates = max(math.ceil(steps / (window * options.batch_size)), least)
         self.state = [np.full((2, PLACES, 2), -1, np.int64)]
         composer = Composer(job, self._material, self.updates * options.batch_size, *self.state)
