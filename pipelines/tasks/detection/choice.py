@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, gammaincinv, logit
 
 from export.decisions.detector import ONE, Detector
 from pipelines.tasks.detection.matching import Timeline
@@ -19,7 +19,8 @@ _HOLD_OFFS = (0.5, 0.25, 1.0, 2.0)  # Of an event's usual length. The first wins
 _LEAST, _MOST = logit(0.02), logit(0.998)
 _EVEN = 0.0  # Training has far more events than life, so even odds speak against one.
 _TAIL = 10  # So many of the highest false peaks show how fast higher ones get rarer.
-_SPARED = 0.01  # The share of the events that may be given up for a rate that cannot be checked.
+_DOUBT = 0.1  # The chance that they get rarer more slowly than is reckoned with.
+_SPARED = 0.02  # The share of the events that may be given up for a rate that cannot be checked.
 
 
 class _Candidate(NamedTuple):
@@ -66,7 +67,7 @@ def for_rate(true: np.ndarray, false: np.ndarray, allowed: float) -> float:
     halfway = (max(lowest, min(_EVEN, highest)) + highest) / 2
     if can_be_counted or len(tail := false[: _TAIL + 1]) < 2:
         return float(halfway)
-    spread = (tail[:-1] - tail[-1]).mean()
+    spread = (tail[:-1] - tail[-1]).sum() / gammaincinv(len(tail) - 1, _DOUBT)
     foreseen = tail[-1] + spread * math.log((len(tail) - 1) / max(allowed, 1e-9))
     return float(np.clip(foreseen, halfway, highest))
 
