@@ -38,12 +38,14 @@ def sections(outcome: Outcome) -> Iterator[Section]:
     shown = charts.evenly(len(layers), _MOST_LAYERS)
     x = _sample(outcome)
     inputs = keras.Model(model.input, {str(i): layers[i].input for i in shown})(x)
+    options = outcome.job.config.model
+    stride = options.stride or 1 if options.front == "conv" else 1
     for index in shown:
         sequences = np.asarray(inputs[str(index)])
         place = f" of layer {index + 1} of {len(layers)}" if len(layers) > 1 else ""
-        is_signal = index == 0 and x.ndim == 3 and outcome.job.config.model.front == "none"
+        signal = _standardised(x[0], outcome) if index == 0 and x.ndim == 3 else None
         for direction, layer in _directions(layers[index]).items():
-            yield _section(f"Memory{place}{direction}", layer, sequences, is_signal)
+            yield _section(f"Memory{place}{direction}", layer, sequences, signal, stride)
 
 
 def _sample(outcome: Outcome) -> np.ndarray:
@@ -60,16 +62,25 @@ def _sample(outcome: Outcome) -> np.ndarray:
     return np.stack([x[: min(longest, len(xs[-1]))] for x in reversed(xs)])
 
 
+def _standardised(x: np.ndarray, outcome: Outcome) -> np.ndarray:
+    encoding = outcome.trained.task.encoding
+    return np.nan_to_num((x - np.array(encoding.mean)) / np.array(encoding.deviation))
+
+
 def _directions(layer: keras.Layer) -> dict[str, keras.layers.RNN]:
     if isinstance(layer, keras.layers.Bidirectional):
         return {", forwards": layer.forward_layer, ", backwards": layer.backward_layer}
     return {"": layer}
 
 
-def _section(title: str, layer: keras.layers.RNN, x: np.ndarray, show_input: bool) -> Section:
-    """`x` is the layer's input, `[sequences, time, features]`."""
+def _section(
+    title: str, layer: keras.layers.RNN, x: np.ndarray, signal: np.ndarray | None, stride: int
+) -> Section:
+    """`x` is the layer's input, `[sequences, time, features]`, and `signal` the model's first."""
     traces = kgate.gate_traces(layer, x)
     lead = f"Measured on {counted(len(x), 'sequence')} of {counted(x.shape[1], 'step')}."
+    if stride > 1:
+        lead += f" After the front, a step stands for {stride} samples."
     panels = []
     affordable = int(_GRADIENT_WORK / (sum(layer.state_size) * layer.count_params()))
     if affordable >= _FEWEST_LAGS:
@@ -82,8 +93,8 @@ def _section(title: str, layer: keras.layers.RNN, x: np.ndarray, show_input: boo
     half_life = next(iter(traces.half_life.values()))
     order = np.argsort(half_life)
     panels.append(_half_life(half_life[order]))
-    if show_input and not layer.go_backwards:
-        panels.append(_input(x[0]))
+    if signal is not None and not layer.go_backwards:
+        panels.append(_input(signal))
     for gate, values in traces.values.items():
         in_time = values[0, ::-1] if layer.go_backwards else values[0]
         panels.append(_gate(gate, in_time[:, order], traces.saturation[gate]))

@@ -65,6 +65,14 @@ def are_normalised(windows: list[np.ndarray]) -> bool:
     return bool(whole or (np.ptp(by_column, axis=0) <= near).all(axis=1).any())
 
 
+def restless_columns(windows: list[np.ndarray]) -> np.ndarray | slice:
+    """Those that bend at most rows, or else all. The others look alike in every window."""
+    some = windows[:: len(windows) // _SAMPLED_WINDOWS + 1]
+    bends = np.concatenate([_bends(window[:_COMPARED_ROWS]) != 0 for window in some])
+    restless = 2 * bends.sum(axis=0) > len(bends)
+    return np.flatnonzero(restless) if restless.any() and not restless.all() else slice(None)
+
+
 def shape_of(values: np.ndarray) -> np.ndarray:
     """Coarse codes `[rows - 3, columns]` that no gain, offset or slope changes."""
     bends = _bends(values[:_LONGEST_WINDOW])

@@ -88,7 +88,8 @@ def _possible_overlaps(
     arrays = [recording.values for recording in recordings]
     yield from ((*one, _agree) for one in _openings_found(arrays))
     if likeness.are_normalised(arrays):
-        shapes = list(map(likeness.shape_of, arrays))
+        columns = likeness.restless_columns(arrays)
+        shapes = [likeness.shape_of(array[:, columns]) for array in arrays]
         yield from ((*one, _agree_once_scaled) for one in _openings_found(shapes))
 
 

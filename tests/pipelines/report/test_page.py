@@ -6,6 +6,7 @@ import pytest
 from pipelines.inference.scoring import Score
 from pipelines.report import charts, page, write_report
 from pipelines.run.folder import RunFolder
+from pipelines.run.outcome import deploy
 from pipelines.run.stages import train_and_deploy
 from pipelines.tasks import TASKS
 from tests.pipelines import toys
@@ -39,6 +40,14 @@ def test_every_picture_is_there_with_its_caption(whole):
     assert "could not be drawn" not in whole.text
     tags = [tag for tag, _ in whole.tags]
     assert tags.count("figure") == tags.count("figcaption")
+
+
+def test_a_front_is_named_and_the_input_is_still_drawn(only, tmp_path):
+    only("Memory")
+    trained = toys.trained("classify", front="conv", stride=2, filters=6, targets=())
+    text = page_of(deploy(*trained, RunFolder(tmp_path)), tmp_path).text
+    assert "a front of stride 2" in text and "a step stands for 2 samples" in text
+    assert "What the gates respond to" in text
 
 
 def test_labels_stay_text(outcome, whole):

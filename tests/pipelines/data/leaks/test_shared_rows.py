@@ -6,6 +6,7 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipelines.data.leaks import likeness
 from tests.pipelines.data.samples import everything, parts, read, refusal, write
 
 
@@ -89,6 +90,17 @@ def test_windows_that_were_normalised_one_by_one_share_no_rows(tmp_path, scaled,
     order = np.random.default_rng(1).permutation(150)
     x = np.stack([log[24 * n : 24 * n + 48] for n in order])
     np.savez(tmp_path / "w.npz", x=scaled(x), y=order // 6 % 2)
+    assert_apart([24 * order[part] for part in starts_of(read(tmp_path / "w.npz"))], 48)
+
+
+def test_a_column_of_rare_marks_neither_hides_normalised_windows_nor_is_compared(tmp_path):
+    random = np.random.default_rng(0)
+    log = np.column_stack([random.normal(size=5_000).cumsum(), random.random(5_000) < 0.02])
+    order = random.permutation(150)
+    x = np.stack([log[24 * n : 24 * n + 48] for n in order])
+    x -= x.mean(1, keepdims=True)
+    assert likeness.restless_columns(list(x)).tolist() == [0]
+    np.savez(tmp_path / "w.npz", x=x, y=order // 6 % 2)
     assert_apart([24 * order[part] for part in starts_of(read(tmp_path / "w.npz"))], 48)
 
 
