@@ -14,6 +14,7 @@ from export.decisions.translation import translate
 from export.importers.run_metadata import find_metadata
 from export.importers.table import load_for
 from export.metadata import Metadata
+from export.origins import Origins
 from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
@@ -69,6 +70,8 @@ def convert(
     if isinstance(model, str | Path):
         path, model = Path(model), load_for(model, calibration)
         metadata = metadata or find_metadata(path, model)[0]
+    origins = Origins.of(metadata or Metadata())
+    calibration, check = origins.counted_from(calibration), origins.counted_from(check)
     wanted = checked_targets(TARGETS if targets is None else targets)
     in_integers = any(target(key).weights for key in wanted)
     wrapped = wrap(model, calibration, check, must_stream=in_integers)

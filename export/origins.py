@@ -1,6 +1,8 @@
 """Numbers too large for float32 to hold their steps, which a model counts from an origin."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,6 +50,19 @@ class Origins:
                 "off, as float64 or as integers: float32 would lose its steps."
             )
         return xs - origins
+
+    def counted_from(self, data: Any) -> Any:
+        """Sequences as the model takes them, be they that already or the user's full readings."""
+        origins = np.array(self.inputs)
+        if not origins.any() or data is None or isinstance(data, Mapping):
+            return data
+        data = data if isinstance(data, Sequence | np.ndarray) else list(data)
+        first = np.asarray(data[0] if len(data) else ())
+        if first.dtype.kind not in "iuf" or first.shape[1:] != origins.shape:
+            return data  # The export refuses it in its own words.
+        if not (np.abs(first - origins) < np.abs(origins) / 4).any():
+            return data
+        return [self.taken_off(xs, first=True) for xs in data]
 
     def limits(self, usual: ArrayLike, reach: ArrayLike) -> dict[int, float]:
         """By input that has an origin, the value past which it is a full reading by mistake.

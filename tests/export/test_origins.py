@@ -84,6 +84,19 @@ def test_streams_take_and_give_full_numbers(meter, file):
     assert np.isfinite(stream.step([0.0, np.nan, np.inf])).all()  # A glitch stops nothing.
 
 
+def test_calibration_data_may_hold_the_full_numbers(tmp_path):
+    model, data = sequential(kgate.GRU(4), features=3), noise(4, 20, 3).round(2)
+    known = {"targets": ["micro"], "metadata": export.Metadata(extra={"input_origin": INPUTS})}
+    units = []
+    for given in (data, data + np.array(INPUTS)):
+        export.convert(model, given, tmp_path, **known)
+        stream = export.Stream(tmp_path / "micro.tflite")
+        units.append([stream.input_unit, stream.metadata.input_offset])
+    np.testing.assert_allclose(*units, atol=1e-5)
+    with pytest.raises(export.UserError, match="float32 would lose its steps"):
+        export.convert(model, np.float32(data + np.array(INPUTS)), tmp_path, **known)
+
+
 @pytest.mark.parametrize("flags", [[], ["-O3", "-ffast-math"]])
 def test_the_c_takes_doubles_and_refuses_a_full_float(meter, tmp_path, flags):
     folder, _, expected = meter
