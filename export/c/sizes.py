@@ -137,7 +137,7 @@ def _rule_bytes(decision: Translation) -> int:
     if type(rule) is Detector:
         return 440 + 240 * (len(rule.labels) > 1) + divides(rule.smoothing // rule.every)
     if type(rule) is Classifier:
-        return 1360 if rule.channels else 490
+        return 1360 + 200 * rule.feeds if rule.channels else 490
     if type(rule) is Alarm:
         code = 1680 + 560 * bool(rule.longest_gaps) + 1040 * (rule.outputs > 1)
         return code + _LONG_DIVISION_BYTES + divides(rule.window, rule.outputs)

@@ -168,10 +168,10 @@ class Alarm(SensorWatch):
             still=[0] * len(self.longest_gaps),
         )
 
-    def fed(self, m: Watch, i: int, value: float) -> float:
+    def fed(self, m: Watch, x: Values, i: int) -> float:
         """A lost value is what the model expected, so that a gap leaves no trace in its state."""
-        if not is_nan(value) or m.started == 0 or i >= len(self.longest_gaps):
-            return value
+        if not is_nan(x[i]) or m.started == 0 or i >= len(self.longest_gaps):
+            return x[i]
         for k in range(len(self.targets)):
             if self.targets[k] == i and not is_sparse(self, i) and not is_nan(m.forecast[k]):
                 return m.forecast[k]

@@ -10,6 +10,7 @@ ONE = Rule.one
 # These two keep the sums over all channels within 32 bits.
 FARTHEST = 2**22
 MOST_CHANNELS = 64
+MOST_HELD = 256  # A device copies so many inputs to its stack.
 NEVER = 2**30  # As a number of samples.
 # One sample counts for at most so many times its bound, so that a spike is soon forgotten.
 _PULL = 3
@@ -20,6 +21,7 @@ _UNSAID = -2
 
 @dataclass(kw_only=True)
 class Watching(Verdict):
+    held: list[float]
     last: list[int]
     level: list[int]
     spread: list[int]
@@ -55,6 +57,8 @@ class Classifier(Rule):
         opening: the same, from a reset on.
         all_spread, all_roughness: the most of their sums over the channels.
         all_still, all_opening: as `still` and `opening`, for all channels at once.
+        row_size, rows: if not 0, a sample is so many rows of so many inputs, and the model too gets
+            the reading before in place of a NaN, as it did in training.
     """
 
     classes: int
@@ -75,6 +79,8 @@ class Classifier(Rule):
     all_roughness: int = 0
     all_still: int = NEVER
     all_opening: int = NEVER
+    row_size: int = 0
+    rows: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,12 +96,25 @@ class Classifier(Rule):
             raise UserError(
                 f"A Classifier watches up to {MOST_CHANNELS} channels, with each setting for each."
             )
+        held = self.row_size * self.rows
+        if (self.row_size or self.rows) and not (
+            self.channels and self.rows > 0 and max(self.channels) < held <= MOST_HELD
+        ):
+            raise UserError(f"A Classifier's rows hold its channels, and up to {MOST_HELD} inputs.")
         if any(abs(bound) > 2 * FARTHEST for one in bounds for bound in one):
             raise UserError(f"A Classifier's bounds lie within {2 * FARTHEST:,} of 0.")
 
     @property
     def inputs(self) -> int:
-        return max(self.channels, default=-1) + 1
+        return self.rows * self.row_size or max(self.channels, default=-1) + 1
+
+    @property
+    def feeds(self) -> bool:
+        return self.rows > 0
+
+    @property
+    def row(self) -> int:
+        return self.row_size
 
     @property
     def outputs(self) -> int:
@@ -104,6 +123,7 @@ class Classifier(Rule):
     def start(self) -> Watching:
         last, level, spread, roughness, still = ([0] * len(self.channels) for _ in range(5))
         return Watching(
+            held=[0.0] * self.row_size,
             last=last,
             level=level,
             spread=spread,
@@ -111,6 +131,9 @@ class Classifier(Rule):
             still=still,
             all_still=max(self.all_still - self.all_opening, 0),
         )
+
+    def fed(self, m: Watching, x: Values, i: int) -> float:
+        return reading(self, m, x, i)
 
     def step(self, m: Watching, x: Values, y: Values) -> int:
         if len(self.channels) > 0 and is_strange(self, m, x):
@@ -138,6 +161,15 @@ class Classifier(Rule):
         return 1
 
 
+def reading(rule: Classifier, m: Watching, x: Values, i: int) -> float:
+    """`x[i]`, or for a NaN its channel's latest value, if the rule holds one."""
+    if not is_nan(x[i]) or i >= rule.rows * rule.row_size:
+        return x[i]
+    while i >= rule.row_size and is_nan(x[i]):
+        i -= rule.row_size
+    return m.held[i] if is_nan(x[i]) and m.seen > 0 else x[i]
+
+
 def is_strange(rule: Classifier, m: Watching, x: Values) -> int:
     """Takes a sample into the running statistics, and says whether any is out of bounds."""
     strange = 0
@@ -148,8 +180,9 @@ def is_strange(rule: Classifier, m: Watching, x: Values) -> int:
     settled = m.seen >> rule.shift > 1
     for c in range(len(rule.channels)):
         value = m.last[c]
-        if not is_nan(x[rule.channels[c]]):
-            value = fixed(x[rule.channels[c]], rule.offset[c], rule.gain[c])
+        raw = reading(rule, m, x, rule.channels[c])
+        if not is_nan(raw):
+            value = fixed(raw, rule.offset[c], rule.gain[c])
             value = min(max(value, -FARTHEST), FARTHEST)
         if m.seen == 0:
             m.last[c] = value
@@ -179,6 +212,8 @@ def is_strange(rule: Classifier, m: Watching, x: Values) -> int:
             or m.still[c] > rule.still[c]
         ):
             strange = 1
+    for c in range(rule.row_size):
+        m.held[c] = reading(rule, m, x, (rule.rows - 1) * rule.row_size + c)
     if not settled:
         m.seen += 1
     m.all_still = 0 if moved else min(m.all_still + 1, NEVER)

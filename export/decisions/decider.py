@@ -137,12 +137,14 @@ class Decider:
 
     def _filled(self, xs: np.ndarray) -> np.ndarray:
         """As `fed` fills them, if the foreseen inputs are lost only at the first step."""
-        xs, watched = xs.copy(), self.rule.inputs
-        for i in np.flatnonzero(np.isnan(xs[0])).tolist():
-            xs[0, i] = self.rule.fed(self.memory, i, np.nan)
-        steps = np.where(np.isnan(xs[:, :watched]), 0, np.arange(len(xs))[:, None])
-        xs[:, :watched] = np.take_along_axis(xs[:, :watched], np.maximum.accumulate(steps), axis=0)
-        return xs
+        if not np.isnan(xs).any():
+            return xs
+        rule, first = self.rule, xs[0].tolist()
+        rows = xs[:, : rule.inputs].reshape(-1, rule.row).copy()
+        rows[0] = [rule.fed(self.memory, first, i) for i in range(rule.row)]
+        latest = np.maximum.accumulate(np.where(np.isnan(rows), 0, np.arange(len(rows))[:, None]))
+        filled = np.take_along_axis(rows, latest, axis=0).reshape(len(xs), -1)
+        return np.hstack([filled, xs[:, rule.inputs :]])
 
     def _rows(self, xs: ArrayLike | None, ys: ArrayLike, until_turn: bool = False) -> np.ndarray:
         """`until_turn` stops at the step where the score turns negative, or ceases to be."""

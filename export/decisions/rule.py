@@ -87,12 +87,17 @@ class Rule(abc.ABC):
 
     @property
     def foreseen(self) -> list[int]:
-        """The inputs for which `fed` follows the answers. For others it is their latest value."""
+        """The inputs for which `fed` follows the answers. For others it is the latest reading."""
         return []
 
-    def fed(self, m: Any, i: int, value: float) -> float:
-        """What the model gets for input `i` of the next sample: `value`, unless that is NaN."""
-        return value
+    @property
+    def row(self) -> int:
+        """The inputs of one reading, of which a sample may hold several."""
+        return self.inputs
+
+    def fed(self, m: Any, x: Values, i: int) -> float:
+        """What the model gets for input `i` of the next sample: `x[i]`, unless that is NaN."""
+        return x[i]
 
     @classmethod
     def no_label_among(cls, labels: Sequence[str]) -> str:

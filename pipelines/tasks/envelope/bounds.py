@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.decisions.classifier import FARTHEST, MOST_CHANNELS, NEVER, Classifier
+from export.decisions.classifier import FARTHEST, MOST_CHANNELS, MOST_HELD, NEVER, Classifier
 from pipelines.data.examples import Encoding, Example
 from pipelines.tasks.envelope.peaks import Peaks, sizes
 from pipelines.tasks.envelope.pieces import FAULTS, PiecedData
@@ -55,6 +55,9 @@ def fitted(
         all_still=0,
         all_opening=0,
     )
+    if (inputs := len(encoding.mean)) <= MOST_HELD:
+        rows = encoding.options.samples_per_step
+        rule = replace(rule, rows=rows, row_size=inputs // rows)
     return _widened(rule, pieces)
 
 

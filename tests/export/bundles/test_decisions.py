@@ -46,7 +46,7 @@ class Example:
 
 EXAMPLES = {
     "detector": Example(Detector((1, 2), 0, smoothing=2, hold_off=1)),
-    "classifier": Example(replace(CLASSIFIER, channels=(0, 1))),
+    "classifier": Example(replace(CLASSIFIER, channels=(0, 1), row_size=1, rows=2)),
     "alarm": Example(
         Alarm.of([1, 0], [1.0, 1.0], 1, 1.0, 0.01, hold_off=1, **WATCHED),
         ((5, "adapt", [3]), (40, "adapt", [102]), (50, "skip", [1]), (90, "alarm_is_on", [])),

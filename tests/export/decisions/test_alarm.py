@@ -198,7 +198,7 @@ def test_a_model_is_fed_in_blocks_as_a_device_feeds_it_step_by_step(seed, gaps):
         return np.float32(memory[:2] + memory[2])
 
     for x in xs:
-        y = step([rule.fed(device.memory, i, value) for i, value in enumerate(x)])
+        y = step([rule.fed(device.memory, x, i) for i in range(3)])
         memory *= device.memory.score >= 0
         rows.append(rows_of(device.push([x], [y]), rule.one))
     memory.fill(0)

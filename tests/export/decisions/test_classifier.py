@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -58,12 +59,34 @@ def test_unknown_is_an_event_and_so_is_its_end():
     assert events(RULE, 0 * xs, ys) == [(2, 1), (5, -1)]
 
 
+@pytest.mark.parametrize(("rows", "size"), [(1, 4), (2, 2), (4, 1)])
+def test_a_lost_value_is_the_reading_before_it_as_in_training(rows, size):
+    rule, rng = replace(RULE, rows=rows, row_size=size), np.random.default_rng(0)
+    xs = np.float32(rng.normal(size=(240, size)))
+    xs[rng.random(xs.shape) < 0.3] = xs[100:180] = xs[0] = np.nan
+    filled, fed = xs.copy(), []
+    for before, row in pairwise(filled):
+        row[np.isnan(row)] = before[np.isnan(row)]
+
+    def run(x):
+        fed.append(x)
+        return np.ones((len(x), 3))
+
+    decider, parts = Decider(rule), np.split(xs.reshape(-1, 4), [1, 2, 30, 40])
+    labels = np.concatenate([decider.feed(part, run, None)[1].label for part in parts])
+    np.testing.assert_array_equal(np.vstack(fed).ravel(), filled.ravel())
+    expected = Decider(RULE).push(filled.reshape(-1, 4), np.ones((len(labels), 3))).label
+    assert labels.tolist() == expected.tolist() and {*labels} == {-1, 0}
+
+
 def test_every_language_classifies_alike(all_languages, tmp_path):
     rng = np.random.default_rng(0)
     xs = rng.normal(size=(600, 3)) * np.repeat(rng.choice([0, 0.5, 1, 1, 4], 30), 20)[:, None]
     ys = np.repeat(rng.dirichlet([1, 1, 1], 120), 5, axis=0)
     xs[::53], ys[::71] = [np.nan, 0, -np.inf], [np.nan, np.inf, -1]
-    rows = assert_alike_everywhere(RULE, xs, ys, tmp_path, [(300, "reset", [])])
+    rows = assert_alike_everywhere(
+        replace(RULE, rows=3, row_size=1), xs, ys, tmp_path, [(300, "reset", [])]
+    )
     assert {*rows[rows[:, 2] == 1, 0]} == {-1, 0, 1, 2}
 
 
@@ -84,7 +107,15 @@ def test_the_widest_bounds_do_not_overflow(require, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"steady": 0}, {"shift": 31}, {"low": (0,)}, {"spread": (NEVER, 0)}, {"hold": -1}]
+    "wrong",
+    [
+        {"steady": 0},
+        {"shift": 31},
+        {"low": (0,)},
+        {"spread": (NEVER, 0)},
+        {"hold": -1},
+        {"rows": 2},
+    ],
 )
 def test_settings_that_cannot_work_are_refused(wrong):
     with pytest.raises(UserError, match="A Classifier"):

@@ -19,10 +19,12 @@ from tests.export.c import graphs
 FLOAT_ROUTINE = re.compile(r"__aeabi_(?:[fd]\w+|u?[il]2[fd])")
 
 
-def classifier(channels):
+def classifier(channels, rows=1):
     rng = np.random.default_rng(0)
     floats, bounds = rng.normal(size=(2, channels)), rng.integers(1, 90_000, (7, channels))
-    return Classifier(3, 12, 8, 5, range(channels), *floats, *bounds, 999, 999, 40, 40)
+    return Classifier(
+        3, 12, 8, 5, range(channels), *floats, *bounds, 999, 999, 40, 40, channels // rows, rows
+    )
 
 
 def alarm(inputs, window, watches=True, **more):
@@ -60,7 +62,7 @@ def measured_flash(folder, rule, mel):
     [
         (Detector((1,), 9_000, 12, 50, 4), LogMel(8_000)),
         (Classifier(3, 12), LogMel(8_000)),
-        (classifier(6), None),
+        (classifier(6, 2), None),
         (alarm(1, 8), None),
         (alarm(12, 5_000), None),
     ],
