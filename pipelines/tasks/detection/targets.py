@@ -19,6 +19,7 @@ _DUE_BEFORE, _DUE_AFTER = 0.15, 0.25
 _FREE_BEFORE, FREE_AFTER = 0.4, 0.7
 _SLACK, _HELD, _NEAR = 0.2, 0.08, 0.35  # Either way.
 _POOLED_STEPS = 32
+_FALSE = 6  # How much more a sure false accept counts: in life, events are far rarer than here.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,8 @@ class EventHead(ClassHead):
             which = logs - event
             raised = self._pooled(tf.nn.avg_pool1d, tf.exp(event) * which, _NEAR)
             due += tf.reduce_sum((which + raised) * tf.one_hot(y, self.size), axis=-1)
-        return -tf.where(y == NOTHING, logs[..., NOTHING], due)
+        idle = logs[..., NOTHING] * (1 + _FALSE * tf.stop_gradient(tf.exp(event[..., 0])))
+        return -tf.where(y == NOTHING, idle, due)
 
     def _pooled(self, pool: Any, values: Any, share: float) -> Any:
         """A long event's answers are held for many steps, so a few of those stand for all."""
@@ -67,7 +69,8 @@ def mean_loss(predicted: np.ndarray, ids: np.ndarray, weight: np.ndarray, reach:
         which = logs - event
         which += uniform_filter1d(np.exp(event) * which, _width(_NEAR, reach), axis=0)
         due = maximum_filter1d(held, _width(_SLACK, reach)) + which[np.arange(len(ids)), ids]
-        return -np.where(ids == NOTHING, logs[:, NOTHING], due) @ weight
+        idle = logs[:, NOTHING] * (1 + _FALSE * np.exp(event[:, 0]))
+        return -np.where(ids == NOTHING, idle, due) @ weight
 
     return float(store.total(total, predicted, ids, weight) / max(weight.sum(), 1))
 

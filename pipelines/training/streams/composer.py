@@ -22,6 +22,7 @@ _EVENT, _HARD, _FRAGMENT, _PAUSE = np.cumsum([0.38, 0.2, 0.05, 0.05]).tolist()
 # In usual events: the longest margin round a spoken one, and the lengths of other sound.
 _MARGIN, _LENGTHS = 0.5, (0.6, 2.0)
 _FRAGMENTS = (0.2, 0.45)  # The share of a word that is still not the word.
+_MADE_NOISES, _SHIFT = 256, 0.15  # Each is a row long, and moves by up to that share of the bands.
 _SPREAD = 4 * math.log(10) / 10  # Of the level of the sounds in one row, either way.
 
 
@@ -46,7 +47,7 @@ class Composer:
         self._reach, self._mel = material.reach, material.encoding.audio
         self.hard, self.lengths = hard, np.full(rows, self._window)
         noise = job.splits.noise
-        self._noise = None if noise is None else tf.constant(self._with_voices(noise))
+        self._noise = None if noise is None else tf.constant(self._enriched(noise))
 
     def locate(self, pieces: Pieces) -> Places:
         return Places(pieces.sequence, pieces.sequence, pieces.begin, pieces.length)
@@ -147,10 +148,15 @@ class Composer:
                 own[runs.start[-1] :] = UNLABELLED
         return own
 
-    def _with_voices(self, noise: np.ndarray) -> np.ndarray:
-        """The noise, and a quarter as much of the sounds that are no event: people talk at once."""
-        rng, parts, frames = random.Random(0), [noise], 0
-        while frames < len(noise) // 4:
+    def _enriched(self, noise: np.ndarray) -> np.ndarray:
+        """The noise; more kinds, made by moving it in pitch and speed; and other people talking."""
+        rng, parts, frames, bands = random.Random(0), [noise], 0, np.arange(noise.shape[1])
+        for _ in range(_MADE_NOISES):
+            speed, shift = 2 ** rng.uniform(-1, 1), round(rng.uniform(-_SHIFT, _SHIFT) * len(bands))
+            steps = rng.randrange(len(noise)) + (speed * np.arange(self._window)).astype(int)
+            parts.append(noise[steps % len(noise)].take(bands + shift, axis=1, mode="clip"))
+            parts[-1] /= max(parts[-1].mean(), 1e-3)
+        while frames < len(noise) // 2:
             example, start, stop = self._material.idle.at(rng.random())
             start = rng.randrange(start, max(stop - self._window, start + 1))
             power = np.exp(self._material.examples[example].x[start:stop][: self._window])
