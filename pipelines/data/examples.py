@@ -231,6 +231,7 @@ class InputStep:
         missing: Bool `[features]`, as in `Example`.
         last: True on a sequence's final step, where that is known without waiting for more input.
         samples: For audio, the hop of float32 PCM `[samples]` that this step ends with.
+        elapsed: For a table with a clock, its count since the first row, across any gap.
     """
 
     sequence: str
@@ -240,6 +241,7 @@ class InputStep:
     missing: np.ndarray | None = None
     last: bool = False
     samples: np.ndarray | None = None
+    elapsed: float | None = None
 
     def inputs(self, hop: int) -> np.ndarray:
         """As `Example.inputs`."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from export.plumbing.errors import UserError
 from pipelines.data import splitting
+from pipelines.data.detection import between
 from pipelines.data.labels.classes import class_counts, has_one_class
 from pipelines.data.labels.spec import LabelSpec, Names
 from pipelines.data.leaks.overlap import find_places
@@ -119,6 +120,8 @@ class _Cutter(NamedTuple):
         if places:  # Overlapping windows, which are put back in the order of their log.
             order = sorted(recordings, key=lambda r: astuple(places[r]) if r in places else (-1, 0))
             return self._in_turn(order), "by time within each class"
+        if self.labels.streamed:
+            return between.in_folds(recordings, self.folds), between.METHOD
         if self.classes and not self.labels.optional and splitting.has_long_spans(recordings):
             return self._by_time_in_class(recordings), "by time within each class"
         blocks = (self._cut(r, np.arange(len(r)) * self.folds // len(r)) for r in recordings)

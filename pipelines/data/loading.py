@@ -101,6 +101,8 @@ def load_encoded(path: str, encoding: Encoding) -> Dataset:
         raise DataError(
             f"{path} has no labels to score on. Name their column with --label_column, give the "
             "folder that holds a folder for each label, or use pipelines.predict."
+            + " Recordings of no event go in --background_data."
+            * spec.streamed
         )
     corpus, names = spec.prepare(corpus, request)
     encoder = ExampleEncoder(corpus, request, names)

@@ -68,7 +68,7 @@ def read_sounds(
         notes[f"files of --{flag} left out for being in its validation or test part"] += held
     recordings = [read_recording(file, front_end) for file in files if parts or file.part == TRAIN]
     audible = [one for one in recordings if flag != "noise_data" or _is_audible(one)]
-    if not any(map(len, audible)):
+    if not any(map(_is_audible, audible)):
         raise DataError(f"--{flag}: {place} holds only silence. Give other recordings.")
     notes[f"silent files of --{flag} left out"] += len(recordings) - len(audible)
     return [one for one in audible if len(one)]

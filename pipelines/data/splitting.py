@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from pipelines.data.detection import between
 from pipelines.data.labels.classes import class_counts, has_one_class
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.leaks.overlap import LogPosition, find_places, without_shared_rows
@@ -248,8 +249,13 @@ class _HoldOut:
         whole = not (self.labels.per_step or options.window)
         cuttable = corpus.continuous and not (whole and all(map(has_one_class, recordings)))
         pair = self._by_unit(recordings, grouped=False, coverage=cuttable)
+        has_events = cuttable and self.labels.streamed and self.classes
+        if pair and has_events and not self._counts(pair[1])[1:].any():
+            pair = None
         if pair and not (cuttable and self._is_too_much(pair)):
             return pair, "by sequence"
+        if has_events and all(cut := between.held_out(recordings, self.fraction)):
+            return cut, between.METHOD
         if cuttable and all(cut := self._by_time(recordings)):
             if self._is_balanced(cut) or not (spans := self._by_time_in_class(recordings)):
                 return cut, "by time"

@@ -64,6 +64,7 @@ class _Sequence:
         self._limit = None if self._every_step else task.options.max_length
         self._delay, self._time_of = task.options.label_delay, task.time_of
         self._recent: collections.deque[InputStep] = collections.deque(maxlen=self._delay + 1)
+        self._after_end = task.after_end
         self._final: list[Row] = []
         self.pending: list[InputStep] = []
 
@@ -93,11 +94,12 @@ class _Sequence:
         return rows
 
     def finish(self, notes: Notes) -> list[Row]:
-        """As in training, the last step repeats until the delayed answers have all come."""
+        """As in training, the model runs on until the delayed answers have all come."""
         if self._start and self._steps < self._window and not self._every_step:
             notes["last steps that do not fill a window"] += self._steps
             return []
-        self.pending += (self.pending or list(self._recent))[-1:] * self._delay
+        for last in (self.pending or list(self._recent))[-1:]:
+            self.pending += self._after_end(last)
         return self.run() + self._final
 
     def _row(self, step: InputStep, values: Row) -> Row:

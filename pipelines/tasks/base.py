@@ -289,6 +289,10 @@ class Task(abc.ABC):
         """What `predict` writes under `at`."""
         return step.at
 
+    def after_end(self, last: InputStep) -> list[InputStep]:
+        """Steps to run after a sequence's last, for the answers that are still to come."""
+        return [last] * self.options.label_delay
+
     def decoder(self) -> Decoder:
         """A function that turns each step of one sequence, and its outputs, into `columns`."""
         if any(origins := self.output_origins):

@@ -9,6 +9,7 @@ from pipelines.data import noise, splitting
 from pipelines.data.examples import Encoding
 from pipelines.data.labels.events import EventSpans
 from pipelines.data.options import DataError, DataOptions
+from pipelines.data.plumbing.names import listing
 from pipelines.data.recordings import (
     PARTS,
     TEST,
@@ -48,23 +49,30 @@ def read_place(flag: str, place: str, encoding: Encoding, notes: Notes) -> Corpu
     return replace(corpus, recordings=[replace(one, labels=None) for one in recordings])
 
 
-def in_parts(corpus: Corpus, options: DataOptions) -> Parts:
+def in_parts(corpus: Corpus, options: DataOptions, flag: str) -> Parts:
     """Keeps the parts that the paths name, and holds out the others as those of --data are."""
     parts: Parts = {part: [r for r in corpus.recordings if r.file.part == part] for part in PARTS}
     if parts[TRAIN]:
         shares = {f"{part}_fraction": getattr(options, f"{part}_fraction") for part in PARTS[1:]}
         plain = DataOptions(data_seed=options.data_seed, leak_checks=False, **shares)
         whole = replace(corpus, options=plain, continuous=True)
-        parts = splitting.split(whole, EventSpans(), 0, Notes(), parts).parts
+        try:
+            parts = splitting.split(whole, EventSpans(), 0, Notes(), parts).parts
+        except DataError:
+            raise DataError(
+                f"--{flag}: {listing(one.name for one in parts[TRAIN])} is too little, or repeats "
+                "itself too much, to hold some out for validation and test. Give more with it."
+            ) from None
     return parts if options.test_fraction else parts | {TEST: []}
 
 
 def kept_apart(places: list[Parts], data: Parts, options: DataOptions, notes: Notes) -> list[Parts]:
-    """Each of `places` less whatever a later part of any, or of `data`, has too."""
+    """Each of `places` less the events of `data`, and what its other parts or any later one has."""
     before = sum(len(one) for parts in places for part in parts.values() for one in part)
     places = [_following(data, parts) for parts in places]
-    for part, later in ((TRAIN, (VALIDATION, TEST)), (VALIDATION, (TEST,))):
-        held = [one for parts in (data, *places) for name in later for one in parts[name]]
+    for part, later in ((TRAIN, (VALIDATION, TEST)), (VALIDATION, (TEST,)), (TEST, ())):
+        held = [one for name in PARTS for one in data[name] if name != part or _has_event(one)]
+        held += [one for parts in places for name in later for one in parts[name]]
         kept = noise.apart_from(held, [parts[part] for parts in places], options.leak_checks)
         places = [parts | {part: rest} for parts, rest in zip(places, kept, strict=True)]
     lost = before - sum(len(one) for parts in places for part in parts.values() for one in part)
@@ -72,12 +80,17 @@ def kept_apart(places: list[Parts], data: Parts, options: DataOptions, notes: No
     return places
 
 
+def _has_event(recording: Recording) -> bool:
+    """Unlabelled rows may hold one."""
+    return bool(np.asarray(recording.labels).any())
+
+
 def _following(data: Parts, parts: Parts) -> Parts:
     """A file that is in `data` too goes where it is there, unless it holds an event or is cut."""
     own: dict[Path, str] = {}
     for part, recordings in data.items():
         for one in recordings:
-            path, is_idle = one.file.path.resolve(), not np.asarray(one.labels).any()
+            path, is_idle = one.file.path.resolve(), not _has_event(one)
             own[path] = part if is_idle and own.get(path, part) == part else ""
     moved: Parts = {part: [] for part in PARTS}
     for part, recordings in parts.items():

@@ -26,6 +26,7 @@ _LONGEST_PIECE = 2**13  # Steps. A longer recording of no event is a stream of i
 # A few validation clips of sound are played again, in other noise, until there are so many.
 _VALIDATED_EVENTS, _MOST_REPEATS = 200, 8
 _FULL_SCALE = 2**15
+_FLAGS = ("background_data", "noise_data")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,9 @@ def arrange(
     """Adds the background to each part of a data set, and makes streams of the held-out ones."""
     encoding, options = request.encoding, request.options
     assert encoding is not None
+    clips.require_single_events(chain.from_iterable(examples.values()), encoding)
     read = _read(request)
-    places = [background.in_parts(corpus, options) for _, corpus in read]
+    places = [background.in_parts(one, options, _FLAGS[is_noise]) for is_noise, one in read]
     places = background.kept_apart(places, data, options, request.notes)
     others, noises = (dict[str, list[Example]]({part: [] for part in PARTS}) for _ in range(2))
     for (is_noise, corpus), parts in zip(read, places, strict=True):
@@ -70,6 +72,7 @@ def arrange(
             "to detect with --classes, or give recordings of anything else as --background_data."
         )
     arranged, reach, lines = {TRAIN: train}, usual_reach(train), []
+    lines.append(("length", f"an event usually lasts {_time(reach, encoding)}"))
     for number, part in enumerate((VALIDATION, TEST)):
         if not examples[part]:
             arranged[part] = ()
@@ -94,6 +97,7 @@ def arrange_test(examples: Sequence[Example], request: ReadRequest) -> Arranged:
     """One stream of all the examples, with the test part of each background that has one."""
     encoding = request.encoding
     assert encoding is not None
+    clips.require_single_events(examples, encoding)
     others, noises = list[Example](), list[Example]()
     for is_noise, corpus in _read(request):
         test = [one for one in corpus.recordings if one.file.part == TEST] or corpus.recordings
@@ -106,7 +110,10 @@ def arrange_test(examples: Sequence[Example], request: ReadRequest) -> Arranged:
 
 
 def duration(examples: Sequence[Example], encoding: Encoding) -> str:
-    steps = sum(len(example.x) for example in examples)
+    return _time(sum(len(example.x) for example in examples), encoding)
+
+
+def _time(steps: int, encoding: Encoding) -> str:
     return minutes(steps * step_seconds(encoding)) if step_seconds(encoding) else f"{steps:,} steps"
 
 
@@ -125,7 +132,7 @@ def _read(request: ReadRequest) -> list[tuple[bool, Corpus]]:
     noise.require_sound(options, request.encoding.audio)
     return [
         (flag == "noise_data", background.read_place(flag, place, request.encoding, request.notes))
-        for flag in ("background_data", "noise_data")
+        for flag in _FLAGS
         for place in dict.fromkeys(getattr(options, flag))
     ]
 

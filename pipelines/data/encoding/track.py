@@ -19,6 +19,7 @@ class Track:
         self._resampler = encoding.grid and Resampler(encoding.grid, name, notes)
         self._encoder, self._rows = StepEncoder(encoding, notes), 0
         self._last_row, self._last_stamp = np.full(1, np.nan), ""
+        self._elapsed = 0.0
 
     def push(
         self,
@@ -32,7 +33,10 @@ class Track:
         stamps = [*(stamps or [""] * len(rows)), self._last_stamp]
         self._last_row, self._last_stamp = rows[-1].copy(), stamps[-2]
         stretches = [Stretch(0, len(rows), False)]
+        elapsed: list[float] = []
         if self._resampler and intervals is not None:
+            elapsed = [*(self._elapsed + np.nancumsum(intervals)).tolist(), self._elapsed]
+            self._elapsed = elapsed[-2]
             stretches = list(self._resampler.push(intervals))
         # All are taken first, since the encoder fills missing values in place.
         for stretch, values in [(one, one.values(rows, before)) for one in stretches]:
@@ -43,7 +47,8 @@ class Track:
             x, missing = self._encoder.push(values, match)
             for step, end in enumerate(picks[samples - 1 - self._rows % samples :: samples]):
                 gaps = None if missing is None else missing[step]
-                yield InputStep(self.name, self._rows // samples + step, x[step], stamps[end], gaps)
+                index, since = self._rows // samples + step, elapsed[end] if elapsed else None
+                yield InputStep(self.name, index, x[step], stamps[end], gaps, elapsed=since)
             self._rows += len(values)
 
     def finish(self) -> None:

@@ -15,7 +15,7 @@ from pipelines.data.plumbing.names import Codebook, listing
 from pipelines.data.recordings import Corpus, ReadRequest, Recording
 
 NOTHING = 0  # The class of a step that is in no event.
-_SHORTEST_REACH = 16
+SHORTEST_REACH = 16
 
 
 class LabelRuns(NamedTuple):
@@ -70,6 +70,11 @@ class EventSpans(LabelSpec):
         ]
         kept = [one for one in recordings if np.asarray(one.labels).max() != UNLABELLED]
         request.notes["sequences left out for having no label"] += len(recordings) - len(kept)
+        if mel := corpus.audio:
+            silent = [one for one in kept if _is_silent_event(one, mel.floor)]
+            names = listing((one.name for one in silent), 3)
+            request.notes[f"clips of an event left out for being silent ({names})"] += len(silent)
+            kept = [one for one in kept if one not in silent]
         # A clip is one event, so no split may cut it.
         cuttable = corpus.continuous and not all(map(_is_clip, kept))
         corpus = replace(corpus, recordings=kept, options=options, continuous=cuttable)
@@ -113,9 +118,9 @@ def usual_reach(examples: Sequence[Example]) -> int:
     """
     events = events_of(examples)
     if not len(events.start):
-        return _SHORTEST_REACH
+        return SHORTEST_REACH
     gaps = np.concatenate([np.diff(events_of([example]).stop) for example in examples])
-    least = min(_SHORTEST_REACH, np.median(gaps)) if len(gaps) else _SHORTEST_REACH
+    least = min(SHORTEST_REACH, np.median(gaps)) if len(gaps) else SHORTEST_REACH
     return int(max(np.median(events.stop - events.start), least))
 
 
@@ -168,6 +173,11 @@ def _class_of(label: str, options: DataOptions, book: Codebook) -> int:
     if options.one_class and Codebook(options.classes).find(label) >= 0:
         label = options.one_class
     return max(book.find(label), NOTHING)
+
+
+def _is_silent_event(recording: Recording, floor: float) -> bool:
+    is_event = np.asarray(recording.labels).min() > NOTHING
+    return bool(is_event and recording.values.max(initial=-np.inf) < np.log(4 * floor))
 
 
 def _is_clip(recording: Recording) -> bool:

@@ -41,7 +41,10 @@ class Events:
         """Float `[rows, label columns]` for a recording, NaN where no event falls."""
         labels = store.empty((len(rows.values), len(self.roles.labels)), self._dtype)
         labels.fill(np.nan)
-        numbers = Numbers(self._request.options)
+        numbers, stream_of_events = (
+            Numbers(self._request.options),
+            self._request.wants(streamed=True),
+        )
         for block in open_table(path, self.roles.labels, self._request)[1]:
             events = next(self.decoder.decode(iter([block])))[1].labels
             assert events is not None
@@ -58,7 +61,10 @@ class Events:
                 self._request.notes["events that overwrite another"] += int(
                     not np.isnan(span).all()
                 )
+                is_new = stream_of_events and len(span) > 2 and (span != events[index]).any()
                 span[:] = events[index]
+                if is_new:
+                    _set_apart(labels, starts[index], stops[index])
         return labels
 
     def _span(self, places: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -98,6 +104,13 @@ class Events:
             return positions.astype(np.int64), positions.astype(np.int64)
         after = np.searchsorted(rows.times, positions)
         return after, np.searchsorted(rows.times, positions, "right") - 1
+
+
+def _set_apart(labels: np.ndarray, first: int, last: int) -> None:
+    """Clears a span's end row where it touches another of its label, so that they stay two."""
+    for own, beside in ((first, first - 1), (last, last + 1)):
+        if 0 <= beside < len(labels) and (labels[beside] == labels[own]).all():
+            labels[own] = np.nan
 
 
 def _are_times(name: str, rows: Rows) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from export.audio import LogMelStream
 from export.decisions.decider import Decider
 from export.decisions.detector import ONE, Detector
 from export.metadata import Metadata
@@ -14,7 +15,7 @@ from export.plumbing.flags import FlagError
 from export.runner import Runner
 from pipelines.data import store
 from pipelines.data.detection.streams import Continuation, minutes
-from pipelines.data.examples import Example, InputStep
+from pipelines.data.examples import Encoding, Example, InputStep
 from pipelines.data.labels.events import (
     NOTHING,
     EventSpans,
@@ -47,6 +48,7 @@ _RATE_FOR_SOUND = 0.5
 _EVENTS_A_WINDOW, _SHORTEST_WINDOW = 6, 128
 _ANSWERS_AN_EVENT, _ANSWERS_A_SOUND, _SOUND_STRIDE_MS = 12, 24, 40  # At least.
 _STEPS_AT_ONCE = 16_384
+_SAME_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class Detect(Task):
                 "--false_accepts_per_hour needs the data's rate. Give its rows a second as "
                 "--sample_rate."
             )
+        _check_rate(self.encoding)
         reach, window = usual_reach(train), self.options.max_length
         if window and window < 3 * reach:
             raise FlagError(
@@ -190,19 +193,24 @@ class Detect(Task):
             f"An event is a mean probability of {self.rule.threshold / ONE:.3f} over {smoothing}, "
             f"after {hold_off} below that. This was chosen on validation data, for {aim}."
         ]
+        bound: float | None = None
         for part, metrics in scores.items():
-            line = f"{part}: {metrics['misses']:,} of {counted(int(metrics['events']), 'event')} "
-            line += f"missed, {counted(int(metrics['false_accepts']), 'false accept')} in "
-            if bound := metrics.get("false_accepts_per_hour_bound"):
-                line += f"{minutes(metrics['hours'] * 3600)} without an event. That shows fewer "
-                line += f"than {_rounded(bound)} an hour, with {CONFIDENCE:.0%} confidence."
-            else:
-                line += f"{counted(int(metrics['steps']), 'step')} without an event."
+            missed = f"{metrics['misses']:,} of {counted(int(metrics['events']), 'event')} missed"
+            hours, steps = metrics.get("hours"), counted(int(metrics["steps"]), "step")
+            line = f"{part}: {missed if metrics['events'] else 'no event to measure misses by'}, "
+            line += f"{counted(int(metrics['false_accepts']), 'false accept')} in "
+            line += f"{minutes(hours * 3600) if hours else steps} without an event."
+            # The threshold was put where validation has few, so that count bounds nothing.
+            if hours and part != "Validation":
+                bound = metrics["false_accepts_per_hour_bound"]
+                line += f" That shows fewer than {_rounded(bound)} an hour, with "
+                line += f"{CONFIDENCE:.0%} confidence."
             if unscored := metrics["unscored_events"]:
                 line += f" Events on unlabelled steps, not scored: {unscored:,}."
             lines.append(line)
-        bounds = [metrics.get("false_accepts_per_hour_bound", 0) for metrics in scores.values()]
-        if rate and bounds[-1] > rate:
+        if rate and bound is None:
+            lines.append(f"Only a test can show {rate:g} an hour: run pipelines.evaluate.")
+        elif rate and bound and bound > rate:
             lines.append(
                 f"So {rate:g} an hour is not shown. That takes {_rounded(most_expected(0) / rate)} "
                 "hours without a false accept, or longer with some: add --background_data."
@@ -225,14 +233,24 @@ class Detect(Task):
         return ("label", "score")
 
     def time_of(self, step: InputStep) -> str:
-        """In seconds: the time column's own, or else those since the sequence began."""
+        """In seconds: the time column's own, or else those since the first row."""
         encoding = self.encoding
         if encoding.audio or not self._seconds:
             return step.at or (f"{(step.index + 1) * self._seconds:.3f}" if self._seconds else "")
         if step.at and time_unit(encoding) == 1 and not (encoding.grid and encoding.grid.dated):
             return step.at
         rows = encoding.options.samples_per_step
+        if step.elapsed is not None and encoding.grid:
+            return f"{step.elapsed / (rows * encoding.grid.period) * self._seconds:.3f}"
         return f"{(step.index + 1 - 1 / rows) * self._seconds:.3f}"
+
+    def after_end(self, last: InputStep) -> list[InputStep]:
+        """Silence, in which a word that ends with its file is answered, at that file's end."""
+        if not (mel := self.encoding.audio) or last.samples is None:
+            return []
+        quiet = np.zeros_like(last.samples)
+        frames = LogMelStream(mel).push(np.pad(last.samples, (0, self.reach * mel.hop)))
+        return [dataclasses.replace(last, x=x, samples=quiet) for x in frames[1:]]
 
     def block_decoder(self) -> BlockDecoder:
         decider, names = Decider(self.rule), self.encoding.labels
@@ -260,6 +278,16 @@ class Detect(Task):
 
     def _hours(self, timeline: Timeline) -> float:
         return timeline.idle_steps * self._seconds / 3600
+
+
+def _check_rate(encoding: Encoding) -> None:
+    given, unit = encoding.options.sample_rate, time_unit(encoding)
+    own = 1 / (unit * encoding.grid.period) if unit and encoding.grid else 0
+    if given and own and abs(own / given - 1) > _SAME_RATE:
+        raise FlagError(
+            f"--sample_rate={given}, but the time column gives {own:.4g} rows a second. Leave the "
+            "flag out, or put the column's unit in its name, as in time_ms."
+        )
 
 
 def _rounded(number: float) -> str:

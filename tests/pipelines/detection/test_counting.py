@@ -66,6 +66,13 @@ def test_little_data_is_said_to_show_little():
     assert "not shown" not in " ".join(task.remarks({"Test": long}))
 
 
+def test_the_stream_that_chose_the_threshold_shows_no_rate():
+    task = dataclasses.replace(TASK, options=TaskOptions(false_accepts_per_hour=1.0))
+    lines = task.remarks({"Validation": task.metrics(stream([], [], 11_000))})
+    assert "confidence" not in " ".join(lines) and "Only a test can show 1 an hour" in lines[-1]
+    assert "no event to measure misses by" in lines[1]
+
+
 @given(st.integers(0, 99), st.floats(0.01, 30), st.floats(0, 10))
 def test_the_threshold_keeps_to_the_rate_and_gives_up_few_events(seed, allowed, apart):
     rng = np.random.default_rng(seed)

@@ -9,6 +9,7 @@ import pytest
 
 import export
 from pipelines import evaluate, predict, train
+from pipelines.data.streaming import stream
 from pipelines.settings.config import Config
 from pipelines.tasks.baselines import Memoryless
 from pipelines.training.cluster import Cluster
@@ -71,6 +72,29 @@ def test_predict_writes_the_events_that_the_c_raises(run, tmp_path, capsys):
     assert [event.step for event in events] == [int(row["step"]) for row in rows]
 
 
+@pytest.mark.parametrize("target", ["keras", "c"])
+def test_a_word_that_ends_with_its_file_is_still_answered(run, tmp_path, capsys, target):
+    rng = np.random.default_rng(5)
+    for n in range(4):
+        word = recordings.chirp(rng, "up", 0.4)
+        recordings.write_sound(tmp_path / f"{n}.wav", recordings.hiss(rng, 1), word[:-400])
+    recordings.write_sound(tmp_path / "other.wav", recordings.chirp(rng, "flat"))
+    predict.main([f"--run_dir={run}", f"--data={tmp_path}", f"--target={target}"])
+    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert [row["sequence"] for row in rows] == [f"{n}.wav" for n in range(4)]
+    assert all(1.2 < float(row["at"]) <= 1.35 for row in rows)
+
+
+@pytest.mark.parametrize(("clock", "period"), [("time_ms", 20), ("time", 0.02), ("timestamp", 4)])
+def test_the_time_of_an_event_goes_on_across_a_gap(tmp_path, clock, period):
+    logs = recordings.write_logs(tmp_path / "logs", clock=clock, period=period)
+    task = job_of(logs, classes=("left",), sample_rate=50).task
+    lines = (logs / "0.csv").read_text().splitlines(keepends=True)
+    (path := tmp_path / "gap.csv").write_text("".join(lines[:101] + lines[201:301]))
+    times = [float(task.time_of(step)) for step in stream(str(path), task.encoding)]
+    np.testing.assert_allclose(times, np.r_[0:100, 200:300] / 50, atol=1e-6)
+
+
 def test_evaluate_takes_more_background(run, words, tmp_path):
     hum = recordings.write_sound(
         tmp_path / "hum.wav", recordings.hiss(np.random.default_rng(0), 36)
@@ -129,6 +153,7 @@ def test_training_resumes_bit_for_bit_with_what_it_has_mined(logs):
     [
         ({"bidirectional": True}, "no end"),
         ({"max_length": 30}, "at least 72"),
+        ({"sample_rate": 100}, "gives 50 rows a second"),
         ({"refit": 0.5}, "threshold"),
         ({"task": "tag", "other_class": "rest", "false_accepts_per_hour": 1.0}, "does not apply"),
     ],
