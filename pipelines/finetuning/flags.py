@@ -106,6 +106,8 @@ def _of_run(pretrained: Pretrained) -> tuple[Flags, dict[str, list[Any]]]:
     for group in (encoding.options, task.options):
         inherited |= {name: one for name, one in vars(group).items() if name not in _OF_THE_FILES}
     inherited |= {name: saved[name] for name in _HABITS} | {"task": encoding.task}
+    if task.label_spec.streamed:  # Its window follows the length of the new events.
+        del inherited["max_length"]
     names = {*_BUILT_IN, *ModelOptions.flags()} & inherited.keys()
     names |= {"label_column"} if task.label_spec.from_inputs else set()
     fixed = {name: [inherited[name], saved[name]] for name in sorted(names)}

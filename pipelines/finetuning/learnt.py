@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from export.plumbing.errors import UserError
+from pipelines.data.detection.streams import as_recorded
 from pipelines.data.examples import Splits
 from pipelines.data.folds import Fold
 from pipelines.data.leaks.overlap import find_places, without_shared_rows
@@ -57,7 +58,7 @@ def require_unseen(
 
 def _seen_share(splits: Splits, old: Splits) -> float:
     learnt, test = (
-        [Recording(one.name, File(Path(), ""), one.x) for one in part]
+        [Recording(one.name, File(Path(), ""), as_recorded(one)) for one in part]
         for part in ([*old.train, *old.validation], splits.test)
     )
     unseen = without_shared_rows(test, learnt, find_places(learnt + test), cuttable=True)

@@ -117,6 +117,7 @@ class Task(abc.ABC):
     shown: ClassVar[tuple[str, ...]]  # Metrics for the table; the first that exists leads.
     higher_is_better: ClassVar[tuple[str, ...]] = ()  # How the names of such metrics start.
     neutral: ClassVar[tuple[str, ...]] = ()  # Metrics of which neither more nor less is better.
+    tuned_by: ClassVar[str] = ""  # What a search improves, if not the leading metric.
     baseline_name: ClassVar[str]
     absent: ClassVar[dict[str, Any]] = {}  # The values of fields that earlier runs did not save.
 

@@ -16,6 +16,14 @@ INDEX = "turn"  # What a study's database calls a trial's index.
 _RISING = ("accuracy", "macro_f1", "entity_f1", "f1", "auroc")
 _ERRORS = ("rmse", "mae", "mse", "scaled_mse")
 _FALLING = (*_ERRORS, "bits_per_character", "bits_per_word", "perplexity", "mean_score")
+_OF_EVENTS = (
+    "mistakes",
+    "misses",
+    "miss_rate",
+    "wrong_label_rate",
+    "false_accepts",
+    "false_accepts_per_hour",
+)
 # Less than one more right answer can be worth, and far more than a double resolves.
 _TIE_BREAK = 1e-10
 
@@ -67,7 +75,7 @@ class Goal:
     metric: str
 
     def __post_init__(self) -> None:
-        if self._kind not in _RISING + _FALLING:
+        if self._kind not in (*_RISING, *_FALLING, *_OF_EVENTS):
             raise FlagError(f"--metric={self.metric} does not tell a better model from a worse.")
 
     @property
@@ -84,6 +92,8 @@ class Goal:
         return sorted(complete, key=self._order)
 
     def text(self, metric: float) -> str:
+        if self.metric == "mistakes":
+            return f"{metric:,.0f}"
         return f"{metric:.2%}" if self.metric == "accuracy" else f"{metric:#.4g}"
 
     def _order(self, result: Result) -> tuple[float, float, int]:

@@ -29,9 +29,11 @@ class Search:
         self._config, self._options = config.start, config.options
         splits = dataclasses.replace(splits, test=())  # What is not here cannot sway the choice.
         job = prepare(self._config, splits)
-        self._goal, space = Goal(job.metric), Space(job, self._options, expected_size, self._config)
+        metric = job.task.options.metric or job.task.tuned_by or job.metric
+        self._goal, space = Goal(metric), Space(job, self._options, expected_size, self._config)
         self._strategy = STRATEGIES[self._options.strategy](space, self._goal)
-        self._objective = Objective(self._config, splits, space, self._goal, cluster)
+        scored = self._config.replace(metric=metric) if job.task.tuned_by else self._config
+        self._objective = Objective(scored, splits, space, self._goal, cluster)
         self._presenter = Presenter(self._goal, self._options, bool(splits.encoding.vocabulary))
         self._terms = {"data": fingerprint(splits)} | config.terms
         self.folder = SearchFolder.of(config, self._terms)

@@ -30,7 +30,14 @@ _FLAGS = ("background_data", "noise_data")
 
 
 @dataclass(frozen=True, eq=False)
-class Continuation(Example):
+class Played(Example):
+    """A clip as a stream has it. `clip` is the `x` that it was recorded with."""
+
+    clip: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Continuation(Played):
     """A piece of a stream. The model meets it in the state that the example before it left."""
 
 
@@ -40,6 +47,11 @@ class Arranged(NamedTuple):
     parts: dict[str, Sequence[Example]]
     noise: np.ndarray | None
     lines: list[tuple[str, str]]
+
+
+def as_recorded(example: Example) -> np.ndarray:
+    """Its `x` without the noise, level and pause that a stream gave it."""
+    return example.clip if isinstance(example, Played) and example.clip is not None else example.x
 
 
 def arrange(
@@ -81,7 +93,9 @@ def arrange(
         player = _Player(encoding, reach, noises[part], rng)
         stream = player.stream(examples[part], others[part], repeats=part == VALIDATION)
         arranged[part] = stream
-        lines.append(("stream", f"{part}: {_described(stream, encoding)}"))
+        times = len(events_of(stream).label) // max(len(events_of(examples[part]).label), 1)
+        again = f", as each is played {times} times" * (times > 1)
+        lines.append(("stream", f"{part}: {_described(stream, encoding)}{again}"))
     if not len(events_of(arranged[VALIDATION]).label):
         raise DataError(
             "The validation part has no event to choose a threshold by. Add events, raise "
@@ -192,7 +206,7 @@ class _Player:
         for piece in pieces:
             y = self._labels(piece)[0]
             x = np.pad(piece.x, [(0, len(y) - len(piece.x)), (0, 0)], "edge")
-            yield Example(piece.name, store.keep(x), y, group=piece.group)
+            yield Played(piece.name, store.keep(x), y, group=piece.group, clip=piece.x)
 
     def _sounds(self, pieces: list[Example]) -> Iterator[Example]:
         mel, rng = self._encoding.audio, self._rng
@@ -216,7 +230,7 @@ class _Player:
             steps = np.rint(mixed * np.float32(gain * _FULL_SCALE))
             pcm = store.keep(steps.clip(-_FULL_SCALE, _FULL_SCALE - 1) / _FULL_SCALE)
             x = store.keep(front_end.push(pcm))
-            yield Example(piece.name, x, y, samples=pcm.view, group=piece.group)
+            yield Played(piece.name, x, y, samples=pcm.view, group=piece.group, clip=piece.x)
 
 
 def _checksum(example: Example) -> int:

@@ -111,8 +111,12 @@ class Timeline:
     def peaks(self, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The highest `score` for each event; and the rows of the others' peaks, highest first."""
         rest, own = np.where(self.labels == UNLABELLED, 0, score), []
-        for first, last in zip(*self.windows, strict=True):
-            own.append(score[first:last].max())
+        # As in `match`, rows that are open to two events belong to the one whose end is nearer.
+        (firsts, lasts), ends = self.windows, self.events.stop
+        between = np.clip((ends[:-1] + ends[1:]) // 2, firsts[1:], lasts[:-1])
+        bounds = pairwise([0, *between.tolist(), len(score)])
+        for first, last, (low, high) in zip(firsts, lasts, bounds, strict=False):
+            own.append(score[max(first, low) : min(last, high)].max(initial=0))
             rest[first:last] = 0
         rows = np.flatnonzero((rest > 0) & (rest == maximum_filter1d(rest, 2 * self.reach + 1)))
         rows = rows[np.diff(rows, prepend=-self.reach - 1) > self.reach]

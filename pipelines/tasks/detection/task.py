@@ -71,6 +71,7 @@ class Detect(Task):
         *("false_accepts_per_hour", "delay_seconds"),
     )
     neutral = ("events", "hours", "steps")
+    tuned_by = "mistakes"  # Any model can miss nothing, at a low enough threshold.
     baseline_name = "never an event"
 
     @property
@@ -165,11 +166,13 @@ class Detect(Task):
         matches, events, seconds = timeline.match(self.rule), timeline.events, self._seconds
         found, false = matches.found_at >= 0, len(matches.false_at)
         result = {"events": len(found), "misses": matches.misses, "false_accepts": false}
+        wrong = int((found & (matches.found_as != events.label)).sum())
         metrics: Metrics = {**result, "unscored_events": matches.unscored}
+        metrics["mistakes"] = matches.mistakes + wrong
         if len(found):
             metrics["miss_rate"] = matches.misses / len(found)
         if len(found) and len(names) > 2:
-            metrics["wrong_label_rate"] = float(np.mean(found & (matches.found_as != events.label)))
+            metrics["wrong_label_rate"] = wrong / len(found)
             for label in np.unique(events.label):
                 metrics[f"miss_rate:{names[label]}"] = 1 - float(
                     found[events.label == label].mean()

@@ -42,7 +42,17 @@ def test_each_kind_of_mistake_is_counted():
     assert (metrics["false_accepts"], metrics["unscored_events"]) == (3, 1)
     assert metrics["false_accepts_per_hour"] == pytest.approx(3 / 340 * 3600)
     assert metrics["false_accepts_per_hour_bound"] == pytest.approx(7.754 / 340 * 3600, 1e-3)
-    assert metrics["delay_seconds"] == 2
+    assert metrics["delay_seconds"] == 2 and metrics["mistakes"] == 1 + 1 + 3
+
+
+def test_a_faint_event_does_not_borrow_the_peak_of_the_next():
+    spans, answers = (
+        [(20, 30, 1), (31, 39, 1), (40, 48, 1)],
+        [(28, 1, 0.6), (37, 1, 1), (46, 1, 0.7)],
+    )
+    timeline = TASK.timeline(stream(spans, answers))
+    own, others = timeline.peaks(timeline.decide(TASK.rule).score)
+    assert own == pytest.approx([0.6, 1, 0.7], abs=1e-3) and not len(others)
 
 
 def test_an_answer_never_counts_for_another_recording():

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import export
-from pipelines import evaluate, predict, train
+from pipelines import evaluate, predict, train, tune
 from pipelines.data.streaming import stream
+from pipelines.finetuning.flags import config_of
+from pipelines.inference.answers import answers
 from pipelines.settings.config import Config
 from pipelines.tasks.baselines import Memoryless
 from pipelines.training.cluster import Cluster
@@ -76,13 +78,35 @@ def test_predict_writes_the_events_that_the_c_raises(run, tmp_path, capsys):
 def test_a_word_that_ends_with_its_file_is_still_answered(run, tmp_path, capsys, target):
     rng = np.random.default_rng(5)
     for n in range(4):
-        word = recordings.chirp(rng, "up", 0.4)
-        recordings.write_sound(tmp_path / f"{n}.wav", recordings.hiss(rng, 1), word[:-400])
+        word = recordings.chirp(rng, "up")
+        recordings.write_sound(tmp_path / f"{n}.wav", recordings.hiss(rng, 1), word)
     recordings.write_sound(tmp_path / "other.wav", recordings.chirp(rng, "flat"))
     predict.main([f"--run_dir={run}", f"--data={tmp_path}", f"--target={target}"])
     rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
     assert [row["sequence"] for row in rows] == [f"{n}.wav" for n in range(4)]
-    assert all(1.2 < float(row["at"]) <= 1.35 for row in rows)
+    assert all(1.2 < float(row["at"]) <= 1.5 for row in rows)
+
+
+def test_an_answer_that_needs_the_silence_after_a_file_is_given_at_its_end(words):
+    task = job_of(words, classes=("up",)).task
+    hushed = Memoryless(lambda x: np.eye(2)[(x.max(axis=1) < -20).astype(int)])
+    steps = stream(str(words / "up/0.wav"), task.encoding)
+    rows = answers(task, hushed, steps, every_step=False, block=16)
+    assert [row[1:4] for row in rows] == [(59, "1.200", "up")]
+
+
+def test_tuning_counts_every_kind_of_mistake(logs, tmp_path, capsys):
+    flags = [f"--{name}={value}" for name, value in SMALL.items()]
+    flags += [f"--data={logs}", "--classes=left", "--epochs=1", "--augment=0", "--trials=1"]
+    tune.main([*flags, f"--run_dir={tmp_path}"])
+    assert "mistakes 0" in capsys.readouterr().out
+
+
+def test_fine_tuning_refuses_to_test_on_words_that_were_learnt(run, words):
+    flags = {"init_from": str(run), "data": str(words)}
+    config_of(flags)
+    with pytest.raises(export.UserError, match="has learnt"):
+        config_of(flags | {"data_seed": 1})
 
 
 @pytest.mark.parametrize(("clock", "period"), [("time_ms", 20), ("time", 0.02), ("timestamp", 4)])
