@@ -154,7 +154,7 @@ def time_unit(encoding: Encoding) -> float:
 def _with_classes(options: DataOptions, found: Names, may_lack: bool) -> DataOptions:
     """The options with --classes and --other_class spelled out."""
     book, others = Codebook(found), Codebook([*options.unlabelled, options.other_class])
-    if not may_lack and (absent := [name for name in options.classes if book.find(name) < 0]):
+    if not may_lack and (absent := [name for name in options.classes if _place(name, found) < 0]):
         raise DataError(f"--classes names {listing(absent)}, but the labels are {listing(found)}.")
     if both := [name for name in options.classes if others.find(name) >= 0]:
         raise DataError(f"--classes names {listing(both)}, as --unlabelled or --other_class does.")
@@ -170,9 +170,16 @@ def _with_classes(options: DataOptions, found: Names, may_lack: bool) -> DataOpt
 def _class_of(label: str, options: DataOptions, book: Codebook) -> int:
     if Codebook(options.unlabelled).find(label) >= 0:
         return UNLABELLED
-    if options.one_class and Codebook(options.classes).find(label) >= 0:
+    if options.one_class and _place(label, options.classes) >= 0:
         label = options.one_class
-    return max(book.find(label), NOTHING)
+    return max(_place(label, book.values), NOTHING)
+
+
+def _place(name: str, names: Sequence[str]) -> int:
+    """Its index, or -1. A phrase has underscores as a folder, and spaces in a list of clips."""
+    if (exact := Codebook(names).find(name)) >= 0:
+        return exact
+    return Codebook(one.replace("_", " ") for one in names).find(name.replace("_", " "))
 
 
 def _is_silent_event(recording: Recording, floor: float) -> bool:

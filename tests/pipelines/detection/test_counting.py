@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from pipelines.data.examples import UNLABELLED, Encoding, Example, Grid
+from pipelines.data.examples import UNLABELLED, Encoding, Example, Grid, InputStep
 from pipelines.data.labels.events import LabelRuns
+from pipelines.data.options import DataOptions
 from pipelines.settings.config import TaskOptions
 from pipelines.tasks.base import Predictions
 from pipelines.tasks.detection.choice import for_rate
@@ -145,3 +146,18 @@ def test_the_loss_forgives_a_late_answer_but_not_a_wrong_one_before_it():
 
     assert loss((57, 65, 2)) < 0.01 and loss((59, 67, 2)) < 0.05 < 0.5 < loss()
     assert loss((53, 57, 1), (57, 65, 2)) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("clock", "grid", "rate", "at"),
+    [
+        ("time", Grid(0.02, dated=False), 0, "as spelt"),
+        ("time_ms", Grid(20, dated=False), 0, "2.000"),
+        ("date", Grid(0.02, dated=True), 0, "2.000"),
+        ("", None, 25, "4.000"),
+    ],
+)
+def test_an_event_is_at_so_many_seconds(clock, grid, rate, at):
+    options = DataOptions(time_column=(clock,), sample_rate=rate)
+    task = dataclasses.replace(TASK, encoding=Encoding("detect", options, grid=grid))
+    assert task.time_of(InputStep("log", 100, np.zeros(1), "as spelt" if clock else "")) == at

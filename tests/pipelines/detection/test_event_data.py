@@ -160,3 +160,12 @@ def test_noise_from_within_the_data_keeps_to_its_part_and_is_heard_once(words):
 def test_a_release_does_not_learn_held_out_background(words, places):
     splits = read(words, classes=("up",), background_data=(str(places / "talk"),), test_fraction=0)
     assert not splits.test and not [name for name in names(splits.train) if "test" in name]
+
+
+def test_a_phrase_is_the_same_with_underscores(tmp_path):
+    rng = np.random.default_rng(0)
+    for n in range(6):
+        values, labels = recordings.gestures(rng, 3)
+        write_table(tmp_path / f"{n}.csv", values, [k.replace("left", "go left") for k in labels])
+    splits = read(tmp_path, classes=("go_left",))
+    assert splits.encoding.labels == ("none", "go_left") and len(events_of(splits.train).label) == 4
