@@ -69,7 +69,9 @@ def for_rate(true: np.ndarray, false: np.ndarray, allowed: float) -> float:
         return float(halfway)
     spread = (tail[:-1] - tail[-1]).sum() / gammaincinv(len(tail) - 1, _DOUBT)
     foreseen = tail[-1] + spread * math.log((len(tail) - 1) / max(allowed, 1e-9))
-    return float(np.clip(foreseen, halfway, highest))
+    # Of n events, the lowest is above one in n + 1 of those to come. So a few allow less.
+    most = highest - (highest - halfway) * max(1 - _SPARED * len(true), 0)
+    return float(np.clip(foreseen, halfway, most))
 
 
 def _fewest_mistakes(true: np.ndarray, false: np.ndarray) -> float:

@@ -104,6 +104,10 @@ def test_one_faint_event_does_not_pin_the_threshold_to_the_false_peaks():
     assert for_rate(true, np.linspace(2, -12, 20), 0.001) == true[3]
 
 
+def test_a_few_events_do_not_draw_the_threshold_up_to_the_lowest_of_them():
+    assert 4 < for_rate(np.linspace(6, 6.2, 8), np.linspace(2, -12, 20), 0.001) < 4.5
+
+
 def test_calibration_smooths_away_blips_and_holds_off_echoes():
     spans = [(start, start + 10, 1) for start in range(20, 380, 60)]
     echoes = [(stop + lag, 1, 0.9) for _, stop, _ in spans for lag in (-8, 5)]
