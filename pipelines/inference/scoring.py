@@ -88,7 +88,7 @@ def metric_cells(task: Task, scores: Mapping[str, Score]) -> Cells:
 
 def cells(task: Task, rows: Mapping[str, Metrics]) -> Cells:
     """The metrics worth showing; the leading one comes first."""
-    names = dict.fromkeys([task.options.metric, *task.shown])
+    names = dict.fromkeys([task.options.metric, *task.shown, *task.also_shown])
     return {
         row: {name: _figure(name, metrics[name]) for name in names if name in metrics and name}
         for row, metrics in rows.items()

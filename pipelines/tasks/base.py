@@ -145,6 +145,16 @@ class Task(abc.ABC):
         """The share of training windows that start from a reset, part-way into a sequence."""
         return 0.0
 
+    @property
+    def first_weight(self) -> float:
+        """What the steps of the first stride after a reset count for in training."""
+        return 1.0
+
+    @property
+    def also_shown(self) -> tuple[str, ...]:
+        """Metrics for the table, after `shown`, whose names depend on the data."""
+        return ()
+
     def least_updates(self, stride: int) -> int:
         """Of an epoch, if the task needs more than others do. Little data is repeated."""
         return 0

@@ -54,6 +54,7 @@ class Feed:
 
     def __init__(self, job: Job, stateful: bool = True) -> None:
         self._options, self._encoding = job.config.training, job.splits.encoding
+        self._first_weight, self._stride = job.task.first_weight, job.config.model.stride or 1
         wanted = chosen(job)
         later = job.splits.validation if stateful and self._options.refit else ()
         sequences = functools.partial(FlatSequences, job, job.splits.train, later=later)
@@ -74,7 +75,7 @@ class Feed:
         )
         lengths = self._sequences.lengths
         self._whole = schedule(lengths)
-        least = 0 if job.start else job.task.least_updates(job.config.model.stride or 1)
+        least = 0 if job.start else job.task.least_updates(self._stride)
         if self._encoding.audio and self._options.augment:
             least = updates_for_sound(lengths.sum() / self._whole.pieces, self._options.batch_size)
         self._whole = schedule(lengths, updates=max(self._whole.updates, least))
@@ -93,7 +94,7 @@ class Feed:
 
         def shared(update: Update) -> tuple[Shard, ...]:
             batch = self.batch(update)
-            whole = (batch.x, batch.mask, update.carry, batch.y, batch.masked_weight)
+            whole = (batch.x, batch.mask, update.carry, batch.y, self._weight(batch, update.carry))
             if len(shards[0]) == self._options.batch_size:
                 return (Shard(tf.constant(shards[0]), *whole),)
             return tuple(
@@ -130,6 +131,13 @@ class Feed:
     def batch(self, update: Update) -> Batch:
         batch = self._sequences.gather(update.rows, update.draws)
         return augment(batch, update.seed, self._augmentations)
+
+    def _weight(self, batch: Batch, carry: Any) -> Any:
+        weight = batch.masked_weight
+        if self._first_weight == 1 or self._stride == 1:
+            return weight
+        is_first = (tf.range(tf.shape(weight)[1]) < self._stride) & ~carry[:, None]
+        return weight * tf.where(is_first, self._first_weight, 1.0)[..., None]
 
     @property
     def _distorted_channels(self) -> int:

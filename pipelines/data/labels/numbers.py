@@ -19,8 +19,9 @@ class _NumberLabels(LabelSpec):
     def fit(
         self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
     ) -> Encoding:
-        first = np.concatenate([np.asarray(r.labels)[:100] for r in train[:100]])
-        return replace(encoding, labels=names, label_origins=tuple(map(origin_of, first.T)))
+        columns = zip(*(np.asarray(r.labels).T for r in train[:100]), strict=True)
+        origins = (origin_of(*parts, rows=100) for parts in columns)
+        return replace(encoding, labels=names, label_origins=tuple(origins))
 
 
 class SequenceNumbers(_NumberLabels):

@@ -132,6 +132,8 @@ class RowDecoder:
 
     def _from_origin(self, name: str, values: np.ndarray) -> np.ndarray:
         if (key := name_key(name)) not in self._origins:
+            if np.isnan(values).all():
+                return values
             self._origins[key] = origin_of(values)
         return values - self._origins[key] if self._origins[key] else values
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -31,15 +31,24 @@ _STRIDES = 4, 64  # A front with a shorter one costs more than it saves.
 # Of the recurrent layers: at least so many steps in a time scale, and memories of up to so many.
 # A gate that is far slower would change its state by less than 16 bits can hold.
 _MEMORY = 128
+_FIRST_WEIGHT = 3.0
+_OUTPUTS_SHOWN = 8
 
 
+@dataclasses.dataclass(frozen=True)
 class Estimate(NumberTask):
     """One or more numbers at every step, which the model never reads.
 
     Recordings tend to start alike, with a full battery or a new machine, and a device does not. So
     training resets the state at random places, and may hand it from one recording to the next.
+
+    Attributes:
+        weights: What a known value of each output counts for. Empty if all count alike.
     """
 
+    weights: tuple[float, ...] = ()
+
+    absent: ClassVar[dict[str, Any]] = {"weights": ()}
     label_spec = NumbersByStep()
     model_flags = ("time_scale", "restarts", "huber")
     shown = ("mae", "mae_part_way", "mae_never_reset", "rmse")
@@ -54,6 +63,16 @@ class Estimate(NumberTask):
         """Layers of relu learn the patterns of load in the data, and err under any other."""
         return self.options.time_scale != 0
 
+    @property
+    def first_weight(self) -> float:
+        """The first answer rests on one sample, unlike all others, and would hardly be learnt."""
+        return _FIRST_WEIGHT if self.options.time_scale else 1.0
+
+    @property
+    def also_shown(self) -> tuple[str, ...]:
+        """In an error over all outputs, one with small values or few of them does not show."""
+        return tuple(f"mae:{name}" for name in self.output_names[:_OUTPUTS_SHOWN])
+
     def least_updates(self, stride: int) -> int:
         """A long memory is learnt slowly, and a stride makes each update cheap."""
         return _UPDATES if self.options.time_scale and stride > 1 else 0
@@ -64,7 +83,12 @@ class Estimate(NumberTask):
             [store.total(lambda y: sum_of_squares(y - mean), labels_of(one)) for one in train], 0
         )
         deviation = np.sqrt(squares / counts)
-        return dataclasses.replace(self, unit=tuple(np.where(deviation, deviation, 1).tolist()))
+        # A rare label is hardly learnt beside a frequent one. Made to count alike, it harms that.
+        unit, weights = np.where(deviation, deviation, 1), np.sqrt(counts.max() / counts)
+        differ = np.ptp(counts) and self.options.defaults_version > 1
+        return dataclasses.replace(
+            self, unit=tuple(unit.tolist()), weights=tuple(weights.tolist()) if differ else ()
+        )
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
         scale = self._time_scale(train)
@@ -91,11 +115,13 @@ class Estimate(NumberTask):
         return HuberHead(*common, knee) if knee else NumberHead(*common)
 
     def training_examples(self, train: Sequence[Example]) -> Iterable[TrainingExample]:
+        def weigh(y: np.ndarray) -> np.ndarray:
+            known = np.isfinite(y)
+            return known * np.array(self.weights, np.float32) if self.weights else known
+
         for example in train:
-            y, known = (
-                store.by_blocks(f, labels_of(example)) for f in (np.nan_to_num, np.isfinite)
-            )
-            yield TrainingExample(example.x, y, known)
+            y, weight = (store.by_blocks(f, labels_of(example)) for f in (np.nan_to_num, weigh))
+            yield TrainingExample(example.x, y, weight)
 
     def baseline(self, train: Sequence[Example]) -> Runner:
         return Memoryless.always(self._mean(train))
@@ -104,12 +130,11 @@ class Estimate(NumberTask):
         return Predictions(labels_of(example), outputs[: len(example.x)])
 
     def loss(self, predictions: Predictions) -> float:
-        if not (knee := self.options.huber):
-            return super().loss(predictions)
-
         def sums(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-            squares = np.square((predicted - truth) / self.unit)[~np.isnan(truth)]
-            return np.array([huber(squares, knee).sum(), len(squares)])
+            known, knee = ~np.isnan(truth), self.options.huber
+            squares = np.square((predicted - truth) / self.unit)[known]
+            weights = np.broadcast_to(self.weights or 1.0, truth.shape)[known]
+            return np.array([weights @ (huber(squares, knee) if knee else squares), weights.sum()])
 
         return float(np.divide(*predictions.total(sums)))
 
@@ -125,7 +150,10 @@ class Estimate(NumberTask):
         with contextlib.suppress(DataError):  # All labels may lie before that point.
             late = self.predict(runner, store.Lazy(self._part_way, examples))
             errors = super().metrics(late)
-            found |= {f"{name}_part_way": errors[name] for name in ("mae", "rmse")}
+            for name, error in errors.items():
+                metric, colon, output = name.partition(":")
+                if metric in ("mae", "rmse"):
+                    found[f"{metric}_part_way{colon}{output}"] = error
             found |= _by_age("mae_part_way", late)
         return found
 

@@ -86,3 +86,25 @@ def test_numbers_in_an_array_or_a_file_of_their_own_are_estimated(tmp_path):
     write(tmp_path / "logs/one_labels.csv", [["sample", "wear"], *values])
     encoding = read(tmp_path / "logs", label_column="wear").encoding
     assert (encoding.task, encoding.features) == ("estimate", ("a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("rests", "every", "blank"), [(0, 150, ""), (2_500, 1, ""), (2_500, 1, 100_000_000.25)]
+)
+def test_a_large_label_keeps_its_steps_though_its_first_rows_show_none(
+    tmp_path, rests, every, blank
+):
+    wear = [blank] * rests + [
+        1e8 + np.sin(i) if i % every == 120 % every else "" for i in range(3_000)
+    ]
+    splits = read(log(tmp_path, wear), leak_checks=False, **FLAGS)
+    got = joined(splits, "y")[:, 0] + np.float64(splits.encoding.label_origins[0])
+    np.testing.assert_allclose(got, [value or np.nan for value in wear], rtol=0, atol=1e-6)
+
+
+def test_a_large_input_keeps_its_steps_though_the_first_file_has_none_of_it(tmp_path):
+    for index in range(6):
+        rows = enumerate(noise_rows(50, index))
+        rows = ([3_000_000_001 + i**2 if index else "", *row] for i, row in rows)
+        write(tmp_path / f"{index}.csv", [["a", "b", "wear"], *rows])
+    assert read(tmp_path, leak_checks=False, **FLAGS).encoding.origins == (3_000_000_001, 0)

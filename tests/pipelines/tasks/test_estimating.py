@@ -158,6 +158,45 @@ def test_a_run_saved_without_the_flags_of_estimates_trains_as_it_did(tmp_path):
     assert type(job.head) is NumberHead and not job.task.restarts and Feed(job).updates == 32
 
 
+def test_the_first_stride_after_a_reset_counts_for_more():
+    job = prepare(Config(), sensors.splits(sensors.charge, 5_000, count=2))
+    feed, stride = Feed(job), job.config.model.stride
+    ((shard,),) = feed.dataset(1, [np.arange(32)]).take(1)
+    expected, carry = shard.mask.numpy().astype(float), shard.carry.numpy()
+    expected[~carry, :stride] *= 3
+    assert stride > 1 and 0 < carry.sum() < 32
+    np.testing.assert_array_equal(shard.weight[..., 0], expected)
+
+
+def test_each_output_is_shown_on_its_own():
+    task = prepare(Config(), sensors.splits(sensors.slow_and_fast, 50)).task
+    result = score(task, Memoryless.always([0.0, 0.0]), [labelled([[5e3, 2e-3]] * 10)])
+    (shown,) = metric_cells(task, {"zero": result}).values()
+    assert (shown["mae:slow"], shown["mae:fast"]) == ("5000.", "0.002000")
+    assert result.metrics["mae_part_way:fast"] == pytest.approx(2e-3)
+
+
+@pytest.mark.parametrize(("version", "weight"), [(2, 5), (1, 1)])
+def test_a_rare_label_counts_for_more_beside_a_frequent_one(version, weight):
+    def rare(rng, steps):
+        x, y = sensors.slow_and_fast(rng, steps)
+        y[np.arange(steps) % 25 > 0, 0] = np.nan
+        return x, y
+
+    data = sensors.splits(rare, 50)
+    task = prepare(Config().replace(defaults_version=version, huber=0.0), data).task
+    example, *_ = task.training_examples(data.train)
+    np.testing.assert_array_equal(example.weight[:2], [[weight, 1], [0, 1]])
+    off = task.predict(Memoryless.always([task.unit[0], 0]), [labelled([[0, 0], [np.nan, 0]])])
+    assert task.loss(off) == pytest.approx(weight / (weight + 2))
+
+
+def test_a_task_saved_without_weights_opens(task):
+    stored = task.to_json()
+    del stored["weights"]
+    assert task.from_json(stored) == task
+
+
 def learnt(quantity, steps, count=12, **flags):
     """A smaller model for fewer epochs, and otherwise the defaults."""
     data = sensors.splits(quantity, steps, count)
