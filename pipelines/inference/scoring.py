@@ -19,6 +19,10 @@ Groups = dict[str, dict[str, Metrics]]  # By model, and then by group with the w
 
 MOST_GROUPS_SHOWN = 30
 _NO_GROUP = "(no group)"
+_SHARES = (
+    *("accuracy", "miss_rate", "wrong_label_rate", "unknown_rate"),
+    *("cer", "wer", "token_error", "sequence_error"),
+)
 
 
 @dataclass(frozen=True)
@@ -98,5 +102,4 @@ def cells(task: Task, rows: Mapping[str, Metrics]) -> Cells:
 def _figure(name: str, value: float) -> str:
     if isinstance(value, int):
         return f"{value:,}"
-    is_share = name.startswith(("accuracy", "miss_rate", "wrong_label_rate", "unknown_rate"))
-    return f"{value:.2%}" if is_share else f"{value:#.4g}"
+    return f"{value:.2%}" if name.startswith(_SHARES) else f"{value:#.4g}"

@@ -39,11 +39,19 @@ class Passage:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """For each named example, stretches of the truth and of the answer that correspond."""
+
+    rows: Sequence[tuple[str, Sequence[tuple[str, str]]]]
+    gap: str
+
+
+@dataclass(frozen=True)
 class Panel:
     """`caption` says how to read the body. A wide panel takes two columns where there is room."""
 
     title: str
-    body: Chart | Table | CountMatrix | Passage
+    body: Chart | Table | CountMatrix | Passage | Comparison
     caption: str
     wide: bool = False
 
