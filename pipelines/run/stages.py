@@ -30,10 +30,11 @@ def train_and_deploy(
     from pipelines.run.folds import cross_validate
     from pipelines.run.outcome import deploy
 
-    trained = _train(job, folder, cluster, flagfile(given or job.config))
+    given = (given or job.config).sized_as(job.config)
+    trained = _train(job, folder, cluster, flagfile(given))
     folder.discard_exports_unless_from(trained.best.epoch)
     folder.save_task(trained.task)
-    folds = cross_validate(given or job.config, folder, cluster) if job.config.run.folds else None
+    folds = cross_validate(given, folder, cluster) if job.config.run.folds else None
     outcome = replace(deploy(job, trained, folder), folds=folds)
     write_json(folder.metrics, outcome.to_json())
     write_report(outcome, folder)

@@ -135,8 +135,8 @@ class ModelOptions(Options):
         absent=None,
     )
     cell: str = flag("gru", "The recurrent cell.", choices=CELLS)
-    units: int = flag(64, "Width of each recurrent layer.", between(1, 4_096))
-    layers: int = flag(1, "Number of recurrent layers.", between(1, 16))
+    units: int = flag(64, "Width of each recurrent layer; more to write texts.", between(1, 4_096))
+    layers: int = flag(1, "Number of recurrent layers; more to write texts.", between(1, 16))
     bidirectional: bool = flag(False, "Read both ways. Such a model cannot stream.")
     embedding: int = flag(64, "Width of the token embedding, for text.", between(1, 4_096))
     rank: int | None = flag(None, "Factor the cell's weights to this rank.", between(1, 4_096))
@@ -277,17 +277,24 @@ class RunOptions(Options):
 
 
 GROUPS = (DataOptions, TaskOptions, ModelOptions, TrainingOptions, RunOptions)
+# Flags with a usual value, which a task may replace by one that suits its data.
+SIZES = ("units", "layers", "embedding", "epochs", "batch_size", "learning_rate")
 
 
 @dataclass(frozen=True)
 class Config:
-    """Everything that `pipelines.train` can be told. The defaults are the quickstart."""
+    """Everything that `pipelines.train` can be told. The defaults are the quickstart.
+
+    Attributes:
+        unsized: Those of `SIZES` that `replace` has not been given.
+    """
 
     data: DataOptions = field(default_factory=DataOptions)
     task: TaskOptions = field(default_factory=TaskOptions)
     model: ModelOptions = field(default_factory=ModelOptions)
     training: TrainingOptions = field(default_factory=TrainingOptions)
     run: RunOptions = field(default_factory=RunOptions)
+    unsized: frozenset[str] = field(default=frozenset(SIZES), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.model.bidirectional and self.training.carry:
@@ -296,11 +303,17 @@ class Config:
     @property
     def values(self) -> dict[str, Any]:
         """Each flag's value by its name."""
-        return {name: value for group in vars(self).values() for name, value in vars(group).items()}
+        groups = self.data, self.task, self.model, self.training, self.run
+        return {name: value for group in groups for name, value in vars(group).items()}
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some flags changed: `config.replace(units=32, epochs=5)`."""
         if unknown := changes.keys() - self.values.keys():
             raise TypeError(f"No such flags: {sorted(unknown)}")
         values = self.values | changes
-        return Config(*(type(group).pick(values) for group in vars(self).values()))
+        groups: list[Any] = [group.pick(values) for group in GROUPS]
+        return Config(*[*groups, self.unsized - changes.keys()])
+
+    def sized_as(self, prepared: "Config") -> "Config":
+        """With the sizes that its job has. A saved flagfile spells them out."""
+        return self.replace(**{name: prepared.values[name] for name in self.unsized})

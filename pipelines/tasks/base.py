@@ -190,7 +190,7 @@ class Task(abc.ABC):
         return self
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
-        """Values for flags that were left to the data."""
+        """Values for flags that were left to the data, or that are among `SIZES` and not given."""
         return {"max_length": 128}
 
     def notes(self, train: Sequence[Example]) -> list[str]:

@@ -95,7 +95,8 @@ def prepare(config: Config, splits: Splits) -> Job:
     if config.model.cell == "rnn":
         defaults["chrono"] = 0
     given = config.values
-    config = config.replace(**{name: defaults[name] for name in defaults if given[name] is None})
+    left = [name for name in defaults if given[name] is None or name in config.unsized]
+    config = config.replace(**{name: defaults[name] for name in left})
 
     task = dataclasses.replace(task, options=config.task)
     naive = task.predict(task.baseline(splits.train), splits.validation)

@@ -29,6 +29,7 @@ class Search:
         self._config, self._options = config.start, config.options
         splits = dataclasses.replace(splits, test=())  # What is not here cannot sway the choice.
         job = prepare(self._config, splits)
+        self._config = self._config.sized_as(job.config)
         metric = job.task.options.metric or job.task.tuned_by or job.metric
         self._goal, space = Goal(metric), Space(job, self._options, expected_size, self._config)
         self._strategy = STRATEGIES[self._options.strategy](space, self._goal)
