@@ -311,8 +311,9 @@ class Config:
         if unknown := changes.keys() - self.values.keys():
             raise TypeError(f"No such flags: {sorted(unknown)}")
         values = self.values | changes
-        groups: list[Any] = [group.pick(values) for group in GROUPS]
-        return Config(*[*groups, self.unsized - changes.keys()])
+        fields: list[Any] = [group.pick(values) for group in GROUPS]
+        fields.append(self.unsized - changes.keys())
+        return Config(*fields)
 
     def sized_as(self, prepared: "Config") -> "Config":
         """With the sizes that its job has. A saved flagfile spells them out."""

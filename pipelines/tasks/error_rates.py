@@ -51,6 +51,8 @@ def _alignments(
     if not (truths or answers):
         return []
     numbers: dict[str, str] = defaultdict(map(str, count()).__next__)
-    spelt = ([" ".join(map(numbers.__getitem__, t)) for t in side] for side in (truths, answers))
+    true, said = (
+        [" ".join(map(numbers.__getitem__, text)) for text in side] for side in (truths, answers)
+    )
     split = jiwer.ReduceToListOfListOfWords()
-    return jiwer.process_words(*spelt, split, split).alignments
+    return jiwer.process_words(true, said, split, split).alignments
