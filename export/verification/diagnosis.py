@@ -70,8 +70,11 @@ def origin(stages: Stages, target: Target, built: Built) -> str:
     step = int(np.argmax(errors >= min(tolerance, errors.max())))
     where = f"{where} output {check.output} departs at step {step:,}, and the error begins in"
     if target.weights:
-        suspect = blame(stages, target.weights, built, max(2 * step, _ENOUGH_STEPS))[0]
+        suspect, *others = blame(stages, target.weights, built, max(2 * step, _ENOUGH_STEPS))
         if suspect.error > _EXPLAINED * min(check.deviation, errors[: 2 * step + 1].max()):
+            # A recurrence that amplifies errors ends as far off from any. The first is the cause.
+            if any(other.error > suspect.error / 2 for other in others):
+                suspect = blame(stages, target.weights, built, step + 1)[0]
             return f"{where} {suspect.describe(built.form.graph)}"
     if first_state and first_state[0] <= step:
         at, index = first_state

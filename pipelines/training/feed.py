@@ -51,6 +51,7 @@ class Feed:
     """
 
     state: Sequence[np.ndarray] = ()
+    _first_weight, _stride = 1.0, 1
 
     def __init__(self, job: Job, stateful: bool = True) -> None:
         self._options, self._encoding = job.config.training, job.splits.encoding

@@ -29,16 +29,16 @@ class Lowered:
     expected: np.ndarray
 
     @classmethod
-    def of(cls, function, shape, xs=None):
-        """`function` takes `[1, *shape]`. Its step graph is held to it here."""
+    def of(cls, function, shape, xs=None, twin=None):
+        """`function` takes `[1, *shape]`. Its step graph is held here to it, or to its `twin`."""
         size = int(np.prod(shape))
         xs = noise(48, size) if xs is None else xs
 
-        def step(x):
+        def step(x, function=function):
             return tf.reshape(function(tf.reshape(x, [1, *shape])), [1, -1])
 
         graph = for_integers(expand(freeze(step, [tf.TensorSpec([None, size])])))
-        expected = np.vstack([step(x[None]) for x in xs[:4]])
+        expected = np.vstack([step(x[None], twin or function) for x in xs[:4]])
         traced = evaluate(graph, [xs[:4]])[graph.outputs[0]]
         np.testing.assert_allclose(traced, expected, atol=1e-4 * np.abs(expected).max() + 1e-6)
         calibration = Calibration.of(graph, [xs], Channels.of([xs]), endless=False)

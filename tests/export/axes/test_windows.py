@@ -81,7 +81,7 @@ def both(layer, *shape):
 
 
 def built(layer, *shape):
-    layer(tf.zeros([1, *shape]))
+    layer.build((1, *shape))
     return randomised(layer)
 
 
@@ -109,7 +109,6 @@ OTHERS = {
             tf.pad(x - 3, [[0, 0], [1, 1], [0, 0]], constant_values=-np.inf), 3, 2, "VALID"
         )
     ),
-    "dilated transpose": lambda: built(layers.Conv1DTranspose(3, 3, dilation_rate=2), 6, 4),
     "einsum": lambda: lambda x: tf.einsum("btc,hktc->bkh", x, noise(2, 3, 6, 4) / 5),
     "a matrix for each row": lambda: lambda x: tf.einsum("btc,tcd->btd", x, noise(6, 4, 3)),
     "weights on the left": lambda: lambda x: tf.matmul(noise(6, 5), x, transpose_a=True),
@@ -122,6 +121,15 @@ OTHERS = {
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_forms_follow_tensorflow(runtimes, name):
     Lowered.of(OTHERS[name](), (6, 4)).check(runtimes, 0.03)
+
+
+def test_a_dilated_transpose_is_one_with_zeros_between_its_taps(runtimes):
+    """TensorFlow runs the former only with oneDNN."""
+    dilated = built(layers.Conv1DTranspose(3, 3, dilation_rate=2), 6, 4)
+    spaced = built(layers.Conv1DTranspose(3, 5), 6, 4)
+    kernel, bias = dilated.get_weights()
+    spaced.set_weights([np.insert(kernel, [1, 2], 0, axis=0), bias])
+    Lowered.of(dilated, (6, 4), twin=spaced).check(runtimes, 0.03)
 
 
 def test_flash_does_not_grow_with_the_positions():

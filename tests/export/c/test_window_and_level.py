@@ -29,7 +29,7 @@ def test_the_step_after_a_full_window_starts_afresh(generate, graph, window):
         endless.reset()
         expected += list(endless.run(part))
     folder = generate(integer, window=window)
-    assert f"#define MODEL_WINDOW {window}\n" in (folder / "model.h").read_text()
+    assert f"#define MODEL_WINDOW {window} /*" in (folder / "model.h").read_text()
     np.testing.assert_array_equal(outputs(folder, xs), expected)
     stream = c.HostStream(folder)
     stream.run(xs[:2])
