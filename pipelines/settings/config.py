@@ -174,7 +174,14 @@ class TrainingOptions(Options):
         absent=0.0,
     )
     batch_size: int = flag(32, "Sequences per update, over all replicas.", between(1, 65_536))
-    learning_rate: float = flag(0.005, "Adam's peak rate, from which a cosine falls.", POSITIVE)
+    optimizer: str | None = flag(
+        None,
+        "muon evens out each inner matrix's step over its directions, and leaves the other weights "
+        "to adam. Default: muon to transcribe, else adam.",
+        choices=("adam", "muon"),
+        absent="adam",
+    )
+    learning_rate: float = flag(0.005, "The peak rate, from which a cosine falls.", POSITIVE)
     clip_norm: float = flag(1.0, "Largest global norm of the gradient; 0 is off.", NOT_NEGATIVE)
     weight_decay: float | None = flag(
         None,

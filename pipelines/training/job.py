@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from export.plumbing.console import import_tensorflow
 from export.plumbing.flags import FlagError
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
     from pipelines.finetuning.start import Start
 
-_DEFAULTS = {"chrono": 0, "carry": 0.0, "dropout": 0.1, "word_dropout": 0.0}
+_DEFAULTS: dict[str, Any] = {"chrono": 0, "carry": 0.0, "dropout": 0.1, "word_dropout": 0.0}
 _DEFAULTS |= {"augment": 0.0, "refit": 0.0, "weight_decay": 0.0, "label_smoothing": 0.0}
+_DEFAULTS["optimizer"] = "adam"
 # A table of word vectors holds far more weights than the rest, and memorises at once.
 _WORD_DEFAULTS = {"dropout": 0.4, "word_dropout": 0.1}
 

@@ -16,6 +16,7 @@ from pipelines.training.cluster import Cluster
 from pipelines.training.feed import Shard
 from pipelines.training.job import Job
 from pipelines.training.network import KerasRunner, Network
+from pipelines.training.orthogonal import orthogonalised
 from pipelines.training.streams.feed import feed_of
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
@@ -41,7 +42,7 @@ class Totals(NamedTuple):
 
 
 class Trainer:
-    """Trains a copy of `model` with Adam, and keeps a running average of its weights.
+    """Trains a copy of `model` with Adam or Muon, and keeps a running average of its weights.
 
     `step` and `get_state()` are all there is to resume from, and are the same on every replica.
     The result does not depend on how the updates are divided among calls of `advance`.
@@ -67,6 +68,7 @@ class Trainer:
             )
             self._totals = tf.Variable(tf.zeros(len(Totals._fields)))
         slots = [*self._weights, *self._first, *self._second, *self._average]
+        self._by_muon = _inner_matrices(self._network) if self._options.optimizer == "muon" else []
         self._state = [*slots, self._carried, self._totals]
 
         self._run: Any = None
@@ -196,19 +198,30 @@ class Trainer:
     def _apply(self, gradients: Sequence[Any], rates: Rates) -> None:
         """Adam as one fused op per weight; Keras's optimizer takes about fifteen."""
         slots = zip(self._weights, self._first, self._second, self._average, strict=True)
-        for gradient, (weight, first, second, average) in zip(gradients, slots, strict=True):
+        for place, (weight, first, second, average) in enumerate(slots):
+            gradient = gradients[place]
             if self._options.weight_decay and weight.shape.rank > 1:
                 weight.assign_sub(weight * (rates.learning_rate * self._options.weight_decay))
-            tf.raw_ops.ResourceApplyAdam(
-                var=weight.handle,
-                m=first.handle,
-                v=second.handle,
-                beta1_power=rates.beta_1_power,
-                beta2_power=rates.beta_2_power,
-                lr=rates.learning_rate,
-                beta1=_BETA_1,
-                beta2=_BETA_2,
-                epsilon=_EPSILON,
-                grad=gradient,
-            )
+            if place in self._by_muon:
+                ahead = gradient + _BETA_1 * first.assign(_BETA_1 * first + gradient)
+                weight.assign_sub(rates.learning_rate * orthogonalised(ahead))
+            else:
+                tf.raw_ops.ResourceApplyAdam(
+                    var=weight.handle,
+                    m=first.handle,
+                    v=second.handle,
+                    beta1_power=rates.beta_1_power,
+                    beta2_power=rates.beta_2_power,
+                    lr=rates.learning_rate,
+                    beta1=_BETA_1,
+                    beta2=_BETA_2,
+                    epsilon=_EPSILON,
+                    grad=gradient,
+                )
             average.assign_add((weight - average) * rates.averaging)
+
+
+def _inner_matrices(network: Network) -> list[int]:
+    """Their places among the trainable weights. Tables of tokens and the last one are Adam's."""
+    weights = [weight for weight in network.weights if weight.trainable]
+    return [n for n, one in enumerate(weights) if one.ndim > 1 and one.name != "embeddings"][:-1]

@@ -37,6 +37,18 @@ def test_updates_equal_those_of_keras_adamw_with_the_state_carried():
         np.testing.assert_allclose(actual, expected.numpy(), atol=1e-5)
 
 
+def test_muon_moves_an_inner_matrix_about_as_far_along_each_of_its_directions():
+    job = toys.job("tag", epochs=1, optimizer="muon", weight_decay=0.0, dropout=0.0, max_length=10)
+    model = build_model(job)
+    trainer = Trainer(model, job, Cluster())
+    trainer.advance(1)
+    moves = [new - old for new, old in zip(trainer.get_state(), model.get_weights(), strict=False)]
+    (recurrent,) = (move for move in moves if move.shape == (8, 24))
+    sizes = np.linalg.svd(recurrent, compute_uv=False) / (0.03 * 0.2 * 24**0.5)
+    assert sizes[3] > 0.1 and sizes[0] < 1.9
+    np.testing.assert_allclose(np.abs(moves[-2]), 0.03, rtol=0.01)  # Adam's first step.
+
+
 def test_dropout_masks_are_new_at_each_update_and_repeat_with_it():
     job = toys.job("classify", dropout=0.3, recurrent_dropout=0.3, temporal_dropout=0.3)
     trainer = Trainer(build_model(job), job, Cluster())
