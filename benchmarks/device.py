@@ -1,4 +1,4 @@
-"""Instructions per step, flash and RAM of generated C on emulated Cortex-M cores.
+"""Instructions per step, flash and RAM of generated C on emulated Cortex-M and RISC-V cores.
 
     python -m benchmarks.device
 
@@ -6,7 +6,7 @@ Most models are one recurrent layer and Dense(12), with random weights. The coun
 """
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
@@ -68,18 +68,22 @@ def build(cell: str, inputs: int, units: int) -> keras.Model:
     return model
 
 
-def emulate(model: keras.Model, metadata: Metadata | None = None) -> c.Emulation:
+def emulate(
+    model: keras.Model, metadata: Metadata | None = None, cores: Sequence[str] = ()
+) -> c.Emulation:
     calibration = np.random.default_rng(0).normal(size=(8, 50, model.input_shape[-1]))
     with tempfile.TemporaryDirectory() as folder:
         export.convert(model, calibration, folder, targets=("c",), metadata=metadata)
-        return c.emulate(Path(folder) / "c")
+        return c.emulate(Path(folder) / "c", cores=cores)
 
 
-def measure(cell: str, inputs: int, units: int) -> tuple[int, dict[str, c.Cost]]:
+def measure(
+    cell: str, inputs: int, units: int, cores: Sequence[str] = ()
+) -> tuple[int, dict[str, c.Cost]]:
     """The model's multiply-adds a step, and its cost on each core."""
     model = build(cell, inputs, units)
     matrices = [w for w in model.weights if w.ndim == 2 and w.name != "bias"]
-    return sum(w.numpy().size for w in matrices), emulate(model).step
+    return sum(w.numpy().size for w in matrices), emulate(model, cores=cores).step
 
 
 def strided() -> tuple[float, c.Emulation]:

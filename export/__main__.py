@@ -38,7 +38,7 @@ class ExportOptions(Options):
     name: str = flag("model", "The prefix of the generated C, C++ and Java.")
     features: tuple[str, ...] | None = flag(None, "The name of each input. Default: the run's.")
     labels: tuple[str, ...] | None = flag(None, "The name of each output. Default: the run's.")
-    emulate: bool = flag(False, "Measure the C on emulated Cortex-M cores.")
+    emulate: bool = flag(False, "Measure the C on emulated microcontrollers.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,12 +3,13 @@
 QuantizedGraph --lowering--> Program --memory, templates--> model.c --> host or emulator
 """
 
-from export.c.emulator import CORES, Cost, Emulation, emulate, require_emulator
+from export.c.emulator import CORES, CORTEX_M, Cost, Emulation, emulate, require_emulator
 from export.c.host import FromSamples, HostStream, host_compiler
 from export.c.sizes import Footprint, footprint
 
 __all__ = [
     "CORES",
+    "CORTEX_M",
     "Cost",
     "Emulation",
     "Footprint",

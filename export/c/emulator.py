@@ -11,10 +11,40 @@ from export.c.tools import run_tool
 from export.plumbing.errors import UserError
 from export.plumbing.tables import aligned
 
-_TOOLS = ("arm-none-eabi-gcc", "qemu-system-arm")
-_OPTIONS = ("-mthumb", "-O2", "-ffunction-sections", "-fdata-sections")
+_OPTIONS = ("-O2", "-ffunction-sections", "-fdata-sections")
 _TIMEOUT_SECONDS = 600
 _ADDED = {"audio": ("audio_next", "audio_reset"), "decision": ("decider_step", "decider_init")}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """GNU's tools for an architecture, its QEMU, and the folder of `board.c` and `board.ld`."""
+
+    prefix: str
+    qemu: tuple[str, ...]
+    start_up: Path
+    options: tuple[str, ...]
+    libraries: tuple[str, ...]
+
+    @property
+    def missing(self) -> list[str]:
+        return [tool for tool in (f"{self.prefix}-gcc", self.qemu[0]) if not shutil.which(tool)]
+
+
+_ARM = Toolchain(
+    "arm-none-eabi",
+    ("qemu-system-arm",),
+    TEMPLATES / "emulator",
+    ("-mthumb",),
+    ("-nostartfiles", "--specs=rdimon.specs"),
+)
+_RISC_V = Toolchain(
+    "riscv64-unknown-elf",
+    ("qemu-system-riscv32", "-cpu", "rv32,a=false,f=false,d=false", "-bios", "none"),
+    TEMPLATES / "emulator" / "riscv",
+    ("-ffreestanding", "-misa-spec=2.2", "-msmall-data-limit=0"),
+    ("-nostdlib", "-lgcc"),
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +54,7 @@ class Core:
     flags: tuple[str, ...]
     board: str
     ram_start: int
+    tools: Toolchain = _ARM
 
 
 CORES = {
@@ -31,7 +62,9 @@ CORES = {
     "M0": Core(("-mcpu=cortex-m0",), "mps2-an385", 0x21000000),
     "M4F": Core(("-mcpu=cortex-m4", "-mfloat-abi=hard"), "mps2-an386", 0x21000000),
     "M55": Core(("-mcpu=cortex-m55", "-mfloat-abi=hard"), "mps3-an547", 0x60000000),
+    "RV32IMC": Core(("-march=rv32imc", "-mabi=ilp32"), "virt", 0x80000000, _RISC_V),
 }
+CORTEX_M = tuple(name for name, core in CORES.items() if core.tools is _ARM)
 
 
 @dataclass(frozen=True)
@@ -83,18 +116,21 @@ class Emulation:
 
 def require_emulator() -> None:
     """Lets a command fail before it trains, if `emulate` could not run afterwards."""
-    if missing := [tool for tool in _TOOLS if not shutil.which(tool)]:
+    if missing := _ARM.missing:
         raise UserError(
             f"Emulation needs {' and '.join(missing)}. On Debian or Ubuntu, run: "
             "apt install gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm"
         )
 
 
-def emulate(
-    folder: Path | str, name: str = "model", cores: Sequence[str] = tuple(CORES)
-) -> Emulation:
-    """Runs the self-test of the generated `c/` folder on each core, then measures a step."""
-    require_emulator()
+def emulate(folder: Path | str, name: str = "model", cores: Sequence[str] = ()) -> Emulation:
+    """Runs the self-test of the generated `c/` folder on each core, then measures a step.
+
+    By default those are the Cortex-M cores, and RV32IMC if its tools are installed.
+    """
+    if not cores:
+        require_emulator()
+        cores = [key for key, core in CORES.items() if not core.tools.missing]
     folder = Path(folder).resolve()
     costs: dict[str, dict[str, Cost]] = {"step": {}, "audio": {}, "decision": {}}
     with tempfile.TemporaryDirectory() as temporary:
@@ -125,26 +161,30 @@ def _cost(counts: dict[str, int], part: str, code: int, weights: int) -> Cost:
 
 def run_on(core: str, *arguments: str | Path, cwd: Path) -> str:
     """Builds a program from gcc's `arguments`, runs it in `cwd`, and returns what it prints."""
-    board = TEMPLATES / "emulator"
-    linking = ["-nostartfiles", "--specs=rdimon.specs", "-Wl,--gc-sections", "-o", "program.elf"]
+    tools = CORES[core].tools
+    board = tools.start_up
+    linking = ["-I", str(board), *tools.libraries, "-Wl,--gc-sections", "-o", "program.elf"]
     layout = [f"-Wl,--defsym=ram_start={CORES[core].ram_start}", "-T", str(board / "board.ld")]
     _gcc(core, board / "board.c", *arguments, *linking, *layout, cwd=cwd)
     options = ["-display", "none", "-nic", "none", "-semihosting", "-kernel", "program.elf"]
     clock = ["-icount", "shift=7,align=off,sleep=off"]
-    machine = ["qemu-system-arm", "-M", CORES[core].board]
+    machine = [*tools.qemu, "-M", CORES[core].board]
     return run_tool(*machine, *options, *clock, cwd=cwd, timeout=_TIMEOUT_SECONDS)
 
 
 def _gcc(core: str, *arguments: str | Path, cwd: Path) -> None:
-    run_tool("arm-none-eabi-gcc", *CORES[core].flags, *_OPTIONS, *arguments, cwd=cwd)
+    tools = CORES[core].tools
+    options = [*CORES[core].flags, *tools.options, *_OPTIONS]
+    run_tool(f"{tools.prefix}-gcc", *options, *arguments, cwd=cwd)
 
 
 def _flash(core: str, entries: list[str], scratch: Path) -> tuple[int, int]:
     """Bytes of all that `entries` need, with the compiler's helpers, and of weights among them."""
+    tools = CORES[core].tools
     roots = [f"-Wl,--require-defined={entry}" for entry in entries]
-    linking = ["-nostartfiles", "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}", *roots]
+    linking = [*tools.libraries, "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}", *roots]
     _gcc(core, "model.o", *linking, "-o", "alone.elf", cwd=scratch)
-    text, data = run_tool("arm-none-eabi-size", "alone.elf", cwd=scratch).split("\n")[1].split()[:2]
-    symbols = run_tool("arm-none-eabi-nm", "-P", "--size-sort", "-td", "alone.elf", cwd=scratch)
+    text, data = run_tool(f"{tools.prefix}-size", "alone.elf", cwd=scratch).split()[6:8]
+    symbols = run_tool(f"{tools.prefix}-nm", "-P", "--size-sort", "-td", "alone.elf", cwd=scratch)
     weights = [line.split() for line in symbols.splitlines() if line.startswith("weights")]
     return int(text) + int(data), sum(int(size) for _, kind, _, size in weights if kind == "r")

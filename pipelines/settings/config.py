@@ -262,7 +262,7 @@ class RunOptions(Options):
         None, "What to export; empty for nothing. Default: all that can serve.", choices=TARGETS
     )
     name: str = flag("model", "The prefix of the generated C, C++ and Java.", absent="model")
-    emulate: bool = flag(False, "Measure the generated C on emulated Cortex-M cores.")
+    emulate: bool = flag(False, "Measure the generated C on emulated microcontrollers.")
     replicas: int = flag(
         1,
         "Devices of this machine to mirror the model on. TF_CONFIG adds machines.",

@@ -44,7 +44,7 @@ def test_builds_clean_on_the_host(audio_model, token_model, language, tmp_path):
     assert len(list(tmp_path.glob("*.o"))) == 4
 
 
-@pytest.mark.parametrize("core", c.CORES)
+@pytest.mark.parametrize("core", c.CORTEX_M)
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_builds_clean_for_arm_and_links_without_a_c_library(
     arm_tools, audio_model, core, language, tmp_path

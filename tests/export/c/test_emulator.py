@@ -1,4 +1,5 @@
-from functools import cache
+import shutil
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ pytestmark = pytest.mark.usefixtures("arm_tools")
 MEL = LogMel(8000, bands=11)
 TIMES_FEWER = {"gru": {"M0": 2.5, "M4F": 3, "M55": 4}, "lstm": {"M0": 1.1, "M4F": 2, "M55": 1.4}}
 
-measure = cache(device.measure)
+RISC_V_TOOLS = ("riscv64-unknown-elf-gcc", "qemu-system-riscv32")
+
+measure = cache(partial(device.measure, cores=c.CORTEX_M))
 
 
 def every_width():
@@ -54,7 +57,8 @@ MODELS = {
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_every_core_gives_the_hosts_bits(generate, model):
+def test_every_core_gives_the_hosts_bits(generate, require, model):
+    require(*RISC_V_TOOLS)
     integer, mel = MODELS[model]
     folder = generate(integer, audio=mel)
     steps = harsh_steps(integer.graph.inputs[0].size) * (50 if integer.token_count else 1)
@@ -80,13 +84,13 @@ def ragged(generate):
 
 @pytest.mark.parametrize("frame", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
 @pytest.mark.parametrize("level", ["-O0", "-Os", "-O2"])
-@pytest.mark.parametrize("core", c.CORES)
+@pytest.mark.parametrize("core", c.CORTEX_M)
 def test_firmware_may_reserve_r9_and_a_frame_pointer(ragged, core, level, frame):
     folder, steps, expected = ragged
     assert replay(folder, core, steps, flags=["-ffixed-r9", level, frame]) == expected
 
 
-@pytest.mark.parametrize("core", c.CORES)
+@pytest.mark.parametrize("core", c.CORTEX_M)
 def test_a_reserved_r9_is_not_even_borrowed(ragged, core):
     """An interrupt may read it at any time."""
     options = [*c.CORES[core].flags, "-O2", "-S", "-o-", "model.c"]
@@ -98,7 +102,7 @@ def test_a_reserved_r9_is_not_even_borrowed(ragged, core):
 def test_the_footprint_is_a_close_upper_bound(generate, model):
     integer, mel = MODELS[model]
     bound = c.footprint(integer, Metadata(audio=mel))
-    measured = c.emulate(generate(integer, audio=mel))
+    measured = c.emulate(generate(integer, audio=mel), cores=c.CORTEX_M)
     assert {cost.weights for cost in measured.step.values()} == {bound.weights}
     assert 0.65 * bound.code < max(cost.code for cost in measured.step.values()) <= bound.code
     assert 0.85 * bound.ram < max(cost.ram for cost in measured.step.values()) <= bound.ram
@@ -107,9 +111,11 @@ def test_the_footprint_is_a_close_upper_bound(generate, model):
         assert cost.flash <= bound.front_end_flash and cost.ram <= bound.front_end_ram
 
 
-def test_the_emulator_counts_instructions_exactly(generate):
+def test_the_emulator_counts_instructions_exactly(generate, require):
+    require(*RISC_V_TOOLS)
     folder = generate(graphs.integer(graphs.gru(2, 2)))
     before = c.emulate(folder).step
+    assert list(before) == ["M0", "M4F", "M55", "RV32IMC"]
     source = (folder / "model.c").read_text()
     last = "    copy(y, m"
     delay = '__asm__ volatile("' + "nop\\n" * 100 + '");\n'
@@ -118,11 +124,23 @@ def test_the_emulator_counts_instructions_exactly(generate):
         assert cost.instructions - before[core].instructions == pytest.approx(100, abs=3)
 
 
-def test_code_that_fails_its_self_test_is_not_measured(generate):
+def test_the_arm_tools_alone_are_enough(generate, monkeypatch, tmp_path):
+    folder = generate(graphs.integer(graphs.gru(2, 2)))
+    for tool in ("arm-none-eabi-gcc", "arm-none-eabi-size", "arm-none-eabi-nm", "qemu-system-arm"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert list(c.emulate(folder).step) == ["M0", "M4F", "M55"]
+    with pytest.raises(ExportError, match="riscv64-unknown-elf-gcc could not be started"):
+        c.emulate(folder, cores=["RV32IMC"])
+
+
+@pytest.mark.parametrize("core", ["M0", "RV32IMC"])
+def test_code_that_fails_its_self_test_is_not_measured(generate, require, core):
+    require(*RISC_V_TOOLS)
     folder = generate(graphs.integer(graphs.gru(2, 2)))
     (folder / "model.c").write_text((folder / "model.c").read_text().replace("(TANH,", "(SIGMOID,"))
     with pytest.raises(ExportError, match="part 1 of the self-test failed"):
-        c.emulate(folder)
+        c.emulate(folder, cores=[core])
 
 
 @pytest.mark.parametrize("size", range(3))
@@ -146,5 +164,5 @@ def test_a_step_is_leaner_than_tflite_micros(cell, size):
 )
 def test_odd_sizes_and_a_users_cell_cost_little_more(case, nearest):
     (work, costs), (usual_work, usual) = measure(*case), measure(*nearest)
-    for core in c.CORES:
+    for core in c.CORTEX_M:
         assert costs[core].instructions / work <= 1.3 * usual[core].instructions / usual_work

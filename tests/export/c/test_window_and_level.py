@@ -51,7 +51,7 @@ def test_the_level_is_added_in_float(generate, level, flags):
 def test_every_core_adds_the_level_alike(generate, arm_tools):
     folder, xs = generate(graphs.with_level(PLAIN, 50), window=7), graphs.level_steps(50)
     expected = outputs(folder, xs)
-    for core in c.CORES:
+    for core in c.CORTEX_M:
         got = outputs(folder, xs, core, ["-ffp-contract=fast"])
         np.testing.assert_array_equal(got, expected, core)
 
@@ -114,7 +114,7 @@ def test_the_footprint_allows_for_what_they_add(generate, arm_tools, level, wind
 
     integer = graphs.with_level(PLAIN, level) if level else PLAIN
     allowed = c.footprint(integer, Metadata(window=window)).flash - c.footprint(PLAIN).flash
-    added = max(flash(integer, window, core) - flash(PLAIN, 0, core) for core in c.CORES)
+    added = max(flash(integer, window, core) - flash(PLAIN, 0, core) for core in c.CORTEX_M)
     assert allowed / 2 < added <= allowed
 
 

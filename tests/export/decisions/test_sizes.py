@@ -43,7 +43,7 @@ def measured_flash(folder, rule, mel):
         *(f"decider_{n}" for n in ("init", "reset", *rule.commands)),
     ]
     sizes = []
-    for core in c.CORES:
+    for core in c.CORTEX_M:
         emulator._gcc(core, "-c", "model.c", cwd=folder)
         needed = run_tool("arm-none-eabi-nm", "-u", "model.o", cwd=folder)
         renames = [f"--redefine-sym={name}=model_reset" for name in FLOAT_ROUTINE.findall(needed)]

@@ -183,9 +183,9 @@ def test_every_core_gives_the_hosts_bits_within_the_footprint(generate):  # noqa
     integer = graphs.integer(every_kernel())
     folder, steps = generate(integer), np.vstack([harsh_steps(36), at_all_levels(20, 36) / 32768])
     expected = replay(folder, steps=steps)
-    for core in c.CORES:
+    for core in c.CORTEX_M:
         assert replay(folder, core, steps) == expected, core
-    bound, costs = c.footprint(integer), c.emulate(folder).step.values()
+    bound, costs = c.footprint(integer), c.emulate(folder, cores=c.CORTEX_M).step.values()
     assert {cost.weights for cost in costs} == {bound.weights}
     assert 0.65 * bound.code < max(cost.code for cost in costs) <= bound.code
     assert max(cost.ram for cost in costs) <= bound.ram

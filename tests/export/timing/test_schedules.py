@@ -84,7 +84,7 @@ def test_every_core_gives_the_hosts_bits(name, request, require, tmp_path):
     steps = harsh_steps(data.shape[-1]).clip(-3e38, 3e38)
     expected = replay(folder, steps=steps)
     assert len(set(expected[0])) > 2
-    for core in c.CORES:
+    for core in c.CORTEX_M:
         assert replay(folder, core, steps=steps) == expected, core
 
 
@@ -118,7 +118,7 @@ def test_the_c_sums_a_flattened_window_as_it_comes(tmp_path, require):
     result = assert_streams_as_keras(
         sequential(*parts, shape=(200, 6)), list(noise(40, 200, 6)), tmp_path
     )
-    for cost in c.emulate(tmp_path / "c").step.values():
+    for cost in c.emulate(tmp_path / "c", cores=c.CORTEX_M).step.values():
         assert cost.ram < 700 and cost.slowest < 1.5 * cost.instructions
         assert cost.flash <= result.targets["c"].size < 1.25 * 200 * 33 * 4
 
