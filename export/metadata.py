@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-
 from export.audio import LogMel
 from export.decisions import table as rules
 from export.decisions.rule import Rule
@@ -131,8 +129,3 @@ class Metadata:
             fields["decision"] = rules.from_json(fields["decision"], source)
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         return cls(audio=audio and LogMel(**audio), **fields)
-
-
-def shortest(values: np.ndarray) -> tuple[float, ...]:
-    """float32 values with no more digits than they need, since the metadata takes flash."""
-    return tuple(float(str(value)) for value in np.asarray(values, np.float32))

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 import kgate
 from export.audio import LogMel
-from export.metadata import Metadata, shortest
+from export.metadata import Metadata
 from export.plumbing.errors import ExportError
+from export.plumbing.literals import shortest
 from export.quantize.calibration import Calibration
 from export.quantize.functions.rewriting import for_integers
 from export.quantize.integer import IntegerGraph
@@ -157,9 +158,10 @@ class Stages:
     @cached_property
     def metadata(self) -> Metadata:
         """That of a float file."""
-        tokens = self.reference.layout.token_count
+        tokens, rule = self.reference.layout.token_count, self.given.decision
         return replace(
             self.given,
+            decision=rule and rule.fitted(self.schedule, self.window, self.expected[0]),
             input_fill=() if tokens else shortest(self.channels.mean),
             input_offset=(),
             input_scale=(),

@@ -149,6 +149,8 @@ class Stream(Runner):
         if seen is not None and self.metadata.is_fed:
             return self.decider.feed(seen, self._run, self._reset_model)[1]
         ys = self._run(inputs)
+        if self.decider.rule.texts:  # A whole sequence with a stride has fewer rows than steps.
+            return self.decider.push(None, ys)
         return self.decider.push(seen, np.broadcast_to(ys, (steps, ys.shape[-1])))
 
     @with_origins

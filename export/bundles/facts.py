@@ -13,6 +13,8 @@ from itertools import chain, repeat
 
 import numpy as np
 
+from export.decisions.ctc.greedy import CtcGreedy
+from export.decisions.rule import NONE
 from export.metadata import Metadata
 from export.origins import Origins, without_origin
 from export.schedule import StepSchedule
@@ -169,5 +171,11 @@ def _answers(metadata: Metadata, schedule: StepSchedule | None) -> Iterator[Cons
             yield Constant("CYCLE", schedule.cycle if schedule else 1, remark)
     remark = "An answer is about the input of so many steps before."
     yield Constant("LABEL_DELAY", _count(metadata, "label_delay"), remark)
+    if isinstance(rule := metadata.decision, CtcGreedy) and metadata.streaming:
+        remark = "Most steps from a word's end to its event: LABEL_DELAY, and the decoder's wait."
+        yield Constant("TEXT_DELAY", _count(metadata, "label_delay") + rule.text_delay, remark)
+        if rule.space != NONE:
+            remark = "A word for which the model gives no space ends after so many steps of blanks."
+            yield Constant("TEXT_PAUSE", min(rule.pause * rule.every, 2**31 - 1), remark)
     if horizon := _count(metadata, "horizon"):
         yield Constant("HORIZON", horizon, "Steps ahead that y forecasts, the nearest first.")

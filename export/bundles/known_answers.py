@@ -62,6 +62,7 @@ def known_decisions(rule: Rule, x: np.ndarray) -> KnownAnswers:
     factors = 1 + (noise >> (15 + steps[:, None] // 8)) / 2**20
     # Without lulls, a sum of several outputs would never fall below a threshold.
     ys = (jumps[steps // 8 * 8] >> 24) / np.where(steps // 8 % 3 == 1, 2**20, 256)[:, None]
+    ys *= rule.output_range
 
     def checksum(xs: np.ndarray) -> np.ndarray:
         made = Decider(rule).push(xs, ys)

@@ -51,6 +51,8 @@ class HostDecider:
             if command not in ("init", "reset", "step")
         }
         self._call("init")
+        count = re.search(rf"^#define {name.upper()}_TEXTS (\d+)", header, re.MULTILINE)
+        self.texts = tuple(map(self._text, range(int(count[1])))) if count else ()
 
     @property
     def threshold(self) -> float:
@@ -71,6 +73,20 @@ class HostDecider:
         returns, wanted = self._commands[name]
         result = self._call(name, *integers(name, wanted, values))
         return result if returns else None
+
+    def flush(self) -> Decisions:
+        """Ends a text, with a row for each event that was still to come."""
+        verdict = self._struct[:8].view(np.int32)
+        rows = [(*verdict, 1) for _ in iter(lambda: self.command("flush"), 0)]
+        return self.decisions(np.array(rows, np.int32).reshape(-1, _ROW))
+
+    def decisions(self, rows: np.ndarray) -> Decisions:
+        return Decisions.of(rows, self._one, self.texts)
+
+    def _text(self, label: int) -> str:
+        function, struct = self._library[f"{self._name}_decider_text"], np.zeros_like(self._struct)
+        function.restype, struct[:4].view(np.int32)[0] = ctypes.c_char_p, label
+        return function(struct.ctypes).decode(errors="surrogateescape")
 
     def _call(self, name: str, *values: int) -> int:
         return self._library[f"{self._name}_decider_{name}"](self._struct.ctypes, *values)
@@ -130,23 +146,24 @@ class HostStream(Runner):
 
     def decide(self, xs: np.ndarray) -> Decisions:
         """Call it in place of `run`, to get what `model_decide` makes of each sample."""
-        self._require_decision()
+        decider = self._required_decider()
         steps = self._checked(self.less_origins(xs), np.float32)
         if self._input_origins.size:
             full = xs if self.origins else steps.reshape(-1, self.inputs) + self._input_origins
             steps = self._checked(full, np.float64)
         rows = np.empty((len(steps), _ROW), np.int32)
         self._call("kgate_decide", steps, rows)
-        return Decisions.of(rows, self._one)
+        return decider.decisions(rows)
 
     def decide_pcm(self, pcm: np.ndarray) -> Decisions:
         """`run_pcm` through `model_listen`."""
-        self._require_decision()
-        return Decisions.of(self._from_pcm("kgate_decide_pcm", pcm, _ROW, np.int32), self._one)
+        decider = self._required_decider()
+        return decider.decisions(self._from_pcm("kgate_decide_pcm", pcm, _ROW, np.int32))
 
-    def _require_decision(self) -> None:
+    def _required_decider(self) -> HostDecider:
         if self.decider is None:
             raise UserError("This model holds no decision. Call run(xs) for its outputs.")
+        return self.decider
 
     def _from_pcm(self, function: str, pcm: np.ndarray, width: int, dtype: type) -> np.ndarray:
         if not self.audio_hop:

@@ -117,6 +117,7 @@ def _decision_bytes(model: Model) -> tuple[int, int]:
         return 0, 0
     inputs, outputs = model.program.x.size, model.program.y.size
     flash = _rule_bytes(decision) + sum(one.bytes for one in decision.settings)
+    flash += sum(len(text.encode(errors="replace")) // 4 * 4 + 8 for text in decision.rule.texts)
     flash += _ORIGIN_BYTES * (inputs + 4) * bool(model.origins)
     copies = decision.feeds + bool(model.origins)  # Of x, on the stack.
     ram = 4 * (sum(np.size(one.value) or 1 for one in decision.memory) + outputs)

@@ -7,13 +7,13 @@ import inspect
 import time
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from export.decisions.rule import Rule, called_by, field_kinds
+from export.decisions.rule import Rule, called_by, field_kinds, parameter_kinds
 from export.plumbing.errors import UserError
 
 _COMPILING_SECONDS = 1.5
@@ -21,6 +21,9 @@ _BLOCK = 64
 _FEW_STEPS = 4  # To hand the memory to compiled code would take longer.
 _STEPS_AHEAD = 4096
 _DTYPES = {int: np.int32, float: np.float32}
+# A rule allocates nothing, so Numba need not count references. Python calls only `_run`.
+_NUMBA: dict[str, Any] = {"nogil": True, "_nrt": False}
+_NUMBA_HELPER = _NUMBA | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _seconds_spent: dict[type, float] = collections.defaultdict(float)
 
 
@@ -40,21 +43,30 @@ class Decisions:
         label: the index of the label that holds at each sample, or -1.
         score: what the rule held against its threshold.
         event: whether the sample raised an event.
+        texts: the rule's, by label.
     """
 
     label: np.ndarray
     score: np.ndarray
     event: np.ndarray
+    texts: Sequence[str] = field(default=(), repr=False)
 
     @classmethod
-    def of(cls, rows: np.ndarray, one: int) -> "Decisions":
+    def of(cls, rows: np.ndarray, one: int, texts: Sequence[str] = ()) -> "Decisions":
         """From integers `[time, 3]` in the order of the fields."""
-        return cls(rows[:, 0], rows[:, 1] / one, rows[:, 2] != 0)
+        return cls(rows[:, 0], rows[:, 1] / one, rows[:, 2] != 0, texts)
 
     @property
     def events(self) -> list[Event]:
         steps = np.flatnonzero(self.event).tolist()
         return [Event(step, int(self.label[step]), float(self.score[step])) for step in steps]
+
+    @property
+    def text(self) -> str:
+        """What the events spell. The texts of calls that follow each other join as they are."""
+        if not self.texts:
+            raise UserError("This model's decision gives no text. Read its events.")
+        return "".join(self.texts[label] for label in self.label[self.event].tolist())
 
 
 class Decider:
@@ -106,12 +118,18 @@ class Decider:
         _, *wanted = inspect.signature(method).parameters
         return method(self.memory, *integers(name, wanted, values))
 
+    def flush(self) -> Decisions:
+        """Ends a text, with a row for each event that was still to come."""
+        m, rule = self.memory, self.rule
+        rows = [(m.label, m.score, 1) for _ in iter(lambda: self.command("flush"), 0)]
+        return Decisions.of(np.array(rows, np.int32).reshape(-1, 3), rule.one, rule.texts)
+
     def push(self, xs: ArrayLike | None, ys: ArrayLike) -> Decisions:
         """Goes on with the model's inputs and outputs, each `[time, size]`.
 
         `xs` may be None if the rule reads no input.
         """
-        return Decisions.of(self._rows(xs, ys), self.rule.one)
+        return Decisions.of(self._rows(xs, ys), self.rule.one, self.rule.texts)
 
     def feed(
         self, xs: np.ndarray, run: Callable[[np.ndarray], np.ndarray], reset: Callable[[], None]
@@ -172,7 +190,7 @@ class Decider:
         if done < len(y):
             _seconds_spent[kind] = _COMPILING_SECONDS
             record, rest = self.state, (x[done:], y[done:], rows[done:], until_turn)
-            done += _compiled(_run)(_compiled(kind.step), _settings(rule), record[0], *rest)
+            done += _run_compiled(rule, record[0], *rest)
             self.state = record
         return rows[:done]
 
@@ -220,18 +238,38 @@ def _padded(size: int) -> tuple[int]:
     return (max(256, 1 << size.bit_length()),)
 
 
-@functools.cache
-def _compiled(function: Any) -> Callable[..., Any]:
+def _run_compiled(rule: Rule, memory: np.void, *rest: Any) -> int:
     import numba
 
-    names = function.__globals__ | {
-        name: _compiled(one) for name, one in called_by(function).items()
-    }
-    return numba.njit(types.FunctionType(function.__code__, names), nogil=True)
+    settings = _settings(rule)
+    step = _compiled(type(rule).step, numba.typeof(settings), numba.typeof(memory))
+    return _compiled_loop()(step, settings, memory, *rest)
 
 
+@functools.cache
+def _compiled_loop() -> Callable[..., int]:
+    import numba
+
+    return numba.njit(_run, **_NUMBA)
+
+
+@functools.cache
+def _compiled(function: Any, rule: Any, memory: Any) -> Any:
+    """For Numba's types of a rule and its memory. Left to find the types of its other parameters,
+    Numba would compile it again for each constant that it is given."""
+    import numba
+
+    known = {"rule": rule, "memory": memory, "floats": numba.float32[::1]}
+    known |= {"int": numba.int64, "float": numba.float32, "bool": numba.boolean}
+    signature = tuple(known[kind] for kind in parameter_kinds(function).values())
+    called = {name: _compiled(one, rule, memory) for name, one in called_by(function).items()}
+    twin = types.FunctionType(function.__code__, function.__globals__ | called)
+    return numba.njit([signature], **_NUMBA_HELPER)(twin)
+
+
+@functools.lru_cache(8)
 def _settings(rule: Rule) -> Any:
-    kinds = field_kinds(type(rule))
+    kinds = {name: kind for name, kind in field_kinds(type(rule)).items() if kind[0] in _DTYPES}
     values = (np.array(getattr(rule, name), _DTYPES[kind])[()] for name, (kind, _) in kinds.items())
     return _record_type(tuple(kinds))(*values)
 

@@ -18,11 +18,13 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, get_args, get_type_hints
+from typing import Any, ClassVar, Self, get_args, get_type_hints
 
 import numpy as np
 
 from export.plumbing.errors import UserError
+from export.plumbing.literals import shortest
+from export.schedule import StepSchedule
 
 NONE = -1
 Values = Sequence[float]
@@ -47,7 +49,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Rule(abc.ABC):
-    """Its fields are its settings: `int`, `float`, or tuples of either.
+    """Its fields are its settings: `int`, `float`, or tuples of either, or of `str`, which `step`
+    cannot read. Those with `init=False` follow from the others, and no file stores them.
 
     The first paragraph of a subclass's docstring, and of each command's, goes into the headers.
 
@@ -56,12 +59,14 @@ class Rule(abc.ABC):
         commands: further methods `(self, m, *integers)`, which the device's program may call.
         kept: what of the memory outlasts a reset.
         no_label: what to call an event that has none.
+        output_range: how far a self-test's made-up outputs range from 0, a power of 2.
     """
 
     one: ClassVar[int] = 2**15
     commands: ClassVar[tuple[str, ...]] = ()
     kept: ClassVar[tuple[str, ...]] = ("threshold",)
     no_label: ClassVar[str] = "unknown"
+    output_range: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         for name, (kind, is_list) in field_kinds(type(self)).items():
@@ -95,6 +100,16 @@ class Rule(abc.ABC):
         """The inputs of one reading, of which a sample may hold several."""
         return self.inputs
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """If the events spell a text, the piece of it for each label. The rule then has the
+        command `flush`, which gives one more event at each call until it returns 0."""
+        return ()
+
+    def fitted(self, schedule: StepSchedule | None, window: int, outputs: np.ndarray) -> Self:
+        """The rule for the model that is being exported, given some of its outputs."""
+        return self
+
     def fed(self, m: Any, x: Values, i: int) -> float:
         """What the model gets for input `i` of the next sample: `x[i]`, unless that is NaN."""
         return x[i]
@@ -117,12 +132,25 @@ class Rule(abc.ABC):
 
 
 def field_kinds(owner: type) -> dict[str, tuple[type, bool]]:
-    """For each field of a rule or a memory: `int` or `float`, and whether it holds several."""
+    """For each field of a rule or a memory: its type, and whether it holds several."""
     hints = _hints(owner)
     kinds = {field.name: hints[field.name] for field in dataclasses.fields(owner)}
     return {
         name: ((*get_args(hint), hint)[0], bool(get_args(hint))) for name, hint in kinds.items()
     }
+
+
+def parameter_kinds(function: Callable[..., Any]) -> dict[str, str]:
+    hints, names = get_type_hints(function), inspect.signature(function).parameters
+    return {name: kind_of(hints.get(name, Rule)) for name in names}
+
+
+def kind_of(hint: Any) -> str:
+    if hint == Values:
+        return "floats"
+    if issubclass(hint, Rule | Verdict):
+        return "rule" if issubclass(hint, Rule) else "memory"
+    return {int: "int", float: "float", bool: "bool", type(None): "void"}[hint]
 
 
 def called_by(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
@@ -131,10 +159,12 @@ def called_by(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     return {name: one for name, one in found.items() if inspect.isfunction(one)}
 
 
-def _held(kind: type, value: Any, name: str) -> int | float:
+def _held(kind: type, value: Any, name: str) -> int | float | str:
     """As 32 bits hold it, and with no more digits than that needs."""
+    if kind is str:
+        return str(value)
     if kind is float and abs(value) <= float(np.finfo(np.float32).max):
-        return float(str(np.float32(value)))
+        return shortest([value])[0]
     if kind is int and abs(value) < 2**31 and value == int(value):
         return int(value)
     raise UserError(

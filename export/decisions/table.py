@@ -1,10 +1,12 @@
 """The rules by name, and as the JSON that a file's metadata holds."""
 
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
 from export.decisions.alarm import Alarm
 from export.decisions.classifier import Classifier
+from export.decisions.ctc.beam import CtcBeam
+from export.decisions.ctc.greedy import CtcGreedy
 from export.decisions.detector import Detector
 from export.decisions.rule import Rule
 from export.plumbing.errors import UserError
@@ -12,6 +14,8 @@ from export.plumbing.errors import UserError
 RULES: dict[str, type[Rule]] = {
     "alarm": Alarm,
     "classifier": Classifier,
+    "ctc_beam": CtcBeam,
+    "ctc_greedy": CtcGreedy,
     "detector": Detector,
 }
 
@@ -24,7 +28,8 @@ def name_of(rule: Rule) -> str:
 
 
 def to_json(rule: Rule) -> dict[str, Any]:
-    return {"rule": name_of(rule), **asdict(rule)}
+    given = {one.name: getattr(rule, one.name) for one in fields(rule) if one.init}
+    return {"rule": name_of(rule), **given}
 
 
 def from_json(stored: dict[str, Any], source: object) -> Rule:

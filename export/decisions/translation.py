@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_type_hints
 
+import numpy as np
+
 from export.decisions import numbers
-from export.decisions.rule import Rule, Values, Verdict, called_by, field_kinds
+from export.decisions.rule import Rule, Verdict, called_by, field_kinds, kind_of, parameter_kinds
 from export.plumbing.errors import ExportError
 from export.plumbing.literals import c_float
 
@@ -22,6 +24,8 @@ _SIGNS |= {ast.BitAnd: "&", ast.BitOr: "|", ast.And: "&&", ast.Or: "||", ast.Eq:
 _SIGNS |= {ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 # C and Java round a quotient towards 0, and C does not define a negative number shifted left.
 _AS_CALLS: dict[type, str] = {ast.FloorDiv: "quotient", ast.Mod: "remainder", ast.LShift: "doubled"}
+_INTEGERS = [np.iinfo(name) for name in ("uint8", "int8", "int16", "int32")]
+_FEW_VALUES = 64
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,17 @@ class Variable:
     value: Any = None
 
     @property
-    def is_short(self) -> bool:
-        """Whether the C keeps this setting in 16 bits."""
-        return self.kind == "ints" and max(map(abs, self.value), default=0) < 2**15
+    def stored(self) -> np.dtype:
+        """The narrowest type in which the C can keep this setting's list of integers."""
+        low, high = min(self.value, default=0), max(self.value, default=0)
+        # To compare a short list of bytes with a constant could draw a warning, to save little.
+        kinds = _INTEGERS if len(self.value) > _FEW_VALUES else _INTEGERS[2:]
+        return next(kind.dtype for kind in kinds if kind.min <= low and high <= kind.max)
 
     @property
     def bytes(self) -> int:
-        return (2 if self.is_short else 4) * (len(self.value) if self.kind.endswith("s") else 1)
+        each = self.stored.itemsize if self.kind == "ints" else 4
+        return each * (len(self.value) if self.kind.endswith("s") else 1)
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,7 @@ def _variables(owner: Rule | Verdict) -> list[Variable]:
     return [
         Variable(name, kind.__name__ + "s" * is_list, getattr(owner, name))
         for name, (kind, is_list) in field_kinds(type(owner)).items()
+        if kind is not str
     ]
 
 
@@ -124,10 +133,8 @@ class _Writer:
 
     def __init__(self, function: Callable[..., Any], shared: _Shared) -> None:
         self._function, self._shared, self._read = function, shared, set[str]()
-        hints = get_type_hints(function)
-        names = inspect.signature(function).parameters
-        self._parameters = {name: _kind_of(hints.get(name, Rule)) for name in names}
-        self._returns = _kind_of(hints["return"])
+        self._parameters = parameter_kinds(function)
+        self._returns = kind_of(get_type_hints(function)["return"])
         self._locals: dict[str, str] = {}
 
     def routine(self) -> Routine:
@@ -300,11 +307,3 @@ class _Writer:
             f"{self._function.__qualname__} cannot be written in C and Java at "
             f"`{ast.unparse(node).splitlines()[0]}`. See export.decisions.rule for what can."
         )
-
-
-def _kind_of(hint: Any) -> str:
-    if hint == Values:
-        return "floats"
-    if issubclass(hint, Rule | Verdict):
-        return "rule" if issubclass(hint, Rule) else "memory"
-    return {int: "int", float: "float", bool: "bool", type(None): "void"}[hint]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _LINE_WIDTH = 96
 # Octal escapes end after three digits, where hexadecimal ones would swallow the next letter.
@@ -31,6 +32,11 @@ def c_float(value: float) -> str:
 
 def plain_float(value: float) -> str:
     return np.format_float_positional(np.float32(value), trim="0") + "f"
+
+
+def shortest(values: ArrayLike) -> tuple[float, ...]:
+    """float32 values with no more digits than they need, since metadata takes flash."""
+    return tuple(float(str(value)) for value in np.asarray(values, np.float32))
 
 
 def c_values(values: Iterable[object]) -> str:

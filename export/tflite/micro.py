@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from export.metadata import Metadata, shortest
+from export.metadata import Metadata
+from export.plumbing.literals import shortest
 from export.quantize.integer import IntegerGraph, to_int16
 from export.quantize.weights import FAINT, QuantizedGraph
 from export.tflite import windows

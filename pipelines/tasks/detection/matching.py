@@ -91,7 +91,8 @@ class Timeline:
         outputs = self.predictions.predicted
         parts = [Decider(rule).push(None, outputs[a:b]) for a, b in pairwise(self.edges.tolist())]
         fields = zip(*((one.label, one.score, one.event) for one in parts), strict=True)
-        return Decisions(*map(np.concatenate, fields))
+        label, score, event = map(np.concatenate, fields)
+        return Decisions(label, score, event)
 
     def match(self, rule: Detector) -> Matches:
         """Each answer goes to the open event whose end is nearest."""

@@ -14,6 +14,8 @@ from export.bundles.android import android_bundle
 from export.bundles.tflm import tflm_bundle
 from export.c.text import render
 from export.decisions.alarm import Alarm
+from export.decisions.ctc.beam import CtcBeam
+from export.decisions.ctc.greedy import CtcGreedy
 from export.decisions.detector import Detector
 from export.decisions.table import RULES
 from export.plumbing.files import write_files
@@ -145,7 +147,8 @@ CASES = [*ON_SENSORS, ("sound", "detector"), ("words", "detector")]
 
 
 def test_every_rule_has_an_example():
-    assert EXAMPLES.keys() == RULES.keys()
+    """Those that spell a text are in test_text.py."""
+    assert EXAMPLES.keys() == {k for k, rule in RULES.items() if rule not in (CtcGreedy, CtcBeam)}
 
 
 @pytest.mark.parametrize(("signal", "rule"), [*CASES, ("sound", "alarm")])
