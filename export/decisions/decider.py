@@ -23,7 +23,7 @@ _STEPS_AHEAD = 4096
 _DTYPES = {int: np.int32, float: np.float32}
 # A rule allocates nothing, so Numba need not count references. Python calls only `_run`.
 _NUMBA: dict[str, Any] = {"nogil": True, "_nrt": False}
-_NUMBA_HELPER = _NUMBA | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_NUMBA_HELPER: dict[str, Any] = _NUMBA | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _seconds_spent: dict[type, float] = collections.defaultdict(float)
 
 
