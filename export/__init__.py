@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from export.importers.table import load_model
     from export.metadata import Metadata
     from export.results import Export
+    from export.seq2seq import Seq2Seq
     from export.stream import Stream
 
 __all__ = [
     "Export",
     "ExportError",
     "Metadata",
+    "Seq2Seq",
     "Stream",
     "UserError",
     "VerificationError",
@@ -29,6 +31,7 @@ __all__ = [
 _MODULES = {
     "Export": "results",
     "Metadata": "metadata",
+    "Seq2Seq": "seq2seq",
     "Stream": "stream",
     "convert": "conversion",
     "load_model": "importers.table",

@@ -13,7 +13,8 @@ import export
 from export.importers.onnx_flags import OnnxOptions
 from export.importers.table import IMPORTERS, load_for
 from export.plumbing.console import one_line_errors
-from export.plumbing.flags import FlagError, Options, Parser, flag
+from export.plumbing.flags import NOT_NEGATIVE, FlagError, Options, Parser, between, flag
+from export.seq2seq.call import MOST_TOKENS, Seq2Seq
 from export.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -51,9 +52,28 @@ class ExportOptions(Options):
             raise FlagError("--emulate measures the generated C. Add c to --targets.")
 
 
+@dataclasses.dataclass(frozen=True)
+class Seq2SeqOptions(Options):
+    """An encoder-decoder"""
+
+    start_token: int | None = flag(None, "The id of the decoder's first input.", NOT_NEGATIVE)
+    end_token: int | None = flag(None, "The id that ends an output.", NOT_NEGATIVE)
+    output_limit: int | None = flag(None, "The most tokens of an output.", between(0, MOST_TOKENS))
+    unknown_token: int | None = flag(None, "The source id for any out of range.", NOT_NEGATIVE)
+    reverse_source: bool = flag(False, "The model was given its sources last token first.")
+
+    def stated_in(self, metadata: "export.Metadata") -> "export.Metadata":
+        names = "start", "end", "limit", "unknown", "reverse"
+        pairs = zip(names, dataclasses.astuple(self), strict=True)
+        given = {name: value for name, value in pairs if value is not None and value is not False}
+        call = dataclasses.replace(metadata.seq2seq or Seq2Seq(), **given)
+        return dataclasses.replace(metadata, seq2seq=call) if given else metadata
+
+
 def main(arguments: Sequence[str]) -> None:
-    given = Parser(__doc__).add(ExportOptions, OnnxOptions).parse(arguments)
+    given = Parser(__doc__).add(ExportOptions, OnnxOptions, Seq2SeqOptions).parse(arguments)
     options, importing = ExportOptions.pick(given), OnnxOptions.pick(given).for_importer()
+    seq2seq = Seq2SeqOptions.pick(given)
     from export import c
     from export.c.text import check_name
     from export.importers.arrays import load_data
@@ -63,7 +83,7 @@ def main(arguments: Sequence[str]) -> None:
         c.require_emulator()
     data = load_data(options.calibration)
     model = load_for(options.model, data, **importing)
-    exported = convert(model, data, read_metadata(model, options), options)
+    exported = convert(model, data, seq2seq.stated_in(read_metadata(model, options)), options)
     if options.emulate and not exported.targets["c"].skipped:
         print(c.emulate(Path(options.out_dir) / "c", options.name).table())
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,6 +19,7 @@ from export.origins import Origins
 from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
+from export.seq2seq.stages import pair_stages
 from export.stages import Judge, Stages, no_objection
 from export.step import ModelStep
 from export.targets import TARGETS, checked_targets, target
@@ -49,10 +51,12 @@ def convert(
             inputs or outputs are joined, in the model's order, into one `x` and one `y`.
         calibration: training data, as `[sequences, time, features]` or a list of `[time, features]`
             arrays. Token ids have no features axis. Several inputs come joined, or as `fit` takes
-            them: a list or dict with an entry for each.
+            them: a list or dict with an entry for each. An encoder-decoder takes
+            `[sources, decoder_inputs]`, padded or not.
         out_dir: where the files go, all at once. They take the place of an earlier export's.
         targets: any of float, mobile, micro and c. By default, all.
-        metadata: names, labels, vocabulary and audio front end to store in the files.
+        metadata: names, labels, vocabulary, audio front end, and an encoder-decoder's start and
+            end, to store in the files.
         name: the prefix of the generated C, C++ and Java.
         check: the sequences to verify on; by default `calibration`, or whole sequences of it if
             it is large. The result holds every target's outputs on them.
@@ -70,16 +74,9 @@ def convert(
     if isinstance(model, str | Path):
         path, model = Path(model), load_for(model, calibration)
         metadata = metadata or find_metadata(path, model)[0]
-    origins = Origins.of(metadata or Metadata())
-    calibration, check = origins.counted_from(calibration), origins.counted_from(check)
     wanted = checked_targets(TARGETS if targets is None else targets)
     in_integers = any(target(key).weights for key in wanted)
-    wrapped = wrap(model, calibration, check, must_stream=in_integers)
-    reference, metadata = Reference(wrapped.model), wrapped.described(metadata or Metadata())
-    sequences = reference.real_steps(wrapped.calibration, "calibration")
-    to_check = None if wrapped.check is None else reference.real_steps(wrapped.check, "check")
-    stages = Stages(reference, sequences, metadata, name, to_check, judge)
-    _check_metadata(stages)
+    stages = stages_of(model, calibration, metadata, name, check, judge, must_stream=in_integers)
 
     backwards = isinstance(stages.step, NotStreamable) and stages.step.backwards
     may_skip = skip_unsupported or (backwards and targets is None)
@@ -96,7 +93,7 @@ def convert(
     results = {key: TargetResult(key, skipped=refusals.get(key, "")) for key in wanted}
     for key, one in built.items():
         results[key] = replace(one.result, files=tuple(folder / path for path in one.contents))
-    notes = (*wrapped.notes, *_notes(stages), *earlier.notes)
+    notes = (*stages.notes, *_notes(stages), *earlier.notes)
     export = Export(folder, results, stages.expected, notes)
     if failures := [f"{name}: {r.failure}" for name, r in results.items() if r.failure]:
         raise VerificationError(
@@ -106,6 +103,31 @@ def convert(
             export,
         )
     return export
+
+
+def stages_of(
+    model: keras.Model,
+    calibration: Any,
+    metadata: Metadata | None = None,
+    name: str = "model",
+    check: Any = None,
+    judge: Judge = no_objection,
+    *,
+    must_stream: bool = True,
+) -> Stages:
+    """What every target is built from, given the arguments of `convert`."""
+    metadata = metadata or Metadata()
+    stages: Stages | None = pair_stages(model, calibration, check, metadata, name, judge)
+    if stages is None:
+        origins = Origins.of(metadata)
+        calibration, check = origins.counted_from(calibration), origins.counted_from(check)
+        wrapped = wrap(model, calibration, check, must_stream=must_stream)
+        reference, metadata = Reference(wrapped.model), wrapped.described(metadata)
+        sequences = reference.real_steps(wrapped.calibration, "calibration")
+        to_check = None if wrapped.check is None else reference.real_steps(wrapped.check, "check")
+        stages = Stages(reference, sequences, metadata, name, to_check, judge, wrapped.notes)
+    _check_metadata(stages)
+    return stages
 
 
 def _check_metadata(stages: Stages) -> None:

@@ -10,12 +10,21 @@ from export.decisions import table as rules
 from export.decisions.rule import Rule
 from export.plumbing.errors import UserError
 from export.schedule import StepSchedule
+from export.seq2seq import Seq2Seq
 
 FORMAT = 2
 METADATA_NAME = "kgate"
 # A file that uses none of these keeps format 1, so that older readers still take it.
 _PARTS = ("input_parts", "output_parts")
-_SINCE_FORMAT_2 = ("window", "output_base", "output_base_gain", "schedule", "decision", *_PARTS)
+_SINCE_FORMAT_2: tuple[str, ...] = (
+    "window",
+    "output_base",
+    "output_base_gain",
+    "schedule",
+    "decision",
+    *_PARTS,
+)
+_SINCE_FORMAT_2 += ("seq2seq",)
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Metadata:
-    """The first six fields are the caller's to give; `convert` fills in the rest for each file.
+    """The first seven fields are the caller's to give; `convert` fills in the rest for each file.
 
     Attributes:
         features: the name of each input channel.
@@ -51,6 +60,8 @@ class Metadata:
         audio: the front end that makes the model's features.
         extra: any JSON, stored as it is.
         decision: the rule that turns the outputs into events.
+        seq2seq: how an encoder-decoder starts and ends. `vocabulary` is then that of its source,
+            and `labels` that of its output.
         input_fill: what stands in for a NaN in each channel of a float `x`.
         input_offset, input_scale: an int16 `x` is `(raw - offset) / scale`, then quantized with
             its tensor's scale, and 0 for a NaN. Empty where `x` is not int16.
@@ -75,6 +86,7 @@ class Metadata:
     audio: LogMel | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     decision: Rule | None = None
+    seq2seq: Seq2Seq | None = None
 
     input_fill: tuple[float, ...] = ()
     input_offset: tuple[float, ...] = ()
@@ -125,6 +137,8 @@ class Metadata:
             fields[key] = [Part(**p | {"shape": tuple(p["shape"])}) for p in fields.get(key, ())]
         if "schedule" in fields:
             fields["schedule"] = StepSchedule.from_json(fields["schedule"])
+        if "seq2seq" in fields:
+            fields["seq2seq"] = Seq2Seq.from_json(fields["seq2seq"])
         if "decision" in fields:
             fields["decision"] = rules.from_json(fields["decision"], source)
         fields = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}

@@ -2,13 +2,15 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from export.origins import Origins
+from export.plumbing.errors import UserError
+from export.seq2seq import Seq2Seq, Translated
 
 
 class Runner(abc.ABC):
@@ -18,11 +20,13 @@ class Runner(abc.ABC):
         streams: if not, `run` must be given whole sequences, and may answer once, as `[outputs]`.
         hop: if it takes raw audio, the samples of a step; otherwise 0.
         origins: what `run` takes off its inputs and adds to its outputs.
+        seq2seq: if it is an encoder-decoder, what `translate` does; otherwise None.
     """
 
     streams = True
     hop = 0
     origins = Origins()
+    seq2seq: Seq2Seq | None = None
     _has_run = False
 
     def without_origins(self) -> Self:
@@ -64,6 +68,23 @@ class Runner(abc.ABC):
         for xs in sequences:
             self.reset()
             yield self.run(xs)
+
+    def translate(self, source: ArrayLike, limit: int | None = None) -> Translated:
+        """An encoder-decoder's likeliest token at each step, for source ids `[time]`.
+
+        It starts afresh, and gives at most `limit` tokens, by default `seq2seq.limit`.
+        """
+        call = self._seq2seq()
+        self.reset()
+        return call.translate(self.run, source, limit)
+
+    def translate_each(self, sources: Iterable[ArrayLike]) -> Iterator[Translated]:
+        return map(self.translate, sources)
+
+    def _seq2seq(self) -> Seq2Seq:
+        if self.seq2seq is None:
+            raise UserError("This model is no encoder-decoder. Call run(xs) for its outputs.")
+        return self.seq2seq
 
 
 def with_origins(run: Callable[[Any, Any], np.ndarray]) -> Callable[[Any, ArrayLike], np.ndarray]:

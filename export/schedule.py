@@ -3,11 +3,12 @@
 A sample sets off one or more *passes* through the step. Passes that are alike are of one *kind*.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -39,15 +40,13 @@ class StepSchedule:
 
     @classmethod
     def of(cls, order: Sequence[int], loop: Sequence[int], *columns: Kinds) -> "StepSchedule":
-        kinds = range(max(order) + 1)
-        table = tuple(tuple(int(kind in column) for column in columns) for kind in kinds)
-        return cls(table, tuple(order), tuple(loop))
+        return cls(_table(max(order) + 1, columns), tuple(order), tuple(loop))
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "StepSchedule":
-        return cls(
-            tuple(map(tuple, fields["kinds"])), *map(tuple, (fields["order"], fields["loop"]))
-        )
+        given = {key: tuple(values) for key, values in fields.items()}
+        given["kinds"] = tuple(map(tuple, given["kinds"]))
+        return (TokenSchedule if "bounds" in given else cls)(**given)
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -69,7 +68,12 @@ class StepSchedule:
         return frozenset(np.flatnonzero(self.table[:, index]).tolist())
 
     def with_flags(self, flags: Iterable[Kinds]) -> "StepSchedule":
-        return self.of(self.order, self.loop, self._column(MORE), self.answers, *flags)
+        columns = self._column(MORE), self.answers, *flags
+        return replace(self, kinds=_table(len(self.kinds), columns))
+
+    def next_pass(self, place: Cursor, x: np.ndarray) -> tuple[int, np.ndarray]:
+        """The kind of the pass that is due for the sample `x`, and what the step reads in it."""
+        return self.order[place.at], x
 
     def after(self, place: Cursor) -> Cursor:
         start, stop, turns = self.loop
@@ -85,6 +89,15 @@ class StepSchedule:
         ends = ~self.table[kinds, MORE]
         sample = np.cumsum(ends) - ends
         return kinds[sample < samples], sample[sample < samples]
+
+    def fed(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`passes` of a sequence, and the row that the step reads in each."""
+        kinds, samples = self.passes(len(xs))
+        return kinds, samples, xs[samples]
+
+    def answered_in(self, xs: np.ndarray) -> np.ndarray:
+        """Which samples of a sequence get a new answer."""
+        return self.answered(len(xs))
 
     @property
     def horizon(self) -> int:
@@ -114,6 +127,46 @@ class StepSchedule:
         return int(
             gaps.max() if len(gaps) else self.loop[2] and self.passes(self.horizon)[1][-1] + 1
         )
+
+
+@dataclass(frozen=True)
+class TokenSchedule(StepSchedule):
+    """Each sample is an id and takes one pass, whose kind follows from the id and not from time.
+
+    Attributes:
+        bounds: ids from `bounds[k]` up to `bounds[k + 1]` are of kind `k`. The step reads the
+            id less `bounds[k]`.
+    """
+
+    bounds: tuple[int, ...]
+
+    delay = 0
+    stride = 1
+
+    @classmethod
+    def by_ids(cls, bounds: Sequence[int], answers: Kinds, flags: Sequence[Kinds]) -> Self:
+        kinds = _table(len(bounds) - 1, [frozenset(), answers, *flags])
+        return cls(kinds, (0,), (0, 1, 0), tuple(bounds))
+
+    def next_pass(self, place: Cursor, x: np.ndarray) -> tuple[int, np.ndarray]:
+        kind = bisect_right(self.bounds, x.item()) - 1
+        return kind, x - self.bounds[kind]
+
+    def fed(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ids = xs.view(np.uint16) if xs.dtype == np.int16 else xs  # As the C takes them.
+        kinds = np.searchsorted(self.bounds, ids, side="right") - 1
+        return (
+            kinds.ravel(),
+            np.arange(len(xs)),
+            (ids - np.take(self.bounds, kinds)).astype(xs.dtype),
+        )
+
+    def answered_in(self, xs: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(self.table[self.fed(xs)[0], ANSWERS])
+
+
+def _table(count: int, columns: Sequence[Kinds]) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(int(kind in column) for column in columns) for kind in range(count))
 
 
 EVERY_SAMPLE = StepSchedule(((0, 1),), (0,), (0, 1, 0))  # What a model without a schedule does.

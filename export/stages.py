@@ -54,6 +54,7 @@ class Stages:
     name: str = "model"
     to_check: Sequence[np.ndarray] | None = None
     judge: Judge = no_objection
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def step(self) -> ModelStep | NotStreamable:
@@ -104,6 +105,11 @@ class Stages:
     @property
     def window(self) -> int:
         return self.reference.window if isinstance(self.step, ModelStep) else 0
+
+    @property
+    def endless(self) -> bool:
+        """Whether a stream may go on past the end of a sequence."""
+        return not self.window
 
     @cached_property
     def calibration(self) -> Sequence[np.ndarray]:
@@ -183,9 +189,8 @@ class Stages:
             raise ExportError(str(self.step)) from self.step
         try:
             graph = for_integers(self.step.graph())
-            endless, from_samples = not self.window, self.given.audio is not None
-            data = self.calibration, self.channels
-            return Calibration.of(graph, *data, endless, from_samples, self.schedule)
+            data, from_samples = (self.calibration, self.channels), self.given.audio is not None
+            return Calibration.of(graph, *data, self.endless, from_samples, self.schedule)
         except UnsupportedOp as error:
             raise ExportError(f"in integers {error}{self.step.origin(error.op)}") from error
 

@@ -62,6 +62,13 @@ def _without_idle_choices(graph: StepGraph, schedule: StepSchedule) -> StepGraph
     return rewrite(graph, rule)
 
 
+def flat_answer(y: tf.Tensor) -> tf.Tensor:
+    """`[1, outputs]`. It is flat anyway, so a last Reshape is dropped."""
+    while tf.is_symbolic_tensor(y) and y.op.type in ("Identity", "Reshape"):
+        y = y.op.inputs[0]
+    return tf.cast(tf.reshape(y, [1, -1]), tf.float32)
+
+
 def one_step(model: keras.Model, example: np.ndarray, window: int = 0) -> ModelStep:
     """The step of `model`, which takes sequences like `example`, `[time, ...]`.
 
@@ -77,10 +84,7 @@ def one_step(model: keras.Model, example: np.ndarray, window: int = 0) -> ModelS
     def function(x: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
         x = tf.reshape(x, [1, 1, *step_shape])
         y, next_states = streamed.step(x, rest[:count], rest[count + 1 :])
-        # `y` is flat anyway, so a last Reshape is dropped.
-        while tf.is_symbolic_tensor(y) and y.op.type in ("Identity", "Reshape"):
-            y = y.op.inputs[0]
-        return [tf.cast(tf.reshape(y, [1, -1]), tf.float32), *next_states]
+        return [flat_answer(y), *next_states]
 
     x_spec = tf.TensorSpec([1, int(np.prod(step_shape))], example.dtype, "x")
     specs = (x_spec, *(tf.TensorSpec([1, size]) for size in streamed.state_sizes))

@@ -63,7 +63,7 @@ class Stream(Runner):
             self._read_units(self.metadata)
             if self.metadata.streaming:
                 self._litert.allocate()
-        self.streams = self.metadata.streaming
+        self.streams, self.seq2seq = self.metadata.streaming, self.metadata.seq2seq
         self.decider = Decider(self.metadata.decision) if self.metadata.decision else None
         self.hop = len(self._fill) if self.metadata.takes_samples else 0
         mel = self.metadata.audio
@@ -195,8 +195,8 @@ class Stream(Runner):
                 self._start_window()
             more, self.answered = 1, False
             while more:
-                kind = schedule.order[self._pass.at]
-                y, *self._states = self._invoke(x, *self._states, *self._flags[kind])
+                kind, read = schedule.next_pass(self._pass, x)
+                y, *self._states = self._invoke(read, *self._states, *self._flags[kind])
                 if schedule.kinds[kind][ANSWERS]:
                     self._latest, self.answered = self._real(y[0]), True
                 more, self._pass = schedule.kinds[kind][MORE], schedule.after(self._pass)

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.bundles.known_answers import KnownAnswers, made_up_inputs
+from export.bundles.known_answers import (
+    KnownAnswers,
+    known_translation,
+    made_up_inputs,
+    made_up_steps,
+)
 from export.bundles.rendering import rendered
 from export.decisions.translation import translate
 from export.origins import Origins
@@ -31,8 +36,12 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
         skipped = max(schedule.delay + 3 * schedule.stride - steps, 0)
     steps += skipped
     xs = made_up_inputs(steps, metadata.input_fill, spread, metadata.token_count)
+    unanswered = schedule.delay if schedule else 0
+    if call := metadata.seq2seq:
+        xs = made_up_steps(call, _KNOWN_STEPS)
+        skipped = unanswered = len(xs) - _KNOWN_STEPS
     ys = _rows(runtime, stream.run(xs))
-    tolerance = _tolerance(ys[schedule.delay if schedule else 0 :])
+    tolerance = _tolerance(ys[unanswered:])
     first = slice(_KNOWN_OUTPUTS)
     class_name = "".join(word[:1].upper() + word[1:] for word in name.split("_")) + "Stream"
     sources = rendered(
@@ -48,6 +57,7 @@ def android_bundle(content: bytes, name: str, spread: np.ndarray) -> dict[str, s
         decision=metadata.decision and translate(metadata.decision, ".", metadata.is_fed),
         has_history=stream.has_history,
         known=KnownAnswers(xs, ys[skipped:][:_KNOWN_STEPS, first], tolerance[first]),
+        translated=call and known_translation(call, lambda ids: next(stream.run_each([ids]))),
         spread=spread,
         origin_limits=Origins.of(metadata).limits(metadata.input_fill, 4 * spread),
         largest_input=LARGEST_INPUT,

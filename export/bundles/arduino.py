@@ -17,9 +17,10 @@ def arduino_library(model: Model, sources: dict[str, str]) -> dict[str, str | by
     """Its files, and a copy of them as the .zip that the IDE installs."""
     files = {f"src/{name}": text for name, text in sources.items()}
     unknown = model.decision and model.decision.rule.no_label_among(model.texts.get("labels", ()))
+    sketch = {"examples/Streaming/Streaming.ino": "Translating.ino"} if model.seq2seq else {}
     files |= {
         name: model.render(f"arduino/{one}.j2", TEMPLATES, unknown=unknown)
-        for name, one in _OWN_FILES.items()
+        for name, one in (_OWN_FILES | sketch).items()
     }
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as packed:

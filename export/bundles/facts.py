@@ -159,6 +159,14 @@ def _rate(period: float) -> float:
 
 
 def _answers(metadata: Metadata, schedule: StepSchedule | None) -> Iterator[Constant]:
+    if call := metadata.seq2seq:
+        yield Constant("SOURCE_TOKENS", call.source_tokens, "The ids of a source are below this.")
+        yield Constant(
+            "OUTPUT_LIMIT", call.limit or 0, "The most tokens that an output should need."
+        )
+        yield Constant("START_TOKEN", call.start or 0, "The decoder's first input.")
+        yield Constant("END_TOKEN", -1 if call.end is None else call.end, "It ends an output.")
+        return
     if metadata.streaming:
         delay, stride = (int(schedule.delay), int(schedule.stride)) if schedule else (0, 1)
         yield Constant("DELAY", delay, "Steps before the first answer, which give zeros.")

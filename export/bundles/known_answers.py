@@ -5,7 +5,7 @@ They hold none of the user's data.
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -13,8 +13,12 @@ from numpy.typing import ArrayLike
 
 from export.decisions.decider import Decider
 from export.decisions.rule import Rule
+from export.seq2seq import Seq2Seq
 
 _DECIDED_VALUES = 4096
+_KNOWN_TOKENS = 3
+# An answer is clear if it leads by this share of the outputs' range, so that no rounding turns it.
+_CLEAR = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,16 @@ class KnownAnswers:
         return cls(xs, ys, np.asarray(tolerance(ys)))
 
 
+@dataclass(frozen=True)
+class KnownTranslation:
+    """With that `limit`, the `source` must give these `tokens` and this `cut`."""
+
+    source: list[int]
+    limit: int
+    tokens: list[int]
+    cut: bool
+
+
 def made_up_words(steps: int, size: int) -> np.ndarray:
     """uint32 `[steps, size]`. The generator is one line, which self-tests repeat."""
     count = steps * size
@@ -53,6 +67,41 @@ def made_up_inputs(
         return ((noise >> 1) % token_count).astype(np.int32)
     signed = (noise.view(np.int32) >> 16).astype(np.float32) / 32768
     return np.asarray(centre, np.float32) + np.asarray(spread, np.float32) * signed
+
+
+def made_up_steps(call: Seq2Seq, answers: int) -> np.ndarray:
+    """An encoder-decoder's ids for two source tokens, and then for so many of the decoder."""
+    source, target = np.split(made_up_words(2 + answers, 1)[:, 0].astype(int) >> 8, [2])
+    source = 1 + source % max(call.source_tokens - 1, 1)  # Id 0 is often masked.
+    return replace(call, length=0).steps(source % call.source_tokens, target % call.target_tokens)
+
+
+def known_translation(
+    call: Seq2Seq, run: Callable[[np.ndarray], np.ndarray]
+) -> KnownTranslation | None:
+    """A few tokens of a made-up source, as far as each is clear. `run` always starts afresh."""
+
+    def as_far_as_clear(source: np.ndarray) -> KnownTranslation | None:
+        seen, clear = list[int](), list[bool]()
+
+        def go_on(ids: np.ndarray) -> np.ndarray:
+            seen.extend(ids)
+            ys = run(np.array(seen))
+            clear.append(np.ptp(np.sort(ys[-1])[-2:]) > _CLEAR * np.ptp(ys[-1]))
+            return ys
+
+        tokens, cut = call.translate(go_on, source, _KNOWN_TOKENS)
+        limit = _KNOWN_TOKENS if all(clear) else clear.index(False) - 1
+        known = source.tolist(), limit, tokens[:limit].tolist(), cut or not all(clear)
+        return KnownTranslation(*known) if limit >= 0 else None
+
+    best = None
+    for words in made_up_words(max(8 * 32 // max(call.length, 32), 1), 3):
+        known = as_far_as_clear((words >> 8) % call.source_tokens)
+        best = known if known and (not best or len(known.tokens) > len(best.tokens)) else best
+        if best and len(best.tokens) == _KNOWN_TOKENS:
+            break
+    return best
 
 
 def known_decisions(rule: Rule, x: np.ndarray) -> KnownAnswers:

@@ -7,7 +7,12 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.bundles.facts import Constant, scales
-from export.bundles.known_answers import KnownAnswers, known_decisions, made_up_inputs
+from export.bundles.known_answers import (
+    KnownAnswers,
+    known_decisions,
+    known_translation,
+    made_up_inputs,
+)
 from export.bundles.rendering import rendered
 from export.bundles.trials import choose_trials
 from export.c.front_end import front_end
@@ -47,6 +52,8 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
     mel, offset = metadata.audio, np.array(metadata.input_offset)
     rule, conversions = metadata.decision, _known_conversions(stream, outputs, level)
     raw_x = np.ones(1, np.float32) if metadata.token_count else conversions["known_x"].xs
+    call = metadata.seq2seq  # A trial runs both of its halves at once, on one id.
+    table_rows = min(call.source_tokens, call.target_tokens) if call else metadata.token_count
     files = {
         f"{name}_tflm.h": "stream.h",
         f"{name}_tflm.cc": "stream.cc",
@@ -72,7 +79,8 @@ def tflm_bundle(content: bytes, name: str) -> dict[str, str]:
         takes_doubles=bool(stream.origins) and not (metadata.token_count or metadata.audio),
         decided=rule and known_decisions(rule, raw_x),
         origin_limits=stream.origins.limits(metadata.input_offset, 2**15 * stream.input_unit),
-        trials=choose_trials(content, metadata.token_count),
+        trials=choose_trials(content, table_rows),
+        translated=call and known_translation(call, lambda ids: next(stream.run_each([ids]))),
         **conversions,
         scales=_scales(stream, outputs),
         scaling={

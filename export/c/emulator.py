@@ -87,15 +87,21 @@ class Cost:
 
 @dataclass(frozen=True)
 class Emulation:
-    """By core: the cost of `model_step_q`, and what an audio front end and a decision add."""
+    """By core: the cost of `model_step_q`, and what an audio front end and a decision add.
+
+    Of an encoder-decoder, `step` is for one token of output and all the memory. `encoder` counts
+    only the instructions for one token of the source.
+    """
 
     step: dict[str, Cost]
     audio: dict[str, Cost]
     decision: dict[str, Cost] = field(default_factory=dict)
+    encoder: dict[str, Cost] = field(default_factory=dict)
 
     @property
     def rows(self) -> dict[str, Cost]:
         parts = {"": self.step, " front end": self.audio, " decision": self.decision}
+        parts[" source token"] = self.encoder
         return {core + part: cost for part, costs in parts.items() for core, cost in costs.items()}
 
     def table(self) -> str:
@@ -132,7 +138,7 @@ def emulate(folder: Path | str, name: str = "model", cores: Sequence[str] = ()) 
         require_emulator()
         cores = [key for key, core in CORES.items() if not core.tools.missing]
     folder = Path(folder).resolve()
-    costs: dict[str, dict[str, Cost]] = {"step": {}, "audio": {}, "decision": {}}
+    costs: dict[str, dict[str, Cost]] = {"step": {}, "audio": {}, "decision": {}, "encoder": {}}
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         program = render("emulator/measure.c.j2", name=name, NAME=name.upper())
@@ -144,6 +150,9 @@ def emulate(folder: Path | str, name: str = "model", cores: Sequence[str] = ()) 
             counts = {key: int(value) for key, value in map(str.split, printed.splitlines())}
 
             entries = [f"{name}_step_q", f"{name}_reset"]
+            if "encoder_time" in counts:
+                entries.append(f"{name}_translate")
+                costs["encoder"][core] = _cost(counts | {"encoder_ram": 0}, "encoder", 0, 0)
             flash, weights = _flash(core, entries, scratch)
             costs["step"][core] = _cost(counts, "step", flash - weights, weights)
             for part, functions in _ADDED.items():

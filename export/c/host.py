@@ -20,6 +20,7 @@ from export.origins import Origins
 from export.plumbing.errors import ExportError, UserError
 from export.quantize.integer import to_int16
 from export.runner import Runner, with_origins
+from export.seq2seq.call import Seq2Seq, Translated, check_known, checked_limit, source_ids
 
 _PROBE = "#include <stdint.h>\nint32_t probe(void) { for (int32_t i = 42;;) return i; }\n"
 _CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
@@ -110,6 +111,9 @@ class HostStream(Runner):
             sides = {f"{name}_input_origins": self.inputs, f"{name}_output_origins": self.outputs}
             tables = ((ctypes.c_int64 * n).in_dll(self._library, key) for key, n in sides.items())
             self.origins = Origins(*(tuple(map(float, table)) for table in tables))
+        if hasattr(self._library, "kgate_seq2seq"):
+            start, end, limit, tokens = (ctypes.c_int32 * 4).in_dll(self._library, "kgate_seq2seq")
+            self.seq2seq = Seq2Seq(start, None if end < 0 else end, limit, source_tokens=tokens)
         self._input_origins = np.array(self.origins.inputs)  # Those that the C takes off.
         self.reset()
 
@@ -139,6 +143,16 @@ class HostStream(Runner):
     def run_q(self, xs: np.ndarray) -> np.ndarray:
         """`run` through `model_step_q`, with int16 in and out."""
         return self._steps("kgate_run_q", xs, np.int16)
+
+    def translate(self, source: ArrayLike, limit: int | None = None) -> Translated:
+        """Through `model_translate`."""
+        call, ids, cut = self._seq2seq(), source_ids(source), ctypes.c_int()
+        target = np.empty(checked_limit(call.limit if limit is None else limit), np.int32)
+        rows = (one for row in (ids, target) for one in (row.ctypes, ctypes.c_size_t(len(row))))
+        length = self._library.kgate_translate(self._state.ctypes, *rows, ctypes.byref(cut))
+        if length < 0:
+            check_known(ids, call.source_tokens)
+        return Translated(target[:length], bool(cut.value))
 
     def run_pcm(self, pcm: np.ndarray) -> np.ndarray:
         """A block of samples, int16 or float in [-1, 1], to the steps that it completes."""

@@ -20,6 +20,7 @@ from export.quantize.integer import IntegerGraph
 from export.quantize.level import Level
 from export.quantize.weights import quantize
 from export.schedule import StepSchedule
+from export.seq2seq import Seq2Seq
 
 _MAX_TOKENS = 65536
 _WORTH_A_DIVISION = 128
@@ -49,6 +50,11 @@ class Conversions:
     x_gain: np.ndarray
     y_offset: np.ndarray
     y_gain: np.ndarray
+
+    @property
+    def keep_order(self) -> bool:
+        """Whether a larger int16 of `y` always stands for a larger output."""
+        return bool(self.y_gain[0] > 0 and not np.ptp(self.y_gain) and not np.ptp(self.y_offset))
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
@@ -87,6 +93,7 @@ class Model:
     facts: Facts
     scales: tuple[Constant, ...]
     decision: Translation | None
+    seq2seq: Seq2Seq | None = None
 
     @property
     def schedule(self) -> StepSchedule | None:
@@ -147,4 +154,5 @@ def plan(integer: IntegerGraph, metadata: Metadata, name: str) -> Model:
             *scales("OUTPUT", integer.output_offset, y_scale),
         ),
         translate(metadata.decision, feeding=metadata.is_fed) if metadata.decision else None,
+        seq2seq=metadata.seq2seq,
     )

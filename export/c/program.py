@@ -316,8 +316,8 @@ class Program:
         """What `model_step_q` gives from the start state: `[time, inputs]` to `[time, outputs]`."""
         values = {vector: np.zeros(vector.size, np.int64) for vector in (self.y, *self.states)}
         ys = np.empty((len(xs), self.y.size), np.int16)
-        for kind, step in zip(*(self.schedule or EVERY_SAMPLE).passes(len(xs)), strict=True):
-            values[self.x] = xs[step].astype(np.int64)
+        for kind, step, x in zip(*(self.schedule or EVERY_SAMPLE).fed(xs), strict=True):
+            values[self.x] = x.astype(np.int64)
             for op in (op for op, kinds in self.due.items() if kind in kinds):
                 if op.chooses is None:
                     values[op.output] = np.clip(op.run(values), -32768, 32767)

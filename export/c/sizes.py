@@ -35,6 +35,7 @@ _CONVERSION_BYTES = 380
 _WINDOW_BYTES = 72
 _PASSES_BYTES, _TEST_BYTES, _RING_BYTES = 150, 16, 30
 _LEVEL_BYTES = 260
+_TRANSLATE_BYTES, _READING_BYTES, _TRANSLATE_STACK_BYTES = 300, 120, 64
 _FRONT_END_BYTES = 2100
 _DIVISION_BYTES, _LONG_DIVISION_BYTES = 480, 820  # The compiler's routines.
 _LISTEN_BYTES, _ORIGIN_BYTES = 60, 16
@@ -99,6 +100,9 @@ def footprint_of(model: Model) -> Footprint:
     if schedule := model.schedule:
         code += _PASSES_BYTES + _TEST_BYTES * len(program.blocks) + schedule.table.size
         code, ram = code + len(schedule.order) * (1 + (len(schedule.kinds) > 256)), ram + 32
+    if model.seq2seq:
+        code += _TRANSLATE_BYTES + _READING_BYTES * len(model.seq2seq.readings)
+        ram += _TRANSLATE_STACK_BYTES
     if model.level:
         code += _LEVEL_BYTES + model.level.table_bytes
         ram += 4 * len(model.level.channels)

@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from export.bundles.known_answers import KnownAnswers, known_decisions, made_up_inputs
+from export.bundles.known_answers import (
+    KnownAnswers,
+    known_decisions,
+    known_translation,
+    made_up_inputs,
+    made_up_steps,
+)
 from export.c.model import Model
 from export.c.program import DECAY_POLYNOMIAL, TANH_TABLE
 from export.quantize.integer import to_int16
@@ -15,12 +21,21 @@ def sources(model: Model) -> dict[str, str]:
     """By file name, `{name}.c` first."""
     known, raw, warm_up = _known_steps(model)
     decided = known_decisions(model.decision.rule, raw.xs) if model.decision else None
+    units, call = model.conversions, model.seq2seq
+    translated = call and known_translation(
+        call, lambda ids: (model.program.run(ids[:, None]) + units.y_offset) * units.y_gain
+    )
     tables = {"tanh_table": TANH_TABLE, "decay_polynomial": DECAY_POLYNOMIAL}
     return {
         f"{model.name}.c": model.render("model.c.j2", **tables),
         f"{model.name}.h": model.render("model.h.j2"),
         f"{model.name}_self_test.c": model.render(
-            "self_test.c.j2", known=known, raw=raw, warm_up=warm_up, decided=decided
+            "self_test.c.j2",
+            known=known,
+            raw=raw,
+            warm_up=warm_up,
+            decided=decided,
+            translated=translated,
         ),
     }
 
@@ -31,13 +46,16 @@ def _known_steps(model: Model) -> tuple[KnownAnswers, KnownAnswers, int]:
     program, units = model.program, model.conversions
     steps = int(np.clip(_BUDGET // (program.x.size + program.y.size), 3, 16))
     raw = made_up_inputs(steps, units.x_offset, 2**14 / units.x_gain, model.token_count)
-    if model.token_count:
+    if model.seq2seq:
+        ids = made_up_steps(model.seq2seq, steps // 2)[:, None]
+        raw, xs = ids[-1:], ids.astype(np.int16)
+    elif model.token_count:
         xs = raw.astype(np.int16)
     else:
         doubled = np.trunc((raw - units.x_offset) * units.x_gain)
         xs = to_int16(np.sign(doubled) * ((np.abs(doubled) + 1) // 2))
     schedule, warm_up = program.schedule, 0
-    if schedule:
+    if schedule and not model.seq2seq:
         total = model.window or schedule.delay + 2 * schedule.stride + steps
         xs, warm_up = xs[:total], max(total - steps, 0)
 
@@ -46,7 +64,8 @@ def _known_steps(model: Model) -> tuple[KnownAnswers, KnownAnswers, int]:
         starts = range(0, len(inputs), model.window or len(inputs))
         return np.vstack([*map(program.run, np.split(inputs, starts[1:]))])[warm_up:]
 
-    first = program.run(xs[[0] * (schedule.delay + 1 if schedule else 1)])[-1]
+    once = xs[-1:] if model.seq2seq else xs[:1]
+    first = program.run(once.repeat(schedule.delay + 1 if schedule else 1, axis=0))[-1]
     change = (first + units.y_offset) * units.y_gain
     floats = KnownAnswers.of(
         raw[0].astype(np.float32),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from export.schedule import StepSchedule
+from export.schedule import StepSchedule, TokenSchedule
 
 if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
@@ -60,6 +60,8 @@ class IntegerGraph:
     @property
     def token_count(self) -> int:
         """The number of valid ids if `x` is a token id, otherwise 0."""
+        if isinstance(self.schedule, TokenSchedule):
+            return self.schedule.bounds[-1]
         tables = [len(node.weights[0]) for node in self.graph.nodes if node.op == "lookup"]
         return 0 if len(self.input_scale) else min(tables, default=0)
 

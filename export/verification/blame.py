@@ -80,7 +80,7 @@ def suspects(integer: QuantizedGraph, xs: np.ndarray, output: int, steps: slice)
         value = np.array(values[node], float)
         for lane, source, error in matrix_lanes.get(node, ()):
             if node.op == "lookup":
-                value[lane] += error[int(values[source][lane, 0])]
+                value[lane] += error.take(int(values[source][lane, 0]), axis=0, mode="clip")
             elif node.window:
                 bias = -mean_effect(node, error, integer.moments[node.window])
                 stray = replace(node, weights=(error,), bias=bias)
@@ -100,8 +100,8 @@ def suspects(integer: QuantizedGraph, xs: np.ndarray, output: int, steps: slice)
     ys: list[np.ndarray] = []  # The error of each sample's latest answer.
     latest = np.zeros(len(lanes))
     with np.errstate(all="ignore"):
-        for kind, sample in zip(*schedule.passes(len(encoded)), strict=True):
-            first = in_integers(x, {x: encoded[sample].repeat(len(lanes), axis=0)})
+        for kind, sample, row in zip(*schedule.fed(encoded), strict=True):
+            first = in_integers(x, {x: row.repeat(len(lanes), axis=0)})
             values = evaluate(graph, [first, *states, np.full((1, 1), kind)], in_integers)
             y, *states = (values[node] for node in graph.outputs)
             latest = y[:, output] - y[0, output] if kind in schedule.answers else latest

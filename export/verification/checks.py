@@ -127,4 +127,5 @@ def outputs_of(
     outputs = runner.run_each(sequences)
     if last_only:
         return tuple(ys[-1].copy() for ys in outputs)
-    return tuple(ys[schedule.answered(len(ys))] if schedule else ys for ys in outputs)
+    pairs = zip(sequences, outputs, strict=True)
+    return tuple(ys[schedule.answered_in(xs)] if schedule else ys for xs, ys in pairs)

@@ -10,7 +10,7 @@ from export.quantize.updates import in_other_units
 from export.quantize.weights import WeightFormat, quantize
 from export.results import Check
 from export.runner import Runner
-from export.schedule import ANSWERS, EVERY_SAMPLE, FLAGS, MORE
+from export.schedule import ANSWERS, EVERY_SAMPLE, FLAGS, MORE, TokenSchedule
 from export.stages import Stages
 from export.step import ModelStep
 from export.stream import Stream
@@ -33,6 +33,8 @@ def blame(
     check = _worst(built.result.checks)
     xs = stages.check[check.sequence][: most + stages.shortest - 1]
     span = range(len(xs) - 1, len(xs)) if stages.last_only else check.steps or range(len(xs))
+    if isinstance(stages.schedule, TokenSchedule):  # Its answers are not spread evenly over time.
+        span = range(stages.schedule.answered_in(xs).min(initial=len(xs) - 1), len(xs))
     end = min(span.stop, len(xs))
     steps = slice(max(end - len(span), 0), end)
     unit = stages.scales.unit(check.tolerance)[check.output]
@@ -103,8 +105,8 @@ def _beside(
         return [tf.where(kind[ANSWERS], y[:, output, None], before[0]), *states]
 
     schedule = step.schedule or EVERY_SAMPLE
-    kinds, samples = schedule.passes(len(xs))
-    passes = xs.reshape(len(xs), 1, -1)[samples], schedule.table[kinds]
+    kinds, _, rows = schedule.fed(xs.reshape(len(xs), 1, -1))
+    passes = rows, schedule.table[kinds]
     scan = tf.function(lambda steps: tf.scan(advance, steps, start), autograph=False)
     wanted, *states = (values.numpy()[~passes[1][:, MORE], 0] for values in scan(passes))
     runner.reset()

@@ -25,14 +25,14 @@ def only_input(data: Any, model: keras.Model, role: str) -> Any:
         return data[0] if is_entry and declared and data[0].ndim == declared[0].ndim > 2 else data
     if len(data) == 1:
         return next(iter(data.values()))
-    entries = _by_name(data, input_names(model), role)
+    entries = by_name(data, input_names(model), role)
     return data["x"] if entries is None else entries[0]
 
 
 def joined_sequences(data: Any, inputs: InputParts, role: str) -> list[np.ndarray]:
     """Float32 `[time, features]` sequences without padding. `role` names `data` in an error."""
     if isinstance(data, Mapping):
-        entries = _by_name(data, [part.name for part in inputs.parts], role)
+        entries = by_name(data, [part.name for part in inputs.parts], role)
         data = data["x"] if entries is None else data
     else:
         data = data if isinstance(data, np.ndarray) else list(data)
@@ -55,7 +55,7 @@ def separate(xs: np.ndarray, parts: Sequence[Part]) -> list[np.ndarray]:
     return [v[None] if part.each_step else v[:1] for part, v in zip(parts, values, strict=True)]
 
 
-def _by_name(data: Mapping[str, Any], names: Sequence[str], role: str) -> list[Any] | None:
+def by_name(data: Mapping[str, Any], names: Sequence[str], role: str) -> list[Any] | None:
     """An entry for each input, or None if `data["x"]` holds them joined."""
     in_order = [f"arr_{index}" for index in range(len(data))]  # As numpy.savez names them.
     if all(name in data for name in names):

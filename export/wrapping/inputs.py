@@ -52,7 +52,7 @@ class InputParts:
                     f"Input {name!r} is a mask, and a stream has no padding. Export the model "
                     "without that input, and leave padded steps out."
                 )
-            readers = _readers(model, source)
+            readers = readers_of(model, source)
             tables = [one for one in readers if isinstance(one, layers.Embedding)]
             masks = [v for one in readers if (v := padding_value(one, model)) is not None]
             count = min((table.input_dim for table in tables), default=0)
@@ -151,12 +151,12 @@ def _is_sequence(model: keras.Model, source: KerasTensor) -> bool:
     )
 
 
-def _readers(model: keras.Model, tensor: KerasTensor) -> list[keras.Operation]:
+def readers_of(model: keras.Model, tensor: KerasTensor) -> list[keras.Operation]:
     found = []
     for node in nodes(model):
         if any(tensor is given for given in node.input_tensors):
             moves = type(node.operation).__name__ in _MOVES
-            found += _readers(model, node.outputs[0]) if moves else [node.operation]
+            found += readers_of(model, node.outputs[0]) if moves else [node.operation]
     return found
 
 
@@ -169,5 +169,5 @@ def _is_mask(model: keras.Model, source: KerasTensor) -> bool:
 
 
 def _is_state(model: keras.Model, source: KerasTensor) -> bool:
-    readers = _readers(model, source)
+    readers = readers_of(model, source)
     return source.ndim == 2 and any(getattr(one, "return_state", False) for one in readers)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from kgate.cells.base import Tensor
+from kgate.graph import stated
 from kgate.streaming.pace import Flag, Pace
 
 FIX_THE_LENGTH = "To export it for windows of n steps, start it with keras.Input((n, ...))"
@@ -44,6 +45,7 @@ class Register:
         value: what it holds before this tick, shaped like `start`.
         flat, after: the state itself, before this tick and after it.
         writes: when it changes.
+        written: the tensor of its latest write.
     """
 
     def __init__(self, circuit: "Circuit", flat: Tensor, start: np.ndarray) -> None:
@@ -51,10 +53,12 @@ class Register:
         self.flat = self.after = flat
         self.value = unpacked(flat, start)
         self.writes: list[Flag] = []
+        self.written: Tensor | None = None
 
     def write(self, when: Flag, value: Tensor) -> None:
         """Where two writes fall on one tick, the later counts."""
         self.writes.append(when)
+        self.written = value
         self.after = self._circuit.choose(when, packed(value, self.start), self.after)
 
 
@@ -106,6 +110,12 @@ class Circuit:
             why = f"{why}, so it cannot stream without a fixed length. {FIX_THE_LENGTH}"
             raise NotStreamable(self.layer, why, backwards=backwards)
         return pace.fixed
+
+
+def chosen(flag: Tensor, when: frozenset[int], then: Tensor, otherwise: Tensor) -> Tensor:
+    """`then` if the flag is set, which it is in the kinds of pass that `when` holds."""
+    a, b = flat(then), flat(otherwise)
+    return shaped(stated(tf.where(flag, a, b), "choose", (a, b), when=when), then.shape)
 
 
 def flat(tensor: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ import tensorflow as tf
 from keras import tree
 
 from kgate.cells.base import Tensor
-from kgate.graph import stated
 from kgate.streaming.base import LayerInputs, States, Streamer
 from kgate.streaming.buffers import collected, delayed, kept
 from kgate.streaming.chunks import ChunkMode
@@ -21,6 +20,7 @@ from kgate.streaming.circuit import (
     Circuit,
     NotStreamable,
     Signal,
+    chosen,
     flat,
     packed,
     shaped,
@@ -98,9 +98,7 @@ class StreamedModel:
             when = self._choices[choice]
             if when not in given:
                 return then if when else otherwise
-            a, b = flat(then), flat(otherwise)
-            chosen = stated(tf.where(given[when], a, b), "choose", (a, b), when=when)
-            return shaped(chosen, then.shape)
+            return chosen(given[when], when, then, otherwise)
 
         circuit = Circuit(self._clock, iter(states), pick)
         y, _ = self._wire(x, circuit)
@@ -134,11 +132,11 @@ class StreamedModel:
         def apply(layer: Any, *args: Any, **kwargs: Any) -> Any:
             visit = next(visits)
             starts, own = self._starts[visit.memories], mode.strided(visit.period)
-            with _scope(layer):
+            with scope_of(layer):
                 before = list(map(unpacked, states[visit.memories], starts))
                 outputs, new = visit.streamer.on_chunk(LayerInputs(args, kwargs), before, own)
                 after.extend(map(packed, new, starts))
-                return tree.map_structure(_without_mask, outputs)
+                return tree.map_structure(without_mask, outputs)
 
         y = _walk(self._model, xs, apply)
         if mode.seen is None:
@@ -163,11 +161,11 @@ class StreamedModel:
             inputs, outer = LayerInputs(args, kwargs), circuit.layer
             start = len(circuit.memories)
             circuit.layer = layer if outer is self._model else outer
-            with _scope(layer):
+            with scope_of(layer):
                 wire = (
                     partial(streamer.wire, circuit=circuit) if inputs.signals else streamer.on_whole
                 )
-                outputs = tree.map_structure(_without_mask, wire(inputs))
+                outputs = tree.map_structure(without_mask, wire(inputs))
             circuit.layer = outer
             paces = [leaf.pace for leaf in tree.flatten(outputs) if isinstance(leaf, Signal)]
             if not all(pace.counts.any() for pace in paces):
@@ -217,11 +215,11 @@ def _walk(model: keras.Model, x: Any, apply: Callable[..., Any]) -> Any:
     return tree.flatten(visit(model, x))[0]
 
 
-def _scope(layer: Any) -> tf.name_scope:
+def scope_of(layer: Any) -> tf.name_scope:
     return tf.name_scope(re.sub(r"[^A-Za-z0-9_.-]", "_", layer.name).lstrip("_-"))
 
 
-def _without_mask(output: Any) -> Any:
+def without_mask(output: Any) -> Any:
     """A fresh tensor sheds the mask that Keras attaches to a layer's output."""
     if isinstance(output, Signal):
         return replace(output, value=tf.identity(output.value))

@@ -16,7 +16,7 @@ from kgate.streaming.buffers import aligned, along_time, backwards, delayed, hel
 from kgate.streaming.chunks import ChunkMode
 from kgate.streaming.circuit import Circuit, Signal
 
-_MERGES = {
+MERGES = {
     "concat": lambda a, b: tf.concat([a, b], -1),
     "sum": lambda a, b: a + b,
     "ave": lambda a, b: (a + b) / 2,
@@ -45,10 +45,10 @@ class Recurrent(Stateful):
         return y, tree.flatten(after)
 
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
-        self.has_chunks = not _given(inputs)
+        self.has_chunks = not given_states(inputs)
         x = along_time(circuit, inputs.x)
         x = backwards(circuit, x) if self.layer.go_backwards else x
-        given = [settled(circuit, s) if isinstance(s, Signal) else s for s in _given(inputs)]
+        given = [settled(circuit, s) if isinstance(s, Signal) else s for s in given_states(inputs)]
         ready = max((s.pace.first for s in given if isinstance(s, Signal)), default=x.pace.first)
         x = delayed(circuit, x, max(ready - x.pace.first, 0))
         memories = [circuit.memory(start) for start in self.start_states(inputs)]
@@ -66,7 +66,9 @@ class Recurrent(Stateful):
 
     def on_chunk(self, inputs: LayerInputs, states: States, mode: ChunkMode) -> tuple[Any, States]:
         sequences = self.returns_sequences or mode.every_step
-        with _set(self.layer, return_state=True, return_sequences=sequences, stateful=False):
+        with with_options(
+            self.layer, return_state=True, return_sequences=sequences, stateful=False
+        ):
             y, *after = self.layer(
                 inputs.x, initial_state=self._nested(states), mask=mode.mask, training=mode.training
             )
@@ -91,7 +93,7 @@ class BothWays(Streamer):
     """`Bidirectional`. The backward layer runs once the window is full."""
 
     def wire(self, inputs: LayerInputs, circuit: Circuit) -> Any:
-        layer, given = self.layer, _given(inputs)
+        layer, given = self.layer, given_states(inputs)
         x = along_time(circuit, inputs.x)
         circuit.need_fixed(x.pace, "reads the sequence backwards", backwards=True)
 
@@ -108,20 +110,20 @@ class BothWays(Streamer):
         outputs = [early, late]
         if layer.merge_mode:
             early, late = aligned(circuit, outputs)
-            value = _MERGES[layer.merge_mode](early.value, late.value)
+            value = MERGES[layer.merge_mode](early.value, late.value)
             outputs = [replace(early, value=value, steady=False)]
         outputs += [*early_states, *late_states]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _given(inputs: LayerInputs) -> list[Any]:
+def given_states(inputs: LayerInputs) -> list[Any]:
     """The initial states that the layer is called with, if any."""
     given = inputs.args[1] if len(inputs.args) > 1 else inputs.kwargs.get("initial_state")
     return [] if given is None else tree.flatten(given)
 
 
 @contextmanager
-def _set(layer: keras.Layer, **options: bool) -> Iterator[None]:
+def with_options(layer: keras.Layer, **options: bool) -> Iterator[None]:
     """Gives the layer other options for a while."""
     before = {name: getattr(layer, name) for name in options}
     vars(layer).update(options)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from export.quantize.updates import TIMING, needed_nodes
-from export.schedule import EVERY_SAMPLE, Kinds, StepSchedule
+from export.schedule import EVERY_SAMPLE, Kinds, StepSchedule, TokenSchedule
 
 if TYPE_CHECKING:
     from kgate.graph import Node, StepGraph
@@ -86,7 +86,7 @@ def _is_sound(
     ring: StateChanges, readers: list[Node], needed: Mapping[Node, Kinds], schedule: StepSchedule
 ) -> bool:
     """Whether the head is at the first slot whenever the ring is read or written whole."""
-    if not _FEWEST_SLOTS <= ring.slots <= _MOST_SLOTS:
+    if not _FEWEST_SLOTS <= ring.slots <= _MOST_SLOTS or isinstance(schedule, TokenSchedule):
         return False
     turns, whole = np.zeros(len(schedule.kinds), int), np.zeros(len(schedule.kinds), bool)
     for when, node in ring.values:

@@ -108,8 +108,8 @@ def visit(
 
 def by_pass(xs: np.ndarray, schedule: StepSchedule) -> np.ndarray:
     """A row for each pass: its sample, and then its kind."""
-    kinds, samples = schedule.passes(len(xs))
-    return np.column_stack([xs.reshape(len(xs), -1)[samples], kinds]).astype(np.float32)
+    kinds, _, rows = schedule.fed(xs.reshape(len(xs), -1))
+    return np.column_stack([rows, kinds]).astype(np.float32)
 
 
 def rows_of(rows: Rows, kinds: Kinds | None) -> Rows:

@@ -78,13 +78,16 @@ class DotOp(Op):
 
 
 class LookupOp(Op):
-    """The row of `node.weights[0]` that the input, of size 1, names."""
+    """The row of `node.weights[0]` that the input, of size 1, names.
+
+    In a pass that does not need the row, the input may be an id of another, longer table.
+    """
 
     name = "lookup"
     traced_from: ClassVar = {"GatherV2": rows.along(2), "ResourceGather": None}
 
     def value(self, node: Node, index: np.ndarray) -> np.ndarray:
-        return node.weights[0][index[:, 0].astype(np.intp)]
+        return node.weights[0].take(index[:, 0].astype(np.intp), axis=0, mode="clip")
 
     def bounds(self, node: Node, index: Interval) -> Interval:
         return float(node.weights[0].min()), float(node.weights[0].max())

@@ -1,0 +1,123 @@
+"""Finding the two halves of a Keras encoder-decoder, and what tokens each takes."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import keras
+from keras import KerasTensor, layers, tree
+
+from export.plumbing.errors import ExportError
+from export.verification.masks import padding_value
+from export.wrapping.inlining import flat_graph, nodes
+from export.wrapping.inputs import input_names, readers_of, symbolic_inputs
+from kgate.streaming import LayerInputs
+from kgate.streaming.recurrent import given_states
+
+RECURRENT = (layers.RNN, layers.Bidirectional)
+
+
+@dataclass(frozen=True)
+class Half:
+    """One of the two inputs.
+
+    Attributes:
+        index: its place among the model's inputs.
+        tokens: the rows of its Embedding, or the width of a one-hot step. 0 if it has neither.
+        masks: whether a layer masks id 0, or a one-hot step of all zeros.
+    """
+
+    name: str
+    index: int
+    tensor: KerasTensor
+    tokens: int
+    one_hot: bool
+    masks: bool
+
+    @property
+    def masked(self) -> int | None:
+        """A one-hot step of all zeros has the id after the last."""
+        return self.tokens * self.one_hot if self.masks else None
+
+
+@dataclass(frozen=True)
+class Halves:
+    """`graph` is the user's `model` as calls of its innermost layers."""
+
+    model: keras.Model
+    graph: keras.Model
+    source: Half
+    target: Half
+
+    @classmethod
+    def of(cls, model: keras.Model) -> "Halves | None":
+        """If what a recurrent layer made of one input starts another on the other input."""
+        if not isinstance(model, keras.Model) or not model.built:
+            return None
+        if len(tree.flatten(sources := symbolic_inputs(model))) != 2:
+            return None
+        try:
+            graph = flat_graph(model, sources)
+        except ExportError:
+            return None
+        if (index := _source_index(graph)) is None or graph.outputs[0].ndim != 3:
+            return None
+        names = input_names(model)
+        return cls(model, graph, *(_half(graph, i, names[i]) for i in (index, 1 - index)))
+
+    @property
+    def outputs(self) -> int:
+        return self.graph.outputs[0].shape[-1]
+
+
+def node_of(tensor: KerasTensor) -> Any:
+    """The call that made it."""
+    operation, index, _ = tensor._keras_history
+    return operation._inbound_nodes[index]
+
+
+def arguments_of(node: Any) -> LayerInputs:
+    """Without masks."""
+    kwargs = node.arguments.kwargs
+    return LayerInputs(node.arguments.args, {k: kwargs[k] for k in kwargs if k[-4:] != "mask"})
+
+
+def takes_a_mask(node: Any) -> bool:
+    """Whether that call is given one, or Keras hands it that of its only input."""
+    inputs = node.input_tensors
+    carried = getattr(inputs[0], "_keras_mask", None) if len(inputs) == 1 else None
+    masks = tree.flatten([node.arguments.kwargs.get("mask"), carried])
+    reads = getattr(node.operation, "_call_has_mask_arg", False)
+    return reads and any(mask is not None for mask in masks)
+
+
+def _source_index(graph: keras.Model) -> int | None:
+    @cache
+    def origins(node: Any) -> frozenset[tuple[int, bool]]:
+        """Each input that it depends on, and whether through a recurrent layer."""
+        if node.is_input:
+            return frozenset((i, False) for i, x in enumerate(graph.inputs) if node_of(x) is node)
+        is_recurrent = isinstance(node.operation, RECURRENT)
+        given = arguments_of(node)
+        return frozenset((i, was or is_recurrent) for i, was in of([given.args, given.kwargs]))
+
+    def of(values: Any) -> set[tuple[int, bool]]:
+        tensors = (one for one in tree.flatten(values) if isinstance(one, KerasTensor))
+        return {origin for tensor in tensors for origin in origins(node_of(tensor))}
+
+    for node in (node for node in nodes(graph) if isinstance(node.operation, RECURRENT)):
+        given = arguments_of(node)
+        for index, is_encoded in of(given_states(given)):
+            if is_encoded and any(other != index for other, _ in of(given.x)):
+                return index
+    return None
+
+
+def _half(graph: keras.Model, index: int, name: str) -> Half:
+    tensor = graph.inputs[index]
+    readers = readers_of(graph, tensor)
+    tables = [one.input_dim for one in readers if isinstance(one, layers.Embedding)]
+    one_hot = not tables and tensor.ndim == 3
+    tokens = (tensor.shape[2] or 0) if one_hot else min(tables, default=0) * (tensor.ndim == 2)
+    masks = any(padding_value(one, graph) == 0 for one in readers)
+    return Half(name, index, tensor, tokens, one_hot, masks)

@@ -1,0 +1,194 @@
+"""Which encoder-decoders export, what is read from their data, and which are refused."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import export
+import kgate
+from export import Metadata, Seq2Seq
+from export.__main__ import main
+from export.c import HostStream
+from export.seq2seq.data import Filler, end_of, padding_of
+from export.seq2seq.stages import pair_stages
+from export.stages import no_objection
+from tests.export.importers.h5 import files
+from tests.export.seq2seq import pairs
+from tests.export.seq2seq.pairs import END, LONGEST, SOURCE, START, TARGET, ids, padded, table
+
+STATED = Metadata(seq2seq=Seq2Seq(START, END, 4))
+
+
+def in_c(model, data, folder, metadata=STATED):
+    result = export.convert(model, data, folder, ["c"], metadata=metadata)
+    assert result.targets["c"].verified
+    return HostStream(folder / "c"), "\n".join(result.notes)
+
+
+def test_the_command_takes_the_one_hot_example_whose_padding_is_a_real_token(
+    require, tmp_path, capsys
+):
+    require("gcc")
+    model, (sources, inputs) = pairs.one_hot(), pairs.ragged()
+    model.save(tmp_path / "m.keras")
+    x, y = np.eye(SOURCE)[padded(sources, value=5)], np.eye(TARGET)[padded(inputs, value=4)]
+    np.savez(tmp_path / "pairs.npz", x, y)
+    paths = [f"--model={tmp_path}/m.keras", f"--calibration={tmp_path}/pairs.npz"]
+    main([*paths, f"--out_dir={tmp_path}", "--targets=c", "--output_limit=4"])
+    printed = capsys.readouterr().out
+    assert f"start token {START}, end token {END}." in printed
+    assert f"up to {LONGEST} tokens with id 5, after it" in printed
+    translated = list(HostStream(tmp_path / "c").translate_each(sources))
+    pairs.assert_greedy(lambda y: model([x, np.eye(TARGET)[y]]), translated, [END], 4, 0.02)
+
+
+@pytest.mark.parametrize(
+    ("kind", "backwards", "side"), [(layers.LSTM, False, "post"), (kgate.GRU, True, "pre")]
+)
+def test_stacked_layers_answer_as_keras_does_on_padded_data(
+    require, tmp_path, kind, backwards, side
+):
+    """Some releases of Keras drop the mask after the first layer, and the second then runs on."""
+    require("gcc")
+    model, (sources, inputs) = pairs.stacked(kind, backwards), pairs.ragged()
+    x = padded(sources, side)
+    stream, _ = in_c(model, {"source": x, "previous": padded(inputs)}, tmp_path)
+    for given in (sources, x):
+        translated = list(stream.translate_each(given))
+        pairs.assert_greedy(lambda y: model([x, y]), translated, [0, END], 4, 0.02)
+
+
+def test_nested_models_with_a_custom_cell_on_reversed_ragged_sources(require, tmp_path):
+    require("gcc")
+    model, (sources, inputs) = pairs.nested(), pairs.ragged()
+    metadata = Metadata(seq2seq=Seq2Seq(START, END, 4, reverse=True))
+    stream, notes = in_c(model, [sources, inputs], tmp_path, metadata)
+    x = np.random.default_rng(1).integers(SOURCE, size=(40, 3))
+    translated = list(stream.translate_each(x[:, ::-1]))
+    pairs.assert_greedy(lambda y: model([x, y]), translated, [END], 4, 0.02)
+    assert not notes
+
+
+def test_a_keras_2_file_and_a_table_that_both_halves_share(tmp_path):
+    link, options = files.link, {"units": 4, "recurrent_activation": "hard_sigmoid"}
+    states = [link("decoded", 1), link("encoder", 0, 1), link("encoder", 0, 2)]
+    entries = [
+        files.source("a", None),
+        files.source("b", None),
+        files.layer("Embedding", "decoded", [link("a")], [link("b")], input_dim=13, output_dim=3),
+        files.layer("LSTM", "encoder", [link("decoded")], return_state=True, **options),
+        files.layer("LSTM", "decoder", states, return_sequences=True, **options),
+        files.layer("Dense", "out", [link("decoder")], units=13),
+    ]
+    weights = {name: files.recurrent(name, 3, 4, 4, len(name)) for name in ("encoder", "decoder")}
+    weights["decoded"] = files.drawn("decoded", embeddings=(13, 3))
+    weights["out"] = files.drawn("out", kernel=(4, 13), bias=(13,))
+    files.write(path := tmp_path / "m.h5", files.graph(entries, link("out")), weights)
+    sources, inputs = pairs.ragged()
+    export.convert(
+        path, [x := padded(sources, "pre"), inputs], tmp_path, ["float"], metadata=STATED
+    )
+    stream, model = export.Stream(tmp_path / "float.tflite"), export.load_model(path)
+    translated = list(stream.translate_each(sources))
+    pairs.assert_greedy(lambda y: model([x, y]), translated, [END], 4, 1e-5)
+
+
+def attending(x, y):
+    steps, state = layers.GRU(4, return_sequences=True, return_state=True)(x)
+    y = layers.GRU(4, return_sequences=True)(y, initial_state=state)
+    return layers.Attention(name="culprit")([y, steps])
+
+
+def twice_both_ways(x, y):
+    x = layers.Bidirectional(layers.GRU(2, return_sequences=True))(x)
+    state = layers.Bidirectional(layers.GRU(2), name="culprit")(x)
+    return layers.GRU(4, return_sequences=True)(y, initial_state=state)
+
+
+def reversing_a_layer(x, y):
+    state = layers.GRU(4, go_backwards=True, name="culprit")(
+        layers.GRU(4, return_sequences=True)(x)
+    )
+    return layers.GRU(4, return_sequences=True)(y, initial_state=state)
+
+
+def decoding_backwards(x, y):
+    decoder = layers.GRU(4, return_sequences=True, go_backwards=True, name="culprit")
+    return decoder(y, initial_state=layers.GRU(4)(x))
+
+
+def looking_ahead(x, y):
+    y = layers.Conv1D(4, 3, padding="same", name="culprit")(y)
+    return layers.GRU(4, return_sequences=True)(y, initial_state=layers.GRU(4)(x))
+
+
+def small(halves, outputs=TARGET):
+    source, previous = ids("source"), ids("previous")
+    h = halves(table(SOURCE, False)(source), table(TARGET, False)(previous))
+    return keras.Model([source, previous], layers.Dense(outputs)(h))
+
+
+def plain(x, y):
+    return layers.GRU(4, return_sequences=True)(y, initial_state=layers.GRU(4)(x))
+
+
+@pytest.mark.parametrize(
+    "halves", [attending, twice_both_ways, reversing_a_layer, decoding_backwards, looking_ahead]
+)
+def test_what_fits_neither_half_is_refused_by_name(halves, tmp_path):
+    with pytest.raises(export.ExportError, match="encoder-decoder: layer 'culprit'"):
+        export.convert(small(halves), pairs.ragged(), tmp_path, metadata=STATED)
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_the_data_does_not_settle_is_asked_for(tmp_path):
+    model, (sources, inputs) = small(plain), pairs.ragged()
+    model.layers[-1].bias.assign(100 * np.eye(TARGET)[4])
+    for data, call, words in [
+        ([sources, [row[1:] for row in inputs]], Seq2Seq(), "must begin with the start token"),
+        ([sources, inputs], Seq2Seq(start=3), "begins with 1, but each must begin with .*, 3"),
+        ([sources, inputs], Seq2Seq(unknown=SOURCE), "unknown token must be an id from 0 to 12"),
+        ([sources, inputs[1:]], Seq2Seq(), "60 sources and 59 decoder inputs"),
+        ([inputs, sources], Seq2Seq(), "'previous' of calibration.* from 0 to 6"),
+        ([sources, [row[:-1] for row in inputs]], Seq2Seq(), "which token ends an output"),
+    ]:
+        with pytest.raises(export.ExportError, match=words):
+            export.convert(model, data, tmp_path, metadata=Metadata(seq2seq=call))
+
+
+def test_a_tagger_that_starts_from_another_text_is_no_encoder_decoder():
+    model, data = small(plain, outputs=2), pairs.ragged()
+    assert pair_stages(model, data, None, Metadata(), "model", no_objection) is None
+    with pytest.raises(export.ExportError, match="answers must be the ids that it reads"):
+        pair_stages(model, data, None, STATED, "model", no_objection)
+
+
+@pytest.mark.parametrize(
+    ("rows", "masked", "expected"),
+    [
+        ([[3, 4, 0], [5, 0, 0]], None, (0, False)),
+        ([[7, 7, 3], [7, 4, 7], [5, 3, 4]], None, (7, True)),
+        ([[3, 4, 5], [4, 5, 3], [5, 3, 4], [3, 9, 9]], None, (9, False)),
+        ([[3, 4, 5], [4, 5, 3], [0, 3, 4]], 0, (0, True)),
+        ([[1, 4, 2], [1, 5, 2]], None, None),
+        ([[3, 4, 0], [5, 0]], None, None),
+    ],
+)
+def test_padding_is_a_run_of_one_token_that_differs_in_length(rows, masked, expected):
+    assert padding_of(list(map(np.array, rows)), masked) == expected
+
+
+@pytest.mark.parametrize(
+    ("inputs", "answers", "filler", "end"),
+    [
+        ([[1, 3, 6], [1, 6]], [[3, 6, 2], [6, 2]], None, 2),  # Each ends in a full stop, 6.
+        ([[1, 3, 2], [1, 2]], [[3, 2, 0], [2, 0]], Filler(0, False), 2),
+        ([[1, 3, 4], [1, 2], [1, 2]], [[3, 4, 2], [2, 0], [2, 0]], Filler(0, False), 2),
+        ([[1, 3, 4], [1, 3]], [[3, 4, 0], [3, 0]], Filler(0, False), 0),
+        ([[1, 3, 4], [1, 3]], [[3, 4, 1], [3, 1]], None, 1),
+        ([[1, 3, 4], [1, 4, 3]], [[3, 4, 3], [4, 3, 3]], None, None),
+    ],
+)
+def test_the_end_is_what_follows_each_output_and_nothing_else(inputs, answers, filler, end):
+    assert end_of(list(map(np.array, inputs)), list(map(np.array, answers)), filler) == end
