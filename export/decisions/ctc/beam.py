@@ -2,11 +2,14 @@
 
 A *path* is one reading of the signal so far, summed over its alignments. Its score is
 
-    log P(tokens | signal) + weight * log P(each word | the one before) + bonus * words
+    log P(tokens | signal) + sum over words of (weight * log(P(word | last word) / usual) + bonus)
 
-less the best path's, so nothing grows with time. All paths share the words that have come out, and
-each has its own that still *wait*. When the best path's oldest has waited for `patience` answers it
-comes out, and the paths that differ in it are dropped.
+less the best path's, so nothing grows with time. `usual` is the geometric mean of P in training, so
+that `weight` chooses among words and does not thin them out.
+
+All paths share the words that have come out, and each has its own that still *wait*. When the best
+path's oldest has waited for `patience` answers it comes out, and the paths that differ in it are
+dropped.
 """
 
 from collections.abc import Iterable, Sequence
@@ -105,6 +108,7 @@ class CtcBeam(CtcGreedy):
     pair_starts: tuple[int, ...] = ()
     pair_words: tuple[int, ...] = ()
     pair_costs: tuple[int, ...] = ()
+    usual_cost: int = 0
 
     letters: tuple[int, ...] = derived(())
     children: tuple[int, ...] = derived(())
@@ -155,7 +159,7 @@ class CtcBeam(CtcGreedy):
             shortlist=min(self.classes, self.width + 2),
             depth=self.patience + 1,
             gain=round(self.weight * NAT / COST_UNIT),
-            reward=round(self.bonus * NAT),
+            reward=round((self.bonus + self.weight * self.usual_cost / COST_UNIT) * NAT),
         )
 
     def _tree(self) -> LetterTree:

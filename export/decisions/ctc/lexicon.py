@@ -27,6 +27,7 @@ class WordPairs(NamedTuple):
         backoffs: by context, what to add to those for a word that was not seen after it.
         pair_starts: by context, where its part of the next two begins; and then their length.
         pair_words, pair_costs: the words that were seen after each context, in rising order.
+        usual_cost: the mean over the words of the texts.
     """
 
     costs: tuple[int, ...]
@@ -34,6 +35,7 @@ class WordPairs(NamedTuple):
     pair_starts: tuple[int, ...]
     pair_words: tuple[int, ...]
     pair_costs: tuple[int, ...]
+    usual_cost: int
 
     @classmethod
     def of(cls, texts: Iterable[Sequence[int]], words: int) -> "WordPairs":
@@ -54,7 +56,8 @@ class WordPairs(NamedTuple):
         backoffs = 1 - np.bincount(context, own, words + 1)
         starts = context.searchsorted(np.arange(words + 2))
         together = _costs(own + backoffs[context] * alone[word])
-        return cls(_costs(alone), _costs(backoffs), _ints(starts), _ints(word), together)
+        usual = round(np.average(together, weights=count))
+        return cls(_costs(alone), _costs(backoffs), _ints(starts), _ints(word), together, usual)
 
 
 class LetterTree(NamedTuple):

@@ -67,13 +67,14 @@ def readings(rule, tokens):
 def brute_force(rule, ys):
     """The score of each text, as a tuple of words, over all alignments."""
     names, costs = rule.words or rule.tokens, pair_costs(rule)
+    bonus = rule.bonus + rule.weight * rule.usual_cost / COST_UNIT
     heard, scores = defaultdict(list), defaultdict(list)
     for alignment in itertools.product(range(rule.outputs), repeat=len(ys)):
         tokens = tuple(rule.tokens[k] for k, _ in itertools.groupby(alignment) if rule.tokens[k])
         heard[tokens].append(ys[range(len(ys)), alignment].sum())
     for tokens, alignments in heard.items():
         for words, joins in readings(rule, list(tokens)):
-            score = logsumexp(alignments) + rule.bonus * len(words)
+            score = logsumexp(alignments) + bonus * len(words)
             score -= joins * beam.MISSING_SPACE / NAT
             if words and words[-1] not in names and tokens[-1] != " ":
                 begun = words.pop()
