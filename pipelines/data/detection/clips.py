@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
+from export.audio import LogMel
 from pipelines.data.examples import Encoding, Example
 from pipelines.data.labels.events import NOTHING, step_seconds
 from pipelines.data.options import DataError
@@ -15,6 +16,9 @@ _CORE, _FAINTEST = 10, 30
 _OVER_FLOOR = 8
 _SMOOTHED_MS, _BRIDGED_MS = 60, 160  # A stop consonant is a shorter silence than that.
 _SMOOTHED_SHARE = 1 / 16  # Of a sensor's clip.
+# In decibels: what stands out of a band's background, and the least that all bands together do.
+_OVER_BAND, _LEAST_PROMINENCE = 6, 2
+_EDGE, _PART = 0.2, 1 / 3  # Of a sound's peak; and of its largest burst, for another to belong.
 # A clip repeats its event if it has so many bursts, over so many seconds, with such pauses between.
 _REPEATS, _REPEATS_SECONDS, _PAUSE_SECONDS = 4, 5.0, 0.5
 
@@ -39,14 +43,40 @@ def loudness(x: np.ndarray, encoding: Encoding, most_smoothed: float = np.inf) -
 
 def active_span(x: np.ndarray, encoding: Encoding) -> tuple[int, int]:
     """From the first loud moment to the last, and on to where each fades into the rest."""
+    if encoding.audio:
+        return _sound_span(x, encoding.audio)
     level = loudness(x, encoding)
     peak = level.max()
     edge = np.clip(np.quantile(level, 0.3) + _OVER_FLOOR, peak - _FAINTEST, peak - 1.5 * _CORE)
     core, heard = np.flatnonzero(level >= peak - _CORE), np.flatnonzero(level >= edge)
-    bridged = _BRIDGED_MS / encoding.audio.hop_ms if encoding.audio else _SMOOTHED_SHARE * len(x)
-    gaps = np.flatnonzero(np.diff(heard) > bridged + 1)
-    starts, ends = heard[np.append(0, gaps + 1)], heard[np.append(gaps, -1)]
-    return int(starts[starts <= core[0]][-1]), int(ends[ends >= core[-1]][0]) + 1
+    starts, stops = _bursts(heard, _SMOOTHED_SHARE * len(x))
+    return int(starts[starts <= core[0]][-1]), int(stops[stops > core[-1]][0])
+
+
+def _sound_span(x: np.ndarray, mel: LogMel) -> tuple[int, int]:
+    """Power would not do: a rumble or the click of a button may have more of it than the word."""
+    decibels = 10 / np.log(10) * x
+    levels = x.mean(axis=1)
+    sounding = decibels[levels >= min(np.log(2 * mel.floor), levels.max())]  # Not padding.
+    background = np.maximum(
+        np.quantile(sounding, 0.3, axis=0) + _OVER_BAND, decibels.max(axis=0) - _FAINTEST
+    )
+    prominence = np.sqrt(np.square(np.maximum(decibels - background, 0)).mean(axis=1))
+    prominence[: mel.window // mel.hop] = 0  # These frames hear the recording set in.
+    prominence = uniform_filter1d(prominence, max(round(_SMOOTHED_MS / mel.hop_ms), 1))
+    if prominence.max() < _LEAST_PROMINENCE:
+        return 0, len(x)
+    heard = np.flatnonzero(prominence >= _EDGE * prominence.max())
+    starts, stops = _bursts(heard, _BRIDGED_MS / mel.hop_ms)
+    sizes = np.array([prominence[a:b].sum() for a, b in zip(starts, stops, strict=True)])
+    belongs = sizes >= _PART * sizes.max()
+    return int(starts[belongs][0]), int(stops[belongs][-1])
+
+
+def _bursts(steps: np.ndarray, bridged: float) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops of the runs in rising `steps`, with gaps up to `bridged` closed."""
+    gaps = np.flatnonzero(np.diff(steps) > bridged + 1)
+    return steps[np.append(0, gaps + 1)], steps[np.append(gaps, -1)] + 1
 
 
 def require_single_events(examples: Iterable[Example], encoding: Encoding) -> None:

@@ -1,8 +1,12 @@
 """From files to events, and to the streams that a detector is validated and tested on."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from export.audio import LogMel
+from pipelines.data.detection.clips import active_span
 from pipelines.data.detection.streams import Continuation
 from pipelines.data.examples import UNLABELLED
 from pipelines.data.labels.events import events_of, step_seconds
@@ -45,6 +49,37 @@ def test_the_word_is_found_in_its_clip(words):
     assert splits.encoding.labels == ("none", "up") and len(events.start) >= 4
     np.testing.assert_allclose(events.start * 0.02, 0.4, atol=0.045)
     np.testing.assert_allclose(events.stop * 0.02, 0.9, atol=0.065)
+
+
+def rumble(rng, clip):
+    time = np.arange(len(clip)) / recordings.RATE
+    return clip + 0.3 * np.sin(2 * np.pi * 50 * time)
+
+
+def click(rng, clip):
+    return clip + np.pad(hiss(rng, 0.005, 0.9), (len(clip) - 840, 800))
+
+
+def padded(rng, clip):
+    return np.pad(clip + hiss(rng, 2, 0.01), (0, 3 * recordings.RATE))
+
+
+@pytest.mark.parametrize("spoil", [rumble, click, padded])
+def test_only_the_word_is_taken_for_the_event(spoil):
+    rng, mel = np.random.default_rng(0), LogMel(recordings.RATE, hop_ms=20, window_ms=32)
+    word = chirp(rng, "up") / 3 + hiss(rng, 0.5, 0.03)
+    clip = spoil(rng, np.pad(word, (3_200, 8_800)) + hiss(rng, 2))
+    span = active_span(mel.features(clip), SimpleNamespace(audio=mel))
+    np.testing.assert_allclose(np.multiply(span, 0.02), [0.4, 0.9], atol=0.065)
+
+
+@pytest.mark.parametrize("seconds", [0.02, 1])
+@pytest.mark.parametrize(("tone", "noise"), [(1, 0), (0, 0.1), (0, 0)])
+def test_a_steady_sound_is_one_event_from_end_to_end(seconds, tone, noise):
+    rng, mel = np.random.default_rng(0), LogMel(recordings.RATE, hop_ms=20, window_ms=32)
+    x = mel.features(tone * chirp(rng, "flat", seconds) + hiss(rng, seconds, noise))
+    start, stop = active_span(x, SimpleNamespace(audio=mel))
+    assert start <= 2 and stop == len(x)
 
 
 @pytest.mark.parametrize("talk", [["talk"], ["talk/train", "talk/test"]])
