@@ -69,6 +69,8 @@ class Start:
 
 def start_from(config: Config, task: Task, head: Head, splits: Splits) -> Start:
     pretrained = Pretrained.of(config.run)
+    if task.label_spec.kind == "text" and not pretrained.run:
+        raise pretrained.mismatch("is no run's folder, which --task=transcribe needs. Give that.")
     example = _check_shapes(pretrained, task, splits)
     model, lines = pretrained.model, [("start", pretrained.name)]
     if has_named_classes(task.encoding.task):
@@ -120,7 +122,7 @@ def _check_shapes(pretrained: Pretrained, task: Task, splits: Splits) -> np.ndar
             f"takes {listing(known.features) or counted(x.shape[2], 'feature')}, and the data has "
             f"{listing(found)}. Choose the columns with --feature_columns."
         )
-    if (y.ndim == 3) != task.per_step:
+    if (y.ndim == 3) != task.answers_each_step:
         when = "at each step: use --task=tag, estimate or forecast"
         when = when if y.ndim == 3 else "once a sequence: use --task=classify or regress"
         raise pretrained.mismatch(f"does not suit --task={encoding.task}. It answers {when}.")

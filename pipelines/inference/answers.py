@@ -58,20 +58,23 @@ class _Sequence:
     def __init__(self, task: Task, runner: Runner, every_step: bool, start: int) -> None:
         runner.reset()
         self._start, self._steps, self._window = start, 0, window_of(task)
-        self._runner, self._state, self._read = runner, runner.state, task.block_decoder()
+        self._runner, self._state = runner, runner.state
         self._outputs = task.block_runner(runner)
         self._every_step = task.per_step or (every_step and runner.streams)
+        self._read = task.block_decoder() if self._every_step else task.final_decoder()
         self._limit = None if self._every_step else task.options.max_length
         self._delay, self._time_of = task.options.label_delay, task.time_of
         self._recent: collections.deque[InputStep] = collections.deque(maxlen=self._delay + 1)
         self._after_end = task.after_end
         self._final: list[Row] = []
+        self._last: list[InputStep] = []
         self.pending: list[InputStep] = []
 
     def add(self, step: InputStep) -> None:
         self._steps += 1
         if self._limit is None or self._steps <= self._limit:
             self.pending.append(step)
+            self._last = [step]
 
     def run(self) -> list[Row]:
         steps, self.pending = self.pending, []
@@ -98,7 +101,7 @@ class _Sequence:
         if self._start and self._steps < self._window and not self._every_step:
             notes["last steps that do not fill a window"] += self._steps
             return []
-        for last in (self.pending or list(self._recent))[-1:]:
+        for last in self._last:
             self.pending += self._after_end(last)
         return self.run() + self._final
 

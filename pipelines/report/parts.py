@@ -16,6 +16,14 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Captioned:
+    """A chart under texts, each at its share of the width."""
+
+    chart: Chart
+    marks: Sequence[tuple[float, str]]
+
+
+@dataclass(frozen=True)
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -51,7 +59,7 @@ class Panel:
     """`caption` says how to read the body. A wide panel takes two columns where there is room."""
 
     title: str
-    body: Chart | Table | CountMatrix | Passage | Comparison
+    body: Chart | Captioned | Table | CountMatrix | Passage | Comparison
     caption: str
     wide: bool = False
 

@@ -104,6 +104,13 @@ class TaskOptions(Options):
         POSITIVE,
         absent=None,
     )
+    beam: int | None = flag(
+        None,
+        "transcribe: width of the search among the training words; 0 decodes greedily. Default: "
+        "16, or 0 if that does better on validation data.",
+        between(0, 64),
+        absent=None,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -27,5 +27,6 @@ TASKS = _Tasks(
     forecast="pipelines.tasks.numbers:Forecast",
     anomaly="pipelines.tasks.anomaly:Anomaly",
     detect="pipelines.tasks.detection.task:Detect",
+    transcribe="pipelines.tasks.transcription.task:Transcribe",
     language_model="pipelines.tasks.language_model:LanguageModel",
 )

@@ -14,7 +14,7 @@ from export.origins import less_origin
 from export.plumbing.errors import UserError
 from export.runner import Runner
 from pipelines.data import store
-from pipelines.data.examples import Encoding, Example, InputStep, with_tuples
+from pipelines.data.examples import Encoding, Example, InputStep, Splits, with_tuples
 from pipelines.data.labels.events import step_seconds
 from pipelines.data.labels.spec import LabelSpec
 from pipelines.data.options import DataError
@@ -114,6 +114,7 @@ class Task(abc.ABC):
     decides_in_judge: ClassVar[bool] = False  # Once calibrated, `judge` adds `decisions`.
     flags: ClassVar[tuple[str, ...]] = ()  # The fields of TaskOptions that not every task has.
     model_flags: ClassVar[tuple[str, ...]] = ()  # More such, which a device need not know.
+    refused: ClassVar[dict[str, str]] = {}  # Other flags that do not apply, and why.
     shown: ClassVar[tuple[str, ...]]  # Metrics for the table; the first that exists leads.
     higher_is_better: ClassVar[tuple[str, ...]] = ()  # How the names of such metrics start.
     neutral: ClassVar[tuple[str, ...]] = ()  # Metrics of which neither more nor less is better.
@@ -127,12 +128,22 @@ class Task(abc.ABC):
 
     @property
     def per_step(self) -> bool:
-        """Whether it answers at every step, or else once a sequence."""
+        """Whether each step has a label, or else each sequence."""
         return self.label_spec.per_step
+
+    @property
+    def answers_each_step(self) -> bool:
+        """Whether the model does, or else only once a sequence."""
+        return self.per_step
 
     @property
     def stride(self) -> int:
         """That of the front, if the task knows best; or else 0."""
+        return 0
+
+    @property
+    def filters(self) -> int:
+        """Those of the front, if the task knows best; or else 0."""
         return 0
 
     @property
@@ -159,6 +170,10 @@ class Task(abc.ABC):
         """Of an epoch, if the task needs more than others do. Little data is repeated."""
         return 0
 
+    def passes(self, steps: int) -> float:
+        """How often an epoch goes through data of so many steps, if the task knows best; or 0."""
+        return 0.0
+
     def to_json(self) -> dict[str, Any]:
         """All fields, so a subclass's own are saved too: numbers, texts or tuples of them."""
         return dataclasses.asdict(self) | {"encoding": self.encoding.to_json()}
@@ -181,12 +196,20 @@ class Task(abc.ABC):
         """This task, with what it takes from the training data."""
         return self
 
+    def at_stride(self, stride: int, train: Sequence[Example]) -> Self:
+        """This fitted task, once the front's stride is settled."""
+        return self
+
     def continued(self, known: Metadata, train: Sequence[Example]) -> Self:
         """This fitted task, with what it keeps of the model that is fine-tuned on `train`."""
         return self
 
     def calibrated(self, validation: Predictions) -> Self:
         """This task, with what it takes from the trained model's validation results."""
+        return self
+
+    def tuned(self, runner: Runner, splits: Splits, refits: bool) -> Self:
+        """As `calibrated`, but only once, and on the best weights from before any refit."""
         return self
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
@@ -324,6 +347,10 @@ class Task(abc.ABC):
         return lambda steps, outputs: store.Lazy(
             lambda index: read(steps[index], outputs[index]), range(len(steps))
         )
+
+    def final_decoder(self) -> BlockDecoder:
+        """`block_decoder`, where only the last row of the last block is written."""
+        return self.block_decoder()
 
     def metadata(self) -> Metadata:
         """All that a program on the device needs in order to read the outputs."""

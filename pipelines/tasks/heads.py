@@ -30,6 +30,10 @@ class Head(abc.ABC):
     def losses(self, y: Any, outputs: Any) -> Any:
         """The training loss of each entry of `y`. `outputs` are from before any final softmax."""
 
+    def masked_losses(self, y: Any, outputs: Any, mask: Any) -> Any:
+        """`losses`, for one that must know which steps of `[batch, time]` are no padding."""
+        return self.losses(y, outputs)
+
 
 @dataclass(frozen=True, eq=False)
 class ClassHead(Head):

@@ -79,6 +79,8 @@ class Feed:
         least = 0 if job.start else job.task.least_updates(self._stride)
         if self._encoding.audio and self._options.augment:
             least = updates_for_sound(lengths.sum() / self._whole.pieces, self._options.batch_size)
+        if passes := job.task.passes(int(lengths.sum())):
+            least = round(passes * len(lengths) / self._options.batch_size)
         self._whole = schedule(lengths, updates=max(self._whole.updates, least))
         self.updates = self._whole.updates
         self._schedule = schedule(lengths[: self._sequences.first_count], updates=self.updates)

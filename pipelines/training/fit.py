@@ -197,6 +197,8 @@ class _Run:
 
     def result(self) -> Trained:
         task, kept, scored = self.job.task, self.best, self.best
+        self.runner.network.set_weights(self.model.get_weights())
+        task = task.tuned(self.runner, self.job.splits, self._refits)
         if self._refits:
             self.model.set_weights(self.trainer.averaged_weights())
             kept, scored, metrics = self.history[-1], validated(self.history)[-1], self._validation

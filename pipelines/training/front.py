@@ -137,6 +137,8 @@ def _stride(task: Task, train: Sequence[Example]) -> int:
 
 
 def _filters(options: ModelOptions, task: Task) -> int:
+    if task.filters:
+        return task.filters
     if task.has_linear_front:
         least, most = _LINEAR_FILTERS
         return min(max(2 * len(task.encoding.mean), least), most)

@@ -85,6 +85,7 @@ def prepare(config: Config, splits: Splits) -> Job:
     defaults = _DEFAULTS | _signal_defaults(task) | task.defaults(splits.train)
     defaults["task"] = encoding.task
     config = config.replace(**front.settings(config.model, task, splits.train))
+    task = task.at_stride(config.model.stride or 1, splits.train)
     defaults = front.at_stride(defaults, config.model.stride or 1, task.per_step)
     if encoding.vocabulary and encoding.options.tokens != "characters":
         defaults |= _WORD_DEFAULTS
@@ -163,6 +164,6 @@ def _check(config: Config, task: Task) -> None:
     for flag in ("augment", "random_gain", "random_offset", "random_speed"):
         refused[flag] = refused["noise"] or (task.predicts_input and "it would change the answer")
     refused["noise_data"] = task.predicts_input and "it would change the answer"
-    for flag, reason in refused.items():
+    for flag, reason in (refused | task.refused).items():
         if reason and config.values[flag]:
             raise FlagError(f"--{flag} does not apply to --task={name} here: {reason}.")

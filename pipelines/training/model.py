@@ -52,7 +52,7 @@ def _body(job: Job, features: Any) -> Any:
         if job.task.has_linear_front and shape.kernel_size > 1:
             _pass_newest_sample(convolution)
     for above in reversed(range(options.layers)):
-        layer = _recurrent(options, return_sequences=job.task.per_step or above > 0)
+        layer = _recurrent(options, return_sequences=job.task.answers_each_step or above > 0)
         hidden = _dropout(layer(hidden), options)
     if job.task.per_step and (stride := options.stride or 1) > 1:
         hidden = kgate.Hold(stride)([hidden, features])

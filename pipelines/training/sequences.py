@@ -102,7 +102,7 @@ class FlatSequences:
             shape = [rows.length.shape[0] or -1, time, *outputs]
             y, weight = tf.reshape(y, shape), tf.reshape(weight, shape)
         settings = (job.config.training, job.splits.encoding, self._noise)
-        return Batch(x, rows.length, y, weight, job.task.per_step, draws, *settings)
+        return Batch(x, rows.length, y, weight, job.task.per_step, draws, *settings, task=job.task)
 
     def _learnt(self, examples: Sequence[Example]) -> Iterable[TrainingExample]:
         task, audio = self._job.task, self._audio

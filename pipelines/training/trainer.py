@@ -176,7 +176,7 @@ class Trainer:
     def _loss(self, encoded: Any, batch: Shard, state: Any) -> tuple[Any, Any]:
         """The weighted sum of the batch's losses, and its final state."""
         outputs, state = self._network(encoded, batch.mask, state, training=True)
-        losses = self._head.losses(batch.y, outputs)
+        losses = self._head.masked_losses(batch.y, outputs, batch.mask)
         if share := self._options.label_smoothing:
             even = tf.reduce_logsumexp(outputs, axis=-1) - tf.reduce_mean(outputs, axis=-1)
             losses += share * (even - losses)

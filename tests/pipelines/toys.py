@@ -3,6 +3,7 @@
 import numpy as np
 
 from pipelines.data.examples import Column, Encoding, Example, Splits
+from pipelines.data.labels.transcripts import code_points
 from pipelines.data.options import DataOptions
 from pipelines.settings.config import Config
 from pipelines.training.fit import fit
@@ -61,6 +62,12 @@ def detect(rng):
     return Example("recording", raw(x + y[:, None]), y)
 
 
+def transcribe(rng):
+    text = rng.choice(["up", "down"], 2)
+    x = np.repeat([[word == "up", word == "down"] for word in text], 6, axis=0)
+    return Example("signs", raw(x), code_points(" ".join(text)))
+
+
 def language_model(rng):
     return Example("text", np.resize(np.int32([1, 2, 1, 3]), rng.integers(60, 90)))
 
@@ -72,7 +79,9 @@ def encoding(task, **changes):
     labels = {"classify": ("a", "b", "=c"), "regress": ("sum",), "tag": ("down", "up")}
     labels["estimate"] = labels["regress"]
     labels["detect"] = ("none", "bump")
+    labels["transcribe"] = ("<blank>", "down", "up")
     fields = {
+        "options": DataOptions(tokens="words" * (task == "transcribe")),
         "columns": (Column("pressure"), Column("strain")),
         "mean": tuple(OFFSET.tolist()),
         "deviation": tuple(SCALE.tolist()),

@@ -27,7 +27,7 @@ class LabelSpec(abc.ABC):
         streamed: Whether they mark events, so that clips and backgrounds are made into streams.
     """
 
-    kind: ClassVar[Literal["class", "number", "token"]]
+    kind: ClassVar[Literal["class", "number", "token", "text"]]
     per_step: ClassVar[bool] = True
     from_inputs: ClassVar[bool] = False
     optional: ClassVar[bool] = False

@@ -52,6 +52,7 @@ def vet_inputs(corpus: Corpus, request: ReadRequest) -> tuple[Corpus, dict[str, 
     Stops at a column that may be a measurement as well as a leak. --feature_columns is final.
     """
     in_paths = not (request.wants(from_inputs=True) or request.wants(optional=True))
+    in_paths = in_paths and request.labelled
     sample, task, reasons = sample_rows(corpus, in_paths), _LikelyTask(corpus, request), {}
     if asked := request.options.feature_columns:
         lacking = [c.name for c in corpus.label_columns if not find_name(c.name, asked)]

@@ -21,6 +21,10 @@ FEATURES = SizeLimit(4_096, "columns", "Time must run down the rows, with a colu
 CATEGORIES = SizeLimit(256, "different values", "Leave it out with --ignore_columns.")
 CLASSES = SizeLimit(1_000, "classes", "For numbers, use --task=regress or --task=forecast.")
 VOCABULARY = SizeLimit(1_000_000, "tokens", "Choose a smaller one.")
+OUTPUT_TOKENS = SizeLimit(8_000, "different tokens", "Use --tokens=characters, or less text.")
+# The loss of a transcript takes the product of these two in memory.
+TRANSCRIPT = SizeLimit(2_000, "characters", "Cut the recording and its text at pauses.")
+TRANSCRIBED = SizeLimit(60_000, "steps", "Cut it and its text at pauses.")
 LINE = SizeLimit(16 << 20, "characters in one line", "Is it a text file, with every quote closed?")
 BLOCK = SizeLimit(512 << 20, "bytes of text in one block", "Leave it out with --ignore_columns.")
 DOCUMENT = SizeLimit(128 << 20, "bytes of JSON or CBOR", "Export it as CSV.")

@@ -28,14 +28,34 @@ def read_corpus(request: ReadRequest) -> Corpus:
     if source := prefixed_source(options.data):
         if options.test_data or options.validation_data:
             raise DataError(f"{prefix}: data has its own splits; drop --test_data and the like.")
+        if request.wants(kind="text"):
+            raise DataError(f"--task={request.task} reads a table of files and their texts.")
         return source.read(name, request)
     data_format, files = find_files(request)
     sensor_files = "join" if are_joined(files, request) else options.sensor_files
     options = replace(options, data_format=data_format, sensor_files=sensor_files)
     request = replace(request, options=options)
+    if request.wants(kind="text"):
+        return _transcribed(files, request)
     corpus = SOURCES[data_format].read(files, request)
     labelled = _with_path_labels(corpus, request)
     return _with_folder_groups(labelled, folders_are_labels=labelled is not corpus)
+
+
+def _transcribed(files: list[File], request: ReadRequest) -> Corpus:
+    """Each recording has its text in a listing, and is never cut."""
+    options = request.options
+    plain = replace(options, label_column="", label_filter="", group_column="")
+    corpus = SOURCES[options.data_format].read(
+        files, replace(request, options=plain, labelled=False)
+    )
+    named = {flag: getattr(options, flag) for flag in ("label_column", "group_column")}
+    return replace(
+        corpus,
+        options=replace(corpus.options, **named),
+        label_columns=(Column(files[0].labelled_by),),
+        continuous=False,
+    )
 
 
 def prefixed_source(data: str) -> DataSource | None:
@@ -112,7 +132,7 @@ def _find(
         used |= {*event_files(files, request).values()}
     if unread := [file.name for file in listed if file.path not in used]:
         request.notes[f"other files not read ({listing(unread, 3)})"] += len(unread)
-    if tabular:
+    if tabular and not request.wants(kind="text"):
         files = with_sensors_joined(files, request)
     return data_format, paths.with_labels(
         paths.with_groups(files, request.options), request.options

@@ -78,7 +78,8 @@ def _read(files: list[File], request: ReadRequest) -> Corpus:
                 raise DataError(f"{file.path} has no file of labels beside it, as others have.")
             rows = replace(rows, labels=events.labels(sidecars[file.path], rows, decoder.times))
         recordings += _sequences(file, rows, decoder, request)
-    for name in () if request.encoding else request.options.ignore_columns:
+    listed = request.wants(kind="text")  # Then the column may be the listing's.
+    for name in () if request.encoding or listed else request.options.ignore_columns:
         if name_key(name) not in map(name_key, names):
             raise DataError(
                 f"--ignore_columns: no file has {name!r}, only {listing(sorted(names))}."

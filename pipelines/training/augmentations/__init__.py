@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from export.tflite.samples import log_mel
 from pipelines.settings.config import TrainingOptions
-from pipelines.training.augmentations import levels, sound, timing
+from pipelines.training.augmentations import levels, sound, timing, utterances
 from pipelines.training.augmentations.batch import Batch, Draws
 from pipelines.training.job import Job
 
@@ -64,7 +64,7 @@ def _of_measurements(job: Job) -> bool:
 
 
 def _of_clips(job: Job) -> bool:
-    return _of_sensors(job) and not job.task.per_step
+    return _of_sensors(job) and not job.task.answers_each_step
 
 
 def _of_a_few_channels(job: Job) -> bool:
@@ -78,7 +78,7 @@ def _of_sound(job: Job) -> bool:
 
 
 def _of_sound_clips(job: Job) -> bool:
-    return _of_sound(job) and not job.task.per_step
+    return _of_sound(job) and not job.task.answers_each_step
 
 
 def _of_sound_streams(job: Job) -> bool:
@@ -95,6 +95,10 @@ def _of_sensors_or_streams(job: Job) -> bool:
 
 def _of_a_few_bands(job: Job) -> bool:
     return _of_sound(job) and 1 < len(job.splits.encoding.mean) <= sound.MOST_SHIFTED
+
+
+def _has_texts(job: Job) -> bool:
+    return job.task.label_spec.kind == "text"
 
 
 def _has_noise(job: Job) -> bool:
@@ -157,6 +161,7 @@ AUGMENTATIONS = [
         name="offset",
         suits=_of_measurements,
     ),
+    Augmentation(utterances.tail, suits=_has_texts),
     *_SOUND,
     Augmentation(timing.rotate, name="rotate", suits=_of_clips, needs_proof=True),
     Augmentation(timing.change_speed, lambda options: options.random_speed),

@@ -35,6 +35,7 @@ class Batch:
         noise: The powers `[frames, bands]` of --noise_data, or None.
         strength: What a named augmentation multiplies its usual size by.
         timing: What the augmentations of time have asked for so far, or None.
+        task: The job's.
     """
 
     x: Any
@@ -48,6 +49,7 @@ class Batch:
     noise: Any = None
     strength: float = 1.0
     timing: Any = None
+    task: Any = None
 
     @property
     def mask(self) -> Any:

@@ -42,6 +42,8 @@ def turned_down(
     """`entries`, each named one with a strength that leaves the labels, which may be 0."""
     if not any(one.name for one in entries):
         return list(entries)
+    if job.task.label_spec.kind == "text":  # No classifier of whole recordings can tell.
+        return list(entries)
     with tf.device("CPU"):
         probe = _Probe.of(job, sequences, any(one.on_samples for one in entries))
         entries = [one for one in entries if not one.needs_proof or (probe and probe.proves(one))]

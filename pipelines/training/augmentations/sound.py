@@ -42,6 +42,11 @@ def pauses(batch: Batch, seed: Any) -> Batch:
         tf.cast(tf.nn.relu(share) * (_PAUSE_STEPS * batch.strength), tf.int64)
         for share in (before, after)
     )
+    return paused(batch, before, after, fade)
+
+
+def paused(batch: Batch, before: Any, after: Any, fade: Any) -> Batch:
+    """With so many steps `[batch, 1]` of pause, which is not turned down at a `fade` of -1."""
     own = batch.lengths[:, None]
     lengths = (before + own + after)[:, 0]
     steps = tf.range(tf.reduce_max(lengths)) - before

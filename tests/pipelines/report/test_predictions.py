@@ -21,6 +21,7 @@ TITLES = {
     "forecast": "Forecast of pressure+1",
     "anomaly": "Anomaly score over time",
     "detect": "Misses against false accepts",
+    "transcribe": "Answers against the truth",
     "language_model": "What surprised the model",
 }
 

@@ -1,4 +1,7 @@
-"""A table that lists sound files, with their labels, speakers and split."""
+"""A table that lists sound files, with their labels, speakers and split.
+
+If it gives their texts, the files may be tables too.
+"""
 
 import os
 import re
@@ -20,7 +23,10 @@ from pipelines.data.tables.rows import open_table
 
 _SOUNDS = SOURCES["wav"].suffixes
 _TABLES = (*SOURCES["table"].suffixes, *SOURCES["xlsx"].suffixes)
-_MENTION = re.compile("|".join(map(re.escape, _SOUNDS)).encode(), re.IGNORECASE)
+_SIGNALS = (*_TABLES, ".txt", ".json", ".mat")
+# As `words_of` spells a column's name, the likeliest first.
+_TEXTS = ("text", "transcript", "transcription", "sentence", "words", "utterance", "label")
+_NO_TEXT = ("NA", "NaN", "nan", "N/A", "#N/A", "<NA>")  # Spelt otherwise, they may be words.
 _SAMPLED = 20
 _MOST_PARTS = 4
 _MOST_SPEAKERS = 0.9  # For each clip.
@@ -29,21 +35,35 @@ Cells = dict[str, list[str]]
 
 def with_listings(root: Path, files: list[File], request: ReadRequest) -> list[File]:
     """The clips that the tables among `files` list; or `files`, if they list none."""
-    if request.options.data_format not in ("", "wav"):
-        return files
-    if root.is_dir():
-        sounds = [file.path for file in files if _is_sound(file.path)]
+    of_sound = request.options.data_format in ("", "wav")
+    clips = _listed(root, files, request, _SOUNDS) if of_sound else None
+    if clips is None and request.wants(kind="text"):
+        clips = _listed(root, files, request, _SIGNALS)
+        if clips is None and request.labelled:
+            raise DataError(
+                f"--task={request.task} needs a table with a column of recordings, such as "
+                f"clips/1.wav or takes/1.csv, and a column named text. {root} has none."
+            )
+    return files if clips is None else clips
+
+
+def _listed(
+    root: Path, files: list[File], request: ReadRequest, suffixes: tuple[str, ...]
+) -> list[File] | None:
+    if root.is_dir() and suffixes == _SOUNDS:
+        sounds = [file.path for file in files if _ends_in(file.path, suffixes)]
         tables = [file for file in files if sounds and file.path.suffix.lower() in _TABLES]
         if tables:  # Which may be the events of each sound file.
             events = set(paths.find_sidecars(files)[1].values())
             tables = [file for file in tables if file.path not in events]
-        finder = _ClipFinder(root, sounds)
+        finder = _ClipFinder(root, sounds, suffixes)
     else:
-        sounds, tables = [], files if _may_list(root) else []
-        finder = _ClipFinder(root.parent, None)
+        sounds, tables = [], [file for file in files if _may_list(file.path, suffixes)]
+        finder = _ClipFinder(root if root.is_dir() else root.parent, None, suffixes)
     found = {file.path: one for file in tables if (one := _open(file.path, finder, request))}
-    if 2 * sum(len(cells[column]) for _, cells, column in found.values()) <= len(sounds):
-        return files  # Notes on a few of them.
+    count = sum(len(cells[column]) for _, cells, column in found.values())
+    if not count or (2 * count <= len(sounds) and not request.wants(kind="text")):
+        return None  # Notes on a few of them.
     clips = [
         clip
         for table in paths.with_named_parts([file for file in tables if file.path in found])
@@ -55,35 +75,45 @@ def with_listings(root: Path, files: list[File], request: ReadRequest) -> list[F
             "each clip once and give --data one listing; spans go in a file of events beside it."
         )
     request.notes["sound files that are not listed"] += max(len(sounds) - len(clips), 0)
+    if request.labelled and request.wants(kind="text"):
+        kept = [clip for clip in clips if clip.label not in _NO_TEXT]
+        request.notes["listed clips left out for a text such as NA"] += len(clips) - len(kept)
+        return kept
     if request.labelled and any(clip.label for clip in clips):
         request.notes["listed clips without a label left out"] += sum(not c.label for c in clips)
         clips = [clip for clip in clips if clip.label]
     return clips
 
 
-def _is_sound(path: Path) -> bool:
-    return path.suffix.lower() in _SOUNDS
+def _ends_in(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return Path(path.name.lower().removesuffix(".gz")).suffix in suffixes
 
 
-def _may_list(path: Path) -> bool:
+def _may_list(path: Path, suffixes: tuple[str, ...]) -> bool:
     """A quick look, which spares ordinary tables a second reading."""
     if path.suffix.lower() in (".xlsx", ".parquet"):
         return True
-    if _is_sound(path) or not os.access(path, os.R_OK):
+    if _ends_in(path, _SOUNDS) or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
-        return bool(_MENTION.search(file.read(4096)))
+        head = file.read(4096).replace(b"\0", b"").lower()  # UTF-16 has zeros between letters.
+    return any(suffix.encode() in head for suffix in suffixes)
 
 
 class _ClipFinder:
     """Finds a clip by its path from the listing, or else by its name alone."""
 
-    def __init__(self, root: Path, sounds: list[Path] | None) -> None:
-        self.root, self.sounds = root, sounds
+    def __init__(self, root: Path, sounds: list[Path] | None, suffixes: tuple[str, ...]) -> None:
+        self.root, self.sounds, self.suffixes = root, sounds, suffixes
+
+    def is_clip(self, path: str | Path) -> bool:
+        return _ends_in(Path(path), self.suffixes)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        sounds = self.sounds or [f.path for f in paths.list_files(self.root) if _is_sound(f.path)]
+        sounds = self.sounds or [
+            f.path for f in paths.list_files(self.root) if self.is_clip(f.path)
+        ]
         found = defaultdict(list)
         for path in sounds:
             found[path.name].append(path)
@@ -92,7 +122,7 @@ class _ClipFinder:
 
     def find(self, cell: str, table: Path) -> Path | None:
         given = Path(cell.replace("\\", "/"))
-        if _is_sound(given) and os.path.isfile(direct := table.parent / given):  # noqa: PTH113
+        if self.is_clip(given) and os.path.isfile(direct := table.parent / given):  # noqa: PTH113
             return Path(os.path.normpath(direct))
         named = self._by_name.get(given.name, [])
         if len(named) > 1:
@@ -111,7 +141,7 @@ def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block,
         cells = first.texts(name, count=_SAMPLED)
         return sum(bool(cell and test(cell.strip())) for cell in cells) >= 0.9 * len(cells)
 
-    columns = [name for name in first.columns if names_clips(name, lambda c: _is_sound(Path(c)))]
+    columns = [name for name in first.columns if names_clips(name, finder.is_clip)]
     if not columns and finder.sounds:  # Names without their endings.
         columns = [n for n in first.columns if names_clips(n, lambda c: finder.find(c, path))]
     if not columns or len(first.columns) == 1:
@@ -120,9 +150,9 @@ def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block,
     cells: Cells = {name: [] for name in first.columns}
     for block in blocks:
         for name, texts in cells.items():
-            stripped = ((cell or "").strip() for cell in block.texts(name))
-            texts += ["" if text.lower() in NO_VALUE else text for text in stripped]
-    if _is_sound(Path(column)):  # Without a header, the first clip has been taken for one.
+            texts += [(cell or "").strip() for cell in block.texts(name)]
+    # Without a header, the first clip has been taken for one.
+    if finder.is_clip(column) or (finder.sounds and finder.find(column, path)):
         cells = {f"column_{n}": [name, *cells[name]] for n, name in enumerate(cells, 1)}
         renamed = dict(zip(cells, first.columns.values(), strict=True))
         column = [*cells][[*first.columns].index(column)]
@@ -133,12 +163,14 @@ def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block,
 def _clips(
     table: File, first: Block, cells: Cells, column: str, finder: _ClipFinder, request: ReadRequest
 ) -> list[File]:
-    clips = []
+    clips, written = [], cells
+    cells = {n: ["" if t.lower() in NO_VALUE else t for t in texts] for n, texts in cells.items()}
     for cell in cells[column]:
         if (path := finder.find(cell, table.path)) is None:
             raise DataError(
-                f"{table.path} lists {cell[:200]!r}, which is not one sound file under "
-                f"{finder.root}. Mend the row, or give --data the folder that holds both."
+                f"{table.path} lists {cell[:200]!r}, which is not one "
+                f"{'sound ' * (finder.suffixes == _SOUNDS)}file under {finder.root}. Mend the row, "
+                "or give --data the folder that holds both."
             )
         name = Path(os.path.relpath(path, finder.root))
         clips.append(File(path, name.as_posix(), name.parts[:-1], table.part))
@@ -152,10 +184,16 @@ def _clips(
         group = find_name(asked, [*free]) or ""
         group = group if request.encoding else require(first, asked, "from --group_column")
     codes = [name for name, texts in free.items() if name != group and _is_code(texts)]
-    label = _label_column(first, free, codes, clips, request) if request.labelled else ""
+    of_text = request.labelled and request.wants(kind="text")
+    if of_text:
+        label = _text_column(first, [name for name in free if name != group], request)
+        cells[label] = written[label]
+    else:
+        label = _label_column(first, free, codes, clips, request) if request.labelled else ""
     if not request.encoding:
         _refuse_unread(first, {name: free[name] for name in free if name != label}, request)
     labels = cells[label] if label else [clip.folders[-1:] for clip in clips]
+    labels = [""] * len(clips) if of_text else labels  # A text settles no other column.
     if not (group or request.encoding or request.options.group_pattern) and (
         {clip.part for clip in clips} == {TRAIN} and not request.options.test_data
     ):
@@ -207,6 +245,25 @@ def _is_code(texts: list[str], most: float = 0.5) -> bool:
     return 1 < len(set(texts)) <= most * len(texts) and not measured
 
 
+def _text_column(first: Block, free: list[str], request: ReadRequest) -> str:
+    """The named column, one with a usual name, or the only one."""
+    options = request.options
+    if options.label_filter:
+        raise DataError(f"--label_filter does not apply to --task={request.task}. Leave it out.")
+    if asked := options.label_column:
+        if found := find_name(asked, free):
+            return found
+        if not request.encoding:
+            return require(first, asked, "from --label_column")
+    usual = [name for text in _TEXTS for name in free if words_of(name) == text]
+    if usual or (len(free) == 1 and len(first.columns) == 2):
+        return (usual or free)[0]
+    raise DataError(
+        f"{first.source} has no column named text. Name the texts with --label_column: it has "
+        f"{listing(first.columns)}."
+    )
+
+
 def _label_column(
     first: Block, free: Cells, codes: list[str], clips: list[File], request: ReadRequest
 ) -> str:
@@ -236,7 +293,7 @@ def _label_column(
     if not (found or in_folders or request.wants(optional=True)):
         raise DataError(
             f"{first.source} lists clips. Name their label with --label_column: it has "
-            f"{listing(first.columns)}."
+            f"{listing(first.columns)}. To learn their texts, pass --task=transcribe."
         )
     return found[0] if len(found) == 1 else ""
 

@@ -1,0 +1,134 @@
+"""Labels that are texts: what was said or written in a recording, with no times."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines.data.examples import Encoding, Example
+from pipelines.data.labels.spec import LabelSpec, Names, require_inputs
+from pipelines.data.options import DataError
+from pipelines.data.plumbing import limits
+from pipelines.data.plumbing.names import listing
+from pipelines.data.recordings import TRAIN, Corpus, ReadRequest, Recording
+
+BLANK, SPACE = "<blank>", " "
+
+# Marks around a word, which are not spoken. Apostrophes and hyphens belong to it.
+_MARKS = re.escape('.,;:!?"()\u00a1\u00bf\u00ab\u00bb\u201c\u201d\u201e\u2026')
+_UNSPOKEN = re.compile(rf"(?<!\S)[{_MARKS}]+|[{_MARKS}]+(?!\S)|[\u3001\u3002\uff01\uff0c\uff1f]")
+# Whole words are the outputs if they are so few, and all but this share of the text is of words
+# that come so often.
+_MOST_WORDS, _RARE_SHARE, _OFTEN = 200, 0.03, 5
+
+
+class Transcripts(LabelSpec):
+    """`y` is the text as int32 code points, so it keeps the tokens that the model lacks.
+
+    The outputs are BLANK and then the words; or BLANK, SPACE and the other characters.
+    """
+
+    kind = "text"
+    per_step = False
+
+    def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:
+        require_inputs(corpus, request, text=False)
+        if corpus.options.tokens == "stems":
+            raise DataError("A transcript is of characters or words. Leave out --tokens=stems.")
+        for flag in ("window", "classes", "unlabelled", "label_pattern"):
+            if getattr(corpus.options, flag):
+                raise DataError(f"--{flag} does not apply to --task={request.task}. Leave it out.")
+        for file, count in Counter(one.file for one in corpus.recordings).items():
+            if count > 1:
+                raise DataError(
+                    f"{file.path} holds {count} sequences, and has one text. Give each a file, or "
+                    "leave out the column that parts them with --ignore_columns."
+                )
+        recordings = []
+        for one in corpus.recordings:
+            text = " ".join(unicodedata.normalize("NFC", one.file.label).split())
+            plain = " ".join(_UNSPOKEN.sub("", text).split()) if corpus.audio else text
+            request.notes["texts with punctuation taken out"] += plain != text
+            request.notes["empty texts, taken to mean that nothing is said"] += not plain
+            if request.trains and one.file.part == TRAIN:
+                limits.TRANSCRIPT.check(len(plain), f"The text of {one.file.path}")
+            limits.TRANSCRIBED.check(len(one) // corpus.options.samples_per_step, one.file.path)
+            recordings.append(replace(one, labels=code_points(plain)[None]))
+        if request.encoding and request.fine_tunes:
+            _require_known(recordings, request.encoding)
+        return replace(corpus, recordings=recordings), ()
+
+    def fit(
+        self, encoding: Encoding, names: Names, train: list[Recording], corpus: Corpus
+    ) -> Encoding:
+        texts = [text_of(np.ravel(np.asarray(one.labels))) for one in train]
+        if encoding.audio and any(text != text.upper() for text in texts):  # Case is not heard.
+            texts = [text.lower() for text in texts]
+        if not (words := Counter(word for text in texts for word in text.split())):
+            raise DataError(
+                f"Every training text in {corpus.label_columns[0].name!r} is empty. Name the "
+                "column of texts with --label_column."
+            )
+        tokens = encoding.options.tokens or ("words" if _are_few(words) else "characters")
+        labels = sorted(words) if tokens == "words" else [SPACE, *sorted({*"".join(words)})]
+        limits.OUTPUT_TOKENS.check(len(labels), f"The training text, read as {tokens},")
+        options = replace(encoding.options, tokens=tokens)
+        return replace(encoding, options=options, labels=(BLANK, *labels))
+
+    def target(self, labels: np.ndarray, steps: int, encoding: Encoding) -> np.ndarray:
+        return code_points(_in_case(text_of(labels[0]), encoding))
+
+    def describe(
+        self, corpus: Corpus, encoding: Encoding, examples: Sequence[Example]
+    ) -> list[tuple[str, str]]:
+        shown = [label for label in encoding.labels[1:] if label != SPACE]
+        tokens = f"{encoding.options.tokens}, {len(shown):,} different: {listing(shown)}"
+        return [("text", corpus.label_columns[0].name), ("tokens", tokens)]
+
+
+def code_points(text: str) -> np.ndarray:
+    """With a space at the end, so that there always is one."""
+    return np.array([*map(ord, text + SPACE)], np.int32)
+
+
+def text_of(points: np.ndarray) -> str:
+    """Negative ones are padding."""
+    return "".join(map(chr, points[points >= 0].tolist())).strip(SPACE)
+
+
+def tokens_of(text: str, encoding: Encoding) -> list[str]:
+    """A space ends the last word too, or texts that follow each other would run together."""
+    words = text.split()
+    return words if encoding.options.tokens == "words" else [*"".join(w + SPACE for w in words)]
+
+
+def spelt(tokens: Iterable[str], encoding: Encoding) -> str:
+    gap = SPACE * (encoding.options.tokens == "words")
+    return SPACE.join(gap.join(tokens).split())
+
+
+def _in_case(text: str, encoding: Encoding) -> str:
+    """Speech is written in the one case that the model has."""
+    if not encoding.audio:
+        return text
+    letters = "".join(encoding.labels[1:])
+    return text.lower() if letters == letters.lower() else text.upper()
+
+
+def _are_few(words: Counter[str]) -> bool:
+    rare = sum(count for count in words.values() if count < _OFTEN)
+    return len(words) <= _MOST_WORDS and rare <= _RARE_SHARE * words.total()
+
+
+def _require_known(recordings: list[Recording], encoding: Encoding) -> None:
+    known = set(encoding.labels)
+    for one in recordings:
+        text = _in_case(text_of(np.ravel(np.asarray(one.labels))), encoding)
+        if one.file.part == TRAIN and (new := sorted({*tokens_of(text, encoding)} - known)):
+            raise DataError(
+                f"The text of {one.file.path} has {listing(map(repr, new))}, which the model has "
+                "no output for. Train a new model on the old and the new data together."
+            )

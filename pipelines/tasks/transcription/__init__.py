@@ -1,0 +1,1 @@
+"""Transcription: the task, its loss, and how its outputs become text."""

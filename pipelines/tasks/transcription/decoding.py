@@ -1,0 +1,37 @@
+"""The rule that turns a transcriber's outputs into text: built from texts, tuned on validation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from export.decisions.ctc.beam import CtcBeam
+from export.decisions.ctc.greedy import CtcGreedy, transcribe
+from pipelines.tasks.error_rates import error_rate
+
+# The usual values come first, and win a tie.
+_WEIGHTS, _BONUSES = (0.5, 0.25, 0.75, 0.0), (0.0, 1.0, -1.0)
+
+
+def greedy_of(rule: CtcGreedy) -> CtcGreedy:
+    return rule.greedy if isinstance(rule, CtcBeam) else rule
+
+
+def error_rates(truths: Sequence[str], answers: Sequence[str]) -> dict[str, float]:
+    words = ([text.split() for text in texts] for texts in (truths, answers))
+    return {"wer": error_rate(*words), "cer": error_rate(truths, answers)}
+
+
+def best_rule(
+    beam: CtcBeam, truths: Sequence[str], outputs: Sequence[np.ndarray], or_greedy: bool
+) -> CtcGreedy:
+    """`beam` with the weights that err least. Greedy decoding may win, where words are new."""
+    rules: list[CtcGreedy] = [
+        replace(beam, weight=weight, bonus=bonus) for weight, bonus in product(_WEIGHTS, _BONUSES)
+    ]
+
+    def errors(rule: CtcGreedy) -> float:
+        return sum(error_rates(truths, [transcribe(rule, ys).text for ys in outputs]).values())
+
+    return min(rules + [beam.greedy] * or_greedy, key=errors)

@@ -1,0 +1,125 @@
+"""Reading a table of files and texts, and what becomes of each text."""
+
+import numpy as np
+import pytest
+
+from export.plumbing.errors import UserError
+from pipelines.data.labels.transcripts import text_of
+from pipelines.data.loading import load_encoded
+from pipelines.settings.config import Config
+from pipelines.tasks.baselines import Memoryless
+from pipelines.tasks.transcription.ctc import fewest_answers
+from pipelines.training.job import load_splits, prepare
+from pipelines.training.streams.feed import feed_of
+from tests.pipelines.data.samples import as_text, everything, parts, read, refusal, write
+from tests.pipelines.transcription import utterances
+
+HEADER = ["file", "speaker", "text"]
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("speech")
+    return folder, utterances.write_clips(folder, 18)
+
+
+def listing(clips, texts=(), header=HEADER):
+    """With other texts for the first clips."""
+    folder, rows = clips
+    rows = [[*row[:2], texts[n]] if n < len(texts) else row for n, row in enumerate(rows)]
+    return write(folder / "list.csv", [header, *rows])
+
+
+def texts_of(splits):
+    return {example.name: text_of(example.y) for example in everything(splits)}
+
+
+def job_of(data, **flags):
+    config = Config().replace(data=str(data), task="transcribe", **flags)
+    return prepare(config, load_splits(config))
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        lambda rows: as_text([HEADER, *rows]),
+        lambda rows: "\ufeff" + as_text([["Path", "Speaker ID", "Transcript"], *rows], ";"),
+        lambda rows: as_text([["sentence", "speaker", "wav"], *(r[::-1] for r in rows)], "\t"),
+        lambda rows: as_text([HEADER, *([f.replace("/", "\\"), s, f" {t} "] for f, s, t in rows)]),
+        lambda rows: as_text([HEADER, *([f[6:-4], s, t.capitalize() + "."] for f, s, t in rows)]),
+    ],
+)
+def test_each_clip_has_its_text_and_each_speaker_one_part(clips, spelt):
+    folder, rows = clips
+    write(folder / "list.csv", spelt(rows))
+    splits = read(folder, "transcribe")
+    assert texts_of(splits) == {name: text for name, _, text in rows}
+    speakers = [{example.group for example in part} for part in parts(splits)]
+    assert all(speakers) and sum(map(len, speakers)) == 6
+
+
+def test_sensor_tables_are_listed_with_their_split_and_keep_their_case(tmp_path):
+    rows = utterances.write_clips(tmp_path, 18, ".csv", ["Ab.", "null", "NA"])
+    split = [[*row, "test" if row[1] == "voice5" else "train"] for row in rows]
+    path = write(tmp_path / "list.csv", [[*HEADER, "split"], *split])
+    for data in (path, tmp_path):
+        splits = read(data, "transcribe")
+        assert texts_of(splits) == {name: text for name, _, text in rows if text != "NA"}
+        assert {example.group for example in splits.test} == {"voice5"}
+        assert splits.encoding.features == ("w", "x", "y", "z")
+    assert "left out for a text such as NA: 1" in splits.summary
+    assert len(load_encoded(path, splits.encoding).examples) == 3
+
+
+def test_tokens_are_words_if_those_are_few_and_common(clips):
+    common = listing(clips, ["ab c"] * 18)
+    assert read(common, "transcribe").encoding.labels == ("<blank>", "ab", "c")
+    assert read(common, "transcribe", tokens="characters").encoding.labels[1:] == (*" abc",)
+    varied = listing(clips, [f"{n:b}" for n in range(18)])
+    assert read(varied, "transcribe").encoding.labels[1:] == (*" 01",)
+
+
+def test_data_without_texts_is_refused(clips):
+    folder, _ = clips
+    assert "a column named text" in refusal(folder / "clips", "transcribe")
+    assert "--label_column" in refusal(listing(clips, header=["file", "a", "b"]), "transcribe")
+    assert "is empty" in refusal(listing(clips, [""] * 18), "transcribe")
+    assert "clips/0.wav has more than" in refusal(listing(clips, ["ab" * 2_000]), "transcribe")
+    assert "--task=transcribe" in refusal(write(folder / "list.csv", as_text(_unique(clips))))
+
+
+def _unique(clips):
+    return [HEADER, *([name, speaker, f"take {name}"[:-4]] for name, speaker, _ in clips[1])]
+
+
+def test_a_text_too_long_is_counted_and_every_batch_has_room_for_the_rest(clips):
+    path = listing(clips, ["a" * 40] * 6 + [""] * 6)
+    job = job_of(path, tokens="characters", stride=12, augment=4.0, batch_size=4, mel_bands=8)
+    task, train = job.task, job.splits.train
+    long = [one for one in train if len(one.y) > 40]
+    assert long and f"too long for their recordings: {len(long)} (" in task.notes(train)[0]
+    assert sum(one.weight.sum() for one in task.training_examples(train)) == len(train) - len(long)
+    for (batch,) in feed_of(job).dataset(0, [np.arange(4)]).take(12):
+        for y, mask in zip(batch.y.numpy(), batch.mask.numpy(), strict=True):
+            assert fewest_answers(y[y > 0]) <= mask[::12].sum()
+    with pytest.raises(UserError, match="Lower --stride"):
+        job_of(listing(clips), tokens="characters", stride=64)
+
+
+@pytest.mark.parametrize("tokens", ["characters", "words"])
+def test_what_the_model_lacks_and_what_it_adds_to_an_empty_text_are_errors(clips, tokens):
+    task = job_of(listing(clips), tokens=tokens, beam=0).task
+    folder, rows = clips
+    other = write(folder / "new.txt", [HEADER, [*rows[0][:2], "C Zoë"], [*rows[1][:2], ""]])
+    says_c = Memoryless.always(9 * np.float32([label == "c" for label in task.encoding.labels]))
+    predictions = task.predict(says_c, load_encoded(other, task.encoding).examples)
+    other.unlink()
+    metrics = task.metrics(predictions)
+    assert (metrics["wer"], metrics["cer"]) == (2 / 2, 5 / 5)
+    assert 0 < task.loss(predictions) < np.inf
+
+
+@pytest.mark.parametrize("flag", [{"bidirectional": True}, {"max_length": 9}, {"tokens": "stems"}])
+def test_flags_that_do_not_apply_are_refused(clips, flag):
+    with pytest.raises(UserError, match=f"--{next(iter(flag))}"):
+        job_of(listing(clips), **flag)
