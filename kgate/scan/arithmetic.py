@@ -1,71 +1,57 @@
 """Arithmetic on vectors, for the generated kernels. A NaN stays a NaN throughout."""
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from kgate.scan.vectors import FLOATS, INTS, LANES, primitive, vector
+from kgate.scan.vectors import FLOATS, INTS, LANES
 
 
 @dataclass(frozen=True)
-class _Lanes:
+class Lanes:
     """An LLVM vector that Python's operators write code for."""
 
     builder: ir.IRBuilder
     value: ir.Value
 
-    def _raw(self, other: "_Lanes | float") -> ir.Value:
-        return other.value if isinstance(other, _Lanes) else FLOATS([float(other)] * LANES)
+    def _raw(self, other: "Lanes | float") -> ir.Value:
+        return other.value if isinstance(other, Lanes) else FLOATS([float(other)] * LANES)
 
-    def _emit(self, instruction: Callable, a: "_Lanes | float", b: "_Lanes | float") -> "_Lanes":
-        return _Lanes(self.builder, instruction(self._raw(a), self._raw(b), flags=["contract"]))
+    def _emit(self, instruction: Callable, a: "Lanes | float", b: "Lanes | float") -> "Lanes":
+        return Lanes(self.builder, instruction(self._raw(a), self._raw(b), flags=["contract"]))
 
-    def __add__(self, other: "_Lanes | float") -> "_Lanes":
+    def __add__(self, other: "Lanes | float") -> "Lanes":
         return self._emit(self.builder.fadd, self, other)
 
-    def __sub__(self, other: "_Lanes | float") -> "_Lanes":
+    def __sub__(self, other: "Lanes | float") -> "Lanes":
         return self._emit(self.builder.fsub, self, other)
 
-    def __rsub__(self, other: float) -> "_Lanes":
+    def __rsub__(self, other: float) -> "Lanes":
         return self._emit(self.builder.fsub, other, self)
 
-    def __mul__(self, other: "_Lanes | float") -> "_Lanes":
+    def __mul__(self, other: "Lanes | float") -> "Lanes":
         return self._emit(self.builder.fmul, self, other)
 
-    def __truediv__(self, other: "_Lanes") -> "_Lanes":
+    def __truediv__(self, other: "Lanes") -> "Lanes":
         return self._emit(self.builder.fdiv, self, other)
 
-    def __rtruediv__(self, other: float) -> "_Lanes":
+    def __rtruediv__(self, other: float) -> "Lanes":
         return self._emit(self.builder.fdiv, other, self)
 
-    def where(self, test: str, bound: "_Lanes | float", *choices: "_Lanes | float") -> "_Lanes":
+    def where(self, test: str, bound: "Lanes | float", *choices: "Lanes | float") -> "Lanes":
         """The first choice where `self <test> bound`, else the second."""
         holds = self.builder.fcmp_ordered(test, self.value, self._raw(bound))
-        return _Lanes(self.builder, self.builder.select(holds, *map(self._raw, choices)))
+        return Lanes(self.builder, self.builder.select(holds, *map(self._raw, choices)))
 
-    def clip(self, low: "_Lanes | float", high: "_Lanes | float") -> "_Lanes":
+    def clip(self, low: "Lanes | float", high: "Lanes | float") -> "Lanes":
         raised = self.where("<", low, low, self)
         return raised.where(">", high, high, raised)
 
 
-def _lanewise(formula: Callable[..., _Lanes]) -> Any:
-    @wraps(formula)
-    def emit(builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
-        return formula(*(_Lanes(builder, value) for value in values)).value
-
-    parameters = list(inspect.signature(formula).parameters.values())
-    first = parameters[0].replace(name="builder")
-    emit.__signature__ = inspect.Signature([first, *parameters])  # type: ignore[attr-defined]
-    return primitive(vector, *[vector] * len(parameters))(emit)
-
-
-def _expm1(x: _Lanes) -> _Lanes:
+def _expm1(x: Lanes) -> Lanes:
     """`exp(x) - 1` to float precision, also near 0, as `2^n * exp(r) - 1` with `|r| < 0.35`."""
     x = x.clip(-80, 80)
     # Adding this rounds to a whole number and leaves n + 127, the exponent of 2^n, in the low bits.
@@ -78,24 +64,24 @@ def _expm1(x: _Lanes) -> _Lanes:
     for k in range(6, 0, -1):
         series = (series + 1 / math.factorial(k)) * r
     exponent = x.builder.shl(x.builder.bitcast(shifted.value, INTS), INTS([23] * LANES))
-    power = _Lanes(x.builder, x.builder.bitcast(exponent, FLOATS))
+    power = Lanes(x.builder, x.builder.bitcast(exponent, FLOATS))
     return power * series + (power - 1)
 
 
-def _tanh(x: _Lanes) -> _Lanes:
+def _tanh(x: Lanes) -> Lanes:
     e = _expm1(x + x)
     return e / (e + 2)
 
 
-def _extreme(test: str, a: _Lanes, b: _Lanes) -> _Lanes:
+def _extreme(test: str, a: Lanes, b: Lanes) -> Lanes:
     return a.where(test, b, a, b.where(test, a, b, a + b))
 
 
-def _comparison(test: str) -> Callable[[_Lanes, _Lanes], _Lanes]:
+def _comparison(test: str) -> Callable[[Lanes, Lanes], Lanes]:
     return lambda a, b: a.where(test, b, 1, 0)
 
 
-def _from_c(name: str, *operands: _Lanes) -> _Lanes:
+def _from_c(name: str, *operands: Lanes) -> Lanes:
     """A function of the C library, called for each lane in turn."""
     builder, result = operands[0].builder, FLOATS(None)
     kind = ir.FunctionType(FLOATS.element, [FLOATS.element] * len(operands))
@@ -104,14 +90,15 @@ def _from_c(name: str, *operands: _Lanes) -> _Lanes:
     for lane in map(INTS.element, range(LANES)):
         value = builder.call(function, [builder.extract_element(x.value, lane) for x in operands])
         result = builder.insert_element(result, value, lane)
-    return _Lanes(builder, result)
+    return Lanes(builder, result)
 
 
-def _unary_from_c(name: str) -> Callable[[_Lanes], _Lanes]:
+def _unary_from_c(name: str) -> Callable[[Lanes], Lanes]:
     return lambda x: _from_c(name, x)
 
 
-_FORMULAS: dict[str, Callable[..., _Lanes]] = {
+# What an element-wise op may be written in, by the names of NumPy and `scipy.special`.
+VECTOR_FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
@@ -135,5 +122,3 @@ _FORMULAS: dict[str, Callable[..., _Lanes]] = {
     **{f: _unary_from_c(f) for f in ("sin", "cos", "tan", "sinh", "cosh", "floor", "ceil", "rint")},
     **{f"arc{f}": _unary_from_c(f"a{f}") for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
-# What an element-wise op may be written in, by the names of NumPy and `scipy.special`.
-VECTOR_FUNCTIONS = {name: _lanewise(formula) for name, formula in _FORMULAS.items()}

@@ -16,7 +16,6 @@ from kgate.scan.vectors import (
     REGISTERS,
     WIDTH,
     broadcast,
-    caller,
     pointer,
     prefetch,
     primitive,
@@ -115,6 +114,3 @@ def matmul(
             ahead += pace * depth
             i += tall
         j += vectors * WIDTH
-
-
-call_matmul = caller(14)

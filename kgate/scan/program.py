@@ -35,14 +35,14 @@ def compile_graph(graph: StepGraph) -> ScanProgram:
     plan = make_plan(graph)
     source = write_source(plan)
     table = np.array(source.table, np.int64)
-    forward, backward, learn = compile_source(source.text)
+    forward, backward, learn = compile_source(source.text).addresses
     (x, state, *_), (y, next_state, *_) = plan.graph.inputs, plan.graph.outputs
     fields = {
         "matmul": matmul.address,
         "table": table.ctypes.data,
-        "forward": forward.address,
-        "backward": backward.address,
-        "learn": learn.address,
+        "forward": forward,
+        "backward": backward,
+        "learn": learn,
         "scratch_row": plan.strides["scratch"],
         "tape_row": plan.strides["tape"],
         "gradient_row": plan.strides["gradient"],

@@ -1,4 +1,4 @@
-"""A SIMD vector type for Numba, and the means to move it to and from memory.
+"""This processor's SIMD vectors, and the means to move them to and from memory.
 
 Left to itself, LLVM stops vectorising a loop that touches as many arrays as a cell does. So the
 kernels use explicit vectors, and plain byte addresses instead of arrays. Nothing here checks
@@ -13,7 +13,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic
 
 # The triple, the processor and its features, as Numba compiles for them.
 MACHINE = cpu_target.target_context.codegen().magic_tuple()
@@ -25,19 +25,6 @@ REGISTERS = 16 if _X86 and LANES < 16 else 32
 
 _FLOAT, _INT, _LONG, _BYTE = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.IntType(8)
 FLOATS, INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
-
-
-class _VectorType(types.Type):
-    pass
-
-
-vector = _VectorType("vector")
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: types.Type) -> None:
-        super().__init__(manager, numba_type, FLOATS)
 
 
 def primitive(result: types.Type, *arguments: types.Type) -> Callable[[Callable], Any]:
@@ -81,26 +68,6 @@ def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
 
 
 _int = types.int64
-load = primitive(vector, _int)(read)
-store = primitive(types.void, _int, vector)(write)
-
-
-@primitive(types.void, _int, vector)
-def accumulate(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
-    write(builder, address, builder.fadd(read(builder, address), value))
-
-
-@primitive(vector, types.float32)
-def fill(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    return broadcast(builder, value)
-
-
-@primitive(vector, vector, _int)
-def head(builder: ir.IRBuilder, value: ir.Value, size: ir.Value) -> ir.Value:
-    """`value` with zeros after its first `size` bytes."""
-    limit = broadcast(builder, builder.trunc(size, _INT))
-    within = builder.icmp_signed("<", INTS(list(range(0, WIDTH, 4))), limit)
-    return builder.select(within, value, FLOATS(None))
 
 
 @primitive(types.void, _int, _int, _int)

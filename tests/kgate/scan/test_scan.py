@@ -14,7 +14,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import kgate
 from kgate.scan import bridge, threads, vectors
@@ -188,7 +188,8 @@ def fit(model, epochs=3):
     return np.concatenate([weight.ravel() for weight in model.get_weights()])
 
 
-def test_a_seed_gives_the_same_weights_also_while_another_model_trains(many_threads):
+def test_a_seed_gives_the_same_weights_also_while_another_model_trains(many_threads, request):
+    request.addfinalizer(threadpool_limits(2, "blas").restore_original_limits)
     before = threadpool_info()
     alone = [fit(small_model(seed)) for seed in (1, 2)]
     with ThreadPoolExecutor(2) as pool:
@@ -230,7 +231,7 @@ def test_concurrent_runs_share_the_cache_and_survive_its_damage(tmp_path):
         "from kgate.graph import *; from kgate.scan import cache, plan, source; "
         "x, h = Node('input', 2), Node('input', 2); y = Node('add', 2, (x, h)); "
         "text = source.write_source(plan.make_plan(StepGraph((x, h), (y, y)))).text; "
-        "print(sum(function.cache_hits for function in cache.compile_source(text)))"
+        "print(int(cache.compile_source(text).from_disk))"
     )
 
     def start():
@@ -244,7 +245,7 @@ def test_concurrent_runs_share_the_cache_and_survive_its_damage(tmp_path):
         return int(output)
 
     list(map(hits, [start(), start()]))
-    assert hits(start()) == 3
-    for file in tmp_path.rglob("*.nb?"):
+    assert hits(start()) == 1
+    for file in tmp_path.rglob("*.bin"):
         file.write_bytes(file.read_bytes()[:50])
     assert hits(start()) == 0
