@@ -1,5 +1,6 @@
 """What every test shares: seeded hypothesis settings, and outside things that tests need."""
 
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from export.plumbing.console import collect_less_garbage
+
+collect_less_garbage()
+# Set before NumPy is imported. Its threads wait by spinning, on a core that another worker needs.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 settings.register_profile(
     "kgate",
     derandomize=True,
@@ -16,6 +22,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("kgate")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # All that is imported by now stays, so no collection need look at it.
 
 
 def _missing(reason):

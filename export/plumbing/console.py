@@ -1,5 +1,7 @@
 """What the commands print: no noise from native libraries, and no traceback for a mistake."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -41,9 +43,16 @@ def import_tensorflow() -> None:
     tf.get_logger().setLevel(logging.ERROR)
 
 
+def collect_less_garbage() -> None:
+    """For a whole process. Python would walk TensorFlow's million objects again and again."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+
+
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     """Ends the process with one line and a non-zero status on a mistake, a full disk or Ctrl-C."""
+    collect_less_garbage()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For users' names in an ASCII locale.
     try:
