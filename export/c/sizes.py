@@ -17,6 +17,8 @@ from export.c.model import Model, plan
 from export.c.program import Gather, Instruction, Linear, Softmax, Sum
 from export.decisions.alarm import Alarm
 from export.decisions.classifier import Classifier
+from export.decisions.ctc.beam import CtcBeam
+from export.decisions.ctc.greedy import CtcGreedy
 from export.decisions.detector import Detector
 from export.decisions.translation import Translation
 from export.metadata import Metadata
@@ -40,7 +42,7 @@ _FRONT_END_BYTES = 2100
 _DIVISION_BYTES, _LONG_DIVISION_BYTES = 480, 820  # The compiler's routines.
 _LISTEN_BYTES, _ORIGIN_BYTES = 60, 16
 _OWN_RULE_BYTES, _WORD_BYTES = 200, 5
-_DECISION_STACK_BYTES = 208
+_DECISION_STACK_BYTES, _SEARCH_STACK_BYTES = 208, 128
 _STACK_BYTES = 176
 _SLIDING_STACK_BYTES = 112
 _TERM_STACK_BYTES = 32
@@ -125,6 +127,7 @@ def _decision_bytes(model: Model) -> tuple[int, int]:
     flash += _ORIGIN_BYTES * (inputs + 4) * bool(model.origins)
     copies = decision.feeds + bool(model.origins)  # Of x, on the stack.
     ram = 4 * (sum(np.size(one.value) or 1 for one in decision.memory) + outputs)
+    ram += _SEARCH_STACK_BYTES * isinstance(decision.rule, CtcBeam)
     if model.front_end:
         reads_x = bool(decision.rule.inputs or model.level)
         flash += _LISTEN_BYTES + _table_bytes(model, "xy" if reads_x else "y") + 160 * reads_x
@@ -146,6 +149,10 @@ def _rule_bytes(decision: Translation) -> int:
     if type(rule) is Alarm:
         code = 1680 + 560 * bool(rule.longest_gaps) + 1040 * (rule.outputs > 1)
         return code + _LONG_DIVISION_BYTES + divides(rule.window, rule.outputs)
+    if type(rule) is CtcGreedy:
+        return 680
+    if type(rule) is CtcBeam:
+        return 4560 if rule.words else 3740
     words = sum(len(routine.body.split()) for routine in decision.routines)
     helpers = _DIVISION_BYTES * bool(decision.primitives & {"quotient", "remainder"})
     helpers += _LONG_DIVISION_BYTES * ("scaled" in decision.primitives)

@@ -15,6 +15,7 @@ from export.decisions.detector import Detector
 from export.plumbing.files import write_files
 from export.targets.c import GeneratedC
 from tests.export.c import graphs
+from tests.export.decisions.test_ctc import SPELT, WORDS
 
 FLOAT_ROUTINE = re.compile(r"__aeabi_(?:[fd]\w+|u?[il]2[fd])")
 
@@ -41,6 +42,7 @@ def measured_flash(folder, rule, mel):
     own = [
         "listen" if mel else "decide",
         *(f"decider_{n}" for n in ("init", "reset", *rule.commands)),
+        *["decider_text"] * bool(rule.texts),
     ]
     sizes = []
     for core in c.CORTEX_M:
@@ -65,10 +67,14 @@ def measured_flash(folder, rule, mel):
         (classifier(6, 2), None),
         (alarm(1, 8), None),
         (alarm(12, 5_000), None),
+        (SPELT.greedy, LogMel(8_000)),
+        (SPELT, None),
+        (WORDS, LogMel(8_000)),
     ],
 )
 def test_the_footprint_is_a_close_upper_bound(rule, mel, tmp_path, all_languages):
-    integer = graphs.integer(graphs.gru(mel.bands if mel else max(rule.inputs, 2), 8))
+    outputs = rule.outputs if rule.texts else 3
+    integer = graphs.integer(graphs.gru(mel.bands if mel else max(rule.inputs, 2), 8, outputs))
     metadata = Metadata(audio=mel, decision=rule)
     write_files(tmp_path, GeneratedC().draft(integer, metadata, "model").contents)
     bound, flash = c.footprint(integer, metadata), measured_flash(tmp_path / "c", rule, mel)
