@@ -99,8 +99,8 @@ class CtcBeam(CtcGreedy):
 
     patience: int = 5
     width: int = 16
-    margin: int = 16
-    weight: float = 0.5
+    margin: int = 12
+    weight: float = 0.25
     bonus: float = 0.0
     words: tuple[str, ...] = ()
     costs: tuple[int, ...] = ()
@@ -126,6 +126,8 @@ class CtcBeam(CtcGreedy):
         """Counts the words of the training texts. `settings` are any other fields."""
         plain = CtcGreedy(tuple(tokens), settings.get("are_words", 0))
         split = [text.split() for text in texts]
+        if not plain.are_words:
+            _require_characters(plain.tokens, {word for text in split for word in text})
         if plain.space == NONE and not plain.are_words:
             split = [list("".join(text)) for text in split]
         seen = sorted({word for text in split for word in text})
@@ -136,7 +138,8 @@ class CtcBeam(CtcGreedy):
         numbers = {word: n for n, word in enumerate(words or plain.tokens)}
         if unknown := [word for word in seen if word not in numbers]:
             raise UserError(f"The texts hold {unknown[0]!r}, which is not among the tokens.")
-        pairs = WordPairs.of(([numbers[word] for word in text] for text in split), len(numbers))
+        numbered = ([numbers[word] for word in text] for text in split)
+        pairs = WordPairs.of(numbered, len(numbers), relative=not words)
         return cls(plain.tokens, **{"words": words, **pairs._asdict(), **settings})
 
     def __post_init__(self) -> None:
@@ -232,6 +235,16 @@ class CtcBeam(CtcGreedy):
         With 0 the search is back. Flush first. It outlasts a reset."""
         m.is_greedy = on
         m.end = m.now
+
+
+def _require_characters(tokens: Sequence[str], words: set[str]) -> None:
+    """A longer token that the texts never use, such as one for the unknown, does no harm."""
+    joined = SPACE.join(words)
+    if used := next((token for token in tokens if len(token) > 1 and token in joined), None):
+        raise UserError(
+            f"A beam search spells with single characters, and {used!r} is a token. Give "
+            "are_words=True if tokens are words, or decode with CtcGreedy."
+        )
 
 
 def _require_few(words: Sequence[str]) -> None:

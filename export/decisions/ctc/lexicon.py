@@ -38,11 +38,14 @@ class WordPairs(NamedTuple):
     usual_cost: int
 
     @classmethod
-    def of(cls, texts: Iterable[Sequence[int]], words: int) -> "WordPairs":
+    def of(cls, texts: Iterable[Sequence[int]], words: int, relative: bool = False) -> "WordPairs":
         """Interpolated Kneser-Ney, from texts of numbers below `words`.
 
         Any word may follow the end of a text, since a stream goes on. So the ends add to the
         backoff, as do the rarest pairs beyond MOST_PAIRS.
+
+        `relative` divides by each word's frequency, and multiplies by the rarest's. That is for a
+        model with an output for each word, which has learnt the frequencies itself.
         """
         pairs, uses = Counter[tuple[int, int]](), np.zeros(words + 1)
         for text in filter(None, texts):
@@ -55,9 +58,11 @@ class WordPairs(NamedTuple):
         own = (count - _DISCOUNT) / uses[context]
         backoffs = 1 - np.bincount(context, own, words + 1)
         starts = context.searchsorted(np.arange(words + 2))
-        together = _costs(own + backoffs[context] * alone[word])
+        factors = (uses[:-1].min() + 0.5) / (uses[:-1] + 0.5) if relative else np.ones(words)
+        together = _costs((own + backoffs[context] * alone[word]) * factors[word])
         usual = round(np.average(together, weights=count))
-        return cls(_costs(alone), _costs(backoffs), _ints(starts), _ints(word), together, usual)
+        costs = _costs(alone * factors)
+        return cls(costs, _costs(backoffs), _ints(starts), _ints(word), together, usual)
 
 
 class LetterTree(NamedTuple):

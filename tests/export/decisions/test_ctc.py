@@ -129,6 +129,8 @@ def test_word_pairs_are_probabilities_that_follow_the_counts(monkeypatch):
     np.testing.assert_allclose(chances.sum(axis=1), 1, atol=0.07)
     assert chances[0, 1] == pytest.approx(5.25 / 7 + 1.5 / 7 * 3.5 / 8, rel=0.07)
     assert chances[-1].argmax() == 0 and chances.min() > 0.005
+    ratios = np.exp(-pair_costs(WordPairs.of(texts, 4, relative=True))) / chances
+    np.testing.assert_allclose(ratios, [0.5 / np.array([7.5, 8.5, 2.5, 0.5])] * 5, rtol=0.14)
     monkeypatch.setattr(lexicon, "MOST_PAIRS", 2)
     few = WordPairs.of(texts, 4)
     assert few.pair_words == (1, 0)
@@ -234,6 +236,7 @@ def test_a_stored_rule_holds_only_what_was_given():
         (lambda: CtcBeam.of(LETTERS, ["", " "]), "words in them"),
         (lambda: CtcBeam.of(LETTERS, ["Ten"]), "'Ten', and 'T' is not among"),
         (lambda: CtcBeam.of(("", "go"), ["stop"], are_words=True), "'stop', which is not among"),
+        (lambda: CtcBeam.of(("", "g", "o", "go"), ["goo"]), "'go' is a token"),
         (lambda: CtcBeam.of(LETTERS, map(str, range(MOST_WORDS + 1))), "up to 10,000"),
         (lambda: replace(SPELT, pause=3), "longer than its patience"),
         (lambda: replace(SPELT, weight=-1), "weight"),
