@@ -22,7 +22,8 @@ from export.quantize.integer import to_int16
 from export.runner import Runner, with_origins
 from export.seq2seq.call import Seq2Seq, Translated, check_known, checked_limit, source_ids
 
-_PROBE = "#include <stdint.h>\nint32_t probe(void) { for (int32_t i = 42;;) return i; }\n"
+# By what probe.c returns. They are found anew in each process, and no build outlasts one.
+_FLAGS = {"42": (), "43": ("-mavx2",)}
 _CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
 _PROBE_SECONDS = 30
 _ROW = 3  # A label, a score and an event.
@@ -34,7 +35,7 @@ def host_compiler() -> str | None:
     None if there is none. Firmware builds often leave a cross compiler in `$CC`.
     """
     commands = map(_resolve, [os.environ.get("CC", ""), "cc", "gcc", "clang"])
-    return next((command for command in commands if command and _output_runs(command)), None)
+    return next((command for command in commands if command and _probe(command) in _FLAGS), None)
 
 
 class HostDecider:
@@ -103,6 +104,7 @@ class HostStream(Runner):
             for field in ("inputs", "outputs", "hop", "bytes", "one", "decider")
         )
         self._state = np.zeros(size, np.uint8)
+        self._address = ctypes.c_void_p(self._state.ctypes.data)
         self.decider = None
         if self._one:
             header = (Path(folder) / f"{name}.h").read_text("utf-8")
@@ -202,7 +204,7 @@ class HostStream(Runner):
 
     def _call(self, function: str, xs: np.ndarray, ys: np.ndarray) -> int:
         count = ctypes.c_size_t(len(xs))
-        return self._library[function](self._state.ctypes, xs.ctypes, count, ys.ctypes)
+        return getattr(self._library, function)(self._address, xs.ctypes, count, ys.ctypes)
 
 
 class FromSamples(Runner):
@@ -237,7 +239,8 @@ def _compile(folder: Path, name: str) -> ctypes.CDLL:
         )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         source = render("host.c.j2", name=name, NAME=name.upper())
-        library = _build(compiler, source, Path(temporary), "-iquote", folder, folder / f"{name}.c")
+        arguments = [*_FLAGS[_probe(compiler)], "-iquote", str(folder), str(folder / f"{name}.c")]
+        library = _build(compiler, source, Path(temporary), *arguments)
         return ctypes.CDLL(str(library))
 
 
@@ -246,7 +249,7 @@ def _build(
 ) -> Path:
     """A shared library in `scratch`. Warnings are off, as `$CC` may hold a project's -Werror."""
     (scratch / "host.c").write_text(source)
-    options = ["-O2", "-w", "-shared", "-fPIC", "-o", "host.so", "host.c"]
+    options = ["-O1", "-w", "-shared", "-fPIC", "-o", "host.so", "host.c"]
     run_tool(*shlex.split(compiler), *options, *arguments, cwd=scratch, timeout=timeout)
     return scratch / "host.so"
 
@@ -262,13 +265,13 @@ def _resolve(command: str) -> str | None:
 
 
 @cache
-def _output_runs(compiler: str) -> bool:
+def _probe(compiler: str) -> str:
     """Tries a small library in another process, since loading a wrong one can end this one."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary)
         try:
-            library = _build(compiler, _PROBE, scratch, timeout=_PROBE_SECONDS)
+            library = _build(compiler, render("probe.c"), scratch, timeout=_PROBE_SECONDS)
             call = [sys.executable, "-I", "-S", "-c", _CALL_PROBE]
-            return run_tool(*call, library, cwd=scratch, timeout=_PROBE_SECONDS).strip() == "42"
+            return run_tool(*call, library, cwd=scratch, timeout=_PROBE_SECONDS).strip()
         except ExportError:
-            return False
+            return ""

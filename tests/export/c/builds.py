@@ -9,18 +9,27 @@ from export.c.tools import run_tool
 
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+# The compiler of each build for an application core, and what runs its program. "host" is the plain
+# C that microcontrollers get, and "vectors" what this machine gets with no flags.
+BUILDS = {
+    "host": (["gcc", *SANITIZERS, "-DKGATE_PORTABLE"], []),
+    "vectors": (["gcc", *SANITIZERS], []),
+    "AVX2": (["gcc", *SANITIZERS, "-mavx2"], []),
+    "AArch64": (["aarch64-linux-gnu-gcc", "-O2", "-static"], ["qemu-aarch64"]),
+}
 
 
 def replay(folder, core="host", steps=(), pcm=(), flags=()):
-    """The bytes of the outputs and of the features. On the host the sanitizers are on."""
+    """The bytes of the outputs and of the features, from one of `BUILDS` or an emulated core."""
     np.asarray(steps, np.float32).tofile(folder / "steps.bin")
     np.asarray(pcm, np.int16).tofile(folder / "pcm.bin")
     (folder / "features.bin").write_bytes(b"")
     driver = Path(__file__).with_name("replay.c")
     arguments = [*STRICT, *flags, "-I.", "model.c", "model_self_test.c", driver]
-    if core == "host":
-        run_tool("gcc", *SANITIZERS, *arguments, "-o", "replay", cwd=folder)
-        run_tool(folder / "replay", cwd=folder)
+    if core in BUILDS:
+        compiler, emulator = BUILDS[core]
+        run_tool(*compiler, *arguments, "-o", "replay", cwd=folder)
+        run_tool(*emulator, folder / "replay", cwd=folder)
     else:
         run_on(core, *arguments, cwd=folder)
     return (folder / "outputs.bin").read_bytes(), (folder / "features.bin").read_bytes()

@@ -60,9 +60,11 @@ def test_random_graphs_with_any_ranges_never_overflow(generate, seed, spread):
     steps = harsh_steps(graph.inputs[0].size)
     xs = to_int16(np.round(steps * 128) * 256)
     program = lower(integer)
-    outputs, _ = replay(generate(integer), steps=np.round(steps * 128) / 128)
+    folder, steps = generate(integer), np.round(steps * 128) / 128
+    outputs, _ = replay(folder, steps=steps)
     expected = (program.run(xs) * program.y.scale).ravel()
     np.testing.assert_array_equal(np.frombuffer(outputs, np.float32), expected)
+    assert c.HostStream(folder).run(steps).tobytes() == outputs
 
 
 @pytest.mark.parametrize("inputs", [None, 11])

@@ -84,7 +84,7 @@ def test_every_core_gives_the_hosts_bits(name, request, require, tmp_path):
     steps = harsh_steps(data.shape[-1]).clip(-3e38, 3e38)
     expected = replay(folder, steps=steps)
     assert len(set(expected[0])) > 2
-    for core in c.CORTEX_M:
+    for core in ("vectors", *c.CORTEX_M):
         assert replay(folder, core, steps=steps) == expected, core
 
 

@@ -6,10 +6,19 @@ KERNEL void accumulate(const layer *l, const int16_t *w, int16_t *memory)
     const term *const last = terms + l->terms;
     int16_t *halves = memory + l->output;
     const int16_t *const end = halves + l->rows;
-    uint32_t i = 0;
 
-    do start_term(&terms[i], memory + l->inputs[i].start, l->inputs[i].columns);
-    while (++i < l->terms);
+    START_TERMS(terms, l, memory);
+#ifdef VECTORS
+    for (const size_t length = block_length(terms, last); halves < end; w += BLOCKS * length) {
+        size_t apart[BLOCKS];
+        EACH_BLOCK apart[k] = 8 * k < (size_t)(end - halves) ? k * length : 0;
+        const block sums = block_sums(w, apart, terms, last);
+        for (i = 0; i < LANES && halves < end; i += 2, halves += 8) {
+            const quad rows = { sums.even[i], sums.odd[i], sums.even[i + 1], sums.odd[i + 1] };
+            *(quad *)halves += rows;
+        }
+    }
+#else
     do {
         block sums;
         const term *t = terms;
@@ -25,6 +34,7 @@ KERNEL void accumulate(const layer *l, const int16_t *w, int16_t *memory)
         }
 #endif
     } while ((halves += 8) < end);
+#endif
 }
 
 KERNEL void accumulated(int16_t *y, const int16_t *halves, const int32_t *bias, size_t rows, int32_t shift)

@@ -25,6 +25,16 @@ KERNEL void activate(int function, int16_t *y, const int16_t *x, size_t count)
         vstrhq_s16(y, vreinterpretq_s16_u16(centre + ((held ^ sign) - sign)));
         y += 8;
     } while ((x += 8) < end);
+#elif defined(VECTORS)
+#define NEIGHBOURS(k) *(const two_values *)(tanh_table + at[k])
+    do {
+        const lanes v = load(x), sign = v >> 31, size = with_sign(v, sign);
+        const ulanes at = (ulanes)size >> 7, both = EACH(NEIGHBOURS, 0);
+        const lanes low = (lanes)(both & 0xffff), rise = (lanes)(both >> 16) - low;
+        const lanes t = (low * 128 + rise * (size & 127) + 64) >> (7 + function);
+        store(y, (function << 14) + with_sign(t, sign));
+        y += LANES;
+    } while ((x += LANES) < end);
 #else
     const int32_t centre = (int32_t)function << 14;
     do {

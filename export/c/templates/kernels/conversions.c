@@ -9,6 +9,12 @@ static const float {{ table }}[] = {
 #define {{ table | upper }}(i) ({{ values[0] | c_float }})
 {% endif %}
 {% endmacro %}
+{% macro each_vector(name, count) %}
+for (size_t i = 0; i < {{ name }}; i += LANES) {
+{% if count % 8 %}
+    if (i > {{ name }} - LANES) i = {{ name }} - LANES; /* the last two overlap */
+{% endif %}
+{% endmacro %}
 /* Each conversion adds and then multiplies. A compiler may fuse the other order into one rounding,
  * and cores would then differ in the last bit. */
 {% if not token_count %}
@@ -22,6 +28,17 @@ void {{ name }}_quantize(const float *x, int16_t *x_q)
 {% if token_count %}
     *x_q = (int16_t)(*x >= 0.0f && *x < {{ token_count }}.0f ? (uint16_t)*x : 0);
 {% else %}
+{% if program.x.size >= 8 %}
+#ifdef VECTORS
+    {{ each_vector(NAME ~ "_INPUTS", program.x.size) | trim | indent }}
+        const floats offset = EACH(X_OFFSET, i), gain = EACH(X_GAIN, i);
+        const lanes bits = (lanes)((*(const floats *)(x + i) - offset) * gain), size = bits & 0x7fffffff;
+        const lanes fits = size < 0x47800000, beyond = ~fits & (size <= 0x7f800000);
+        const lanes q = __builtin_convertvector((floats)(size & fits), lanes) | (beyond & 65536);
+        store(x_q + i, with_sign((q + 1) >> 1, bits >> 31));
+    }
+#else
+{% endif %}
     for (size_t i = 0; i < {{ NAME }}_INPUTS; i++) {
         /* NaN is told by its bits, because -ffast-math removes a comparison with itself. */
         union { float value; uint32_t bits; } halves;
@@ -33,6 +50,9 @@ void {{ name }}_quantize(const float *x, int16_t *x_q)
         q = ((q < 0 ? -q : q) + 1) >> 1;
         x_q[i] = (int16_t)saturate(halves.bits >> 31 ? -q : q);
     }
+{% if program.x.size >= 8 %}
+#endif
+{% endif %}
 {% endif %}
 }
 
@@ -49,8 +69,19 @@ void {{ name }}_dequantize(const int16_t *y_q, const float *x, float *y)
 {% else %}
 void {{ name }}_dequantize(const int16_t *y_q, float *y)
 {
+{% if program.y.size >= 8 %}
+#ifdef VECTORS
+    {{ each_vector(NAME ~ "_OUTPUTS", program.y.size) | trim | indent }}
+        const floats offset = EACH(Y_OFFSET, i), gain = EACH(Y_GAIN, i);
+        *(floats *)(y + i) = (__builtin_convertvector(load(y_q + i), floats) + offset) * gain;
+    }
+#else
+{% endif %}
     for (size_t i = 0; i < {{ NAME }}_OUTPUTS; i++)
         y[i] = ((float)y_q[i] + Y_OFFSET(i)) * Y_GAIN(i);
+{% if program.y.size >= 8 %}
+#endif
+{% endif %}
 }
 {% endif %}
 

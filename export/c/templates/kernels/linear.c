@@ -27,7 +27,11 @@ typedef struct {
     struct { place start, columns; } inputs[{{ terms }}];
 } layer;
 
-#ifdef HELIUM
+#ifdef VECTORS
+
+{% include "kernels/linear_vectors.c" %}
+
+#elif defined(HELIUM)
 
 typedef int32x4_t block;
 
@@ -260,6 +264,12 @@ INLINE void store_block(int16_t *y, const block *sums, int32_t shift)
 }
 
 #endif
+
+/* As a function, this costs Helium 4% in the registers that gcc then chooses. */
+#define START_TERMS(into, l, memory)                                                               \
+    uint32_t i = 0;                                                                                \
+    do start_term(&into[i], memory + l->inputs[i].start, l->inputs[i].columns);                    \
+    while (++i < l->terms)
 {% if program.instructions | selectattr("kernel_layer") | rejectattr("kind", "eq", "accumulate") | list %}
 
 KERNEL void linear(const layer *l, int16_t *memory)
@@ -270,10 +280,11 @@ KERNEL void linear(const layer *l, int16_t *memory)
     int16_t *y = memory + l->output;
     const int16_t *const end = y + l->rows;
     const int32_t shift = l->shift;
-    uint32_t i = 0;
 
-    do start_term(&terms[i], memory + l->inputs[i].start, l->inputs[i].columns);
-    while (++i < l->terms);
+    START_TERMS(terms, l, memory);
+#ifdef VECTORS
+    all_blocks(y, end, w, shift, terms, last);
+#else
     do {
         block sums;
         const term *t = terms;
@@ -282,5 +293,6 @@ KERNEL void linear(const layer *l, int16_t *memory)
         while (t != last);
         store_block(y, &sums, shift);
     } while ((y += 4) < end);
+#endif
 }
 {% endif %}

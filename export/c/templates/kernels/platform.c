@@ -2,7 +2,7 @@
 #error "AVR is not supported: it would copy the model's tables into RAM. Use a 32-bit board."
 #endif
 
-/* The compiler's macros choose the arithmetic path. All three give the same bits.
+/* The compiler's macros choose the arithmetic path. All give the same bits.
  * Define KGATE_PORTABLE to get plain C on any core. */
 #if defined(KGATE_PORTABLE) || !defined(__GNUC__) || defined(__ARM_BIG_ENDIAN)
 #elif defined(__ARM_FEATURE_MVE)
@@ -10,6 +10,11 @@
 #include <arm_mve.h>
 #elif defined(__ARM_FEATURE_DSP) && __ARM_ARCH_PROFILE == 'M'
 #define ARM_DSP
+#elif (__GNUC__ >= 9 || defined(__clang__)) &&                                                     \
+    ((defined(__x86_64__) && defined(__SSE2__)) || (defined(__aarch64__) && defined(__ARM_NEON)))
+#define VECTORS
+#define VECTOR(type, count) type __attribute__((vector_size(sizeof(type) * (count)), aligned(2), may_alias))
+typedef VECTOR(int16_t, 8) eight;
 #endif
 
 #ifdef __GNUC__
@@ -44,6 +49,10 @@ KERNEL void copy(int16_t *to, const int16_t *from, size_t count)
         vstrhq_p_s16(to, vldrhq_z_s16(from, rest), rest);
     }
 #else
+#ifdef VECTORS
+    if (to == from) return;
+    for (; count >= 8; count -= 8, from += 8, to += 8) *(eight *)to = *(const eight *)from;
+#endif
     while (count--) *to++ = *from++;
 #endif
 }
@@ -51,5 +60,9 @@ KERNEL void copy(int16_t *to, const int16_t *from, size_t count)
 /* Volatile, or the compiler would turn the loop into a call to the C library. */
 INLINE void clear(volatile int16_t *to, size_t count)
 {
+#ifdef VECTORS
+    const eight zeros = { 0 };
+    for (; count >= 8; count -= 8, to += 8) *(volatile eight *)to = zeros;
+#endif
     while (count--) *to++ = 0;
 }

@@ -15,7 +15,7 @@ INLINE void store(int16_t *to, lanes v)
     __asm__("vqmovnb.s32 %q0, %q0" : "+w"(v));
     vstrhq_s32(to, v);
 }
-#else
+#elif !defined(VECTORS)
 #define LANES 1
 typedef int32_t lanes;
 INLINE lanes load(const int16_t *from) { return *from; }
