@@ -180,7 +180,9 @@ def _answers(metadata: Metadata, schedule: StepSchedule | None) -> Iterator[Cons
     remark = "An answer is about the input of so many steps before."
     yield Constant("LABEL_DELAY", _count(metadata, "label_delay"), remark)
     if isinstance(rule := metadata.decision, CtcGreedy) and metadata.streaming:
-        remark = "Most steps from a word's end to its event: LABEL_DELAY, and the decoder's wait."
+        remark = (
+            "Steps from a word's end to its event: LABEL_DELAY, and the decoder's longest wait."
+        )
         yield Constant("TEXT_DELAY", _count(metadata, "label_delay") + rule.text_delay, remark)
         if rule.space != NONE:
             remark = "A word for which the model gives no space ends after so many steps of blanks."

@@ -13,7 +13,7 @@ import numpy as np
 from export.decisions.rule import NONE
 
 MOST_WORDS = 10_000
-MOST_PAIRS = 30_000
+PAIRS, PAIRS_PER_WORD = 2_000, 2  # The most that are kept: so many, and so many more for each word.
 COST_UNIT = 8
 _HIGHEST_COST = 255
 _DISCOUNT = 0.75
@@ -42,7 +42,7 @@ class WordPairs(NamedTuple):
         """Interpolated Kneser-Ney, from texts of numbers below `words`.
 
         Any word may follow the end of a text, since a stream goes on. So the ends add to the
-        backoff, as do the rarest pairs beyond MOST_PAIRS.
+        backoff, as do the pairs that are too rare to be kept.
 
         `relative` divides by each word's frequency, and multiplies by the rarest's. That is for a
         model with an output for each word, which has learnt the frequencies itself.
@@ -53,7 +53,8 @@ class WordPairs(NamedTuple):
             np.add.at(uses, [words, *text], 1)
         alone = np.bincount([word for _, word in pairs], minlength=words) + 0.5
         alone /= alone.sum()
-        kept = [(*pair, count) for pair, count in sorted(pairs.most_common(MOST_PAIRS))]
+        commonest = pairs.most_common(PAIRS + PAIRS_PER_WORD * words)
+        kept = [(*pair, count) for pair, count in sorted(commonest)]
         context, word, count = np.array(kept, int).reshape(-1, 3).T
         own = (count - _DISCOUNT) / uses[context]
         backoffs = 1 - np.bincount(context, own, words + 1)

@@ -131,7 +131,8 @@ def test_word_pairs_are_probabilities_that_follow_the_counts(monkeypatch):
     assert chances[-1].argmax() == 0 and chances.min() > 0.005
     ratios = np.exp(-pair_costs(WordPairs.of(texts, 4, relative=True))) / chances
     np.testing.assert_allclose(ratios, [0.5 / np.array([7.5, 8.5, 2.5, 0.5])] * 5, rtol=0.14)
-    monkeypatch.setattr(lexicon, "MOST_PAIRS", 2)
+    monkeypatch.setattr(lexicon, "PAIRS", 2)
+    monkeypatch.setattr(lexicon, "PAIRS_PER_WORD", 0)
     few = WordPairs.of(texts, 4)
     assert few.pair_words == (1, 0)
     np.testing.assert_allclose(np.exp(-pair_costs(few)).sum(axis=1), 1, atol=0.07)
@@ -158,6 +159,15 @@ def test_a_word_comes_out_in_time_however_doubtful():
     assert [step for step, _ in transcribe(SPELT, ys).tokens] == [3 + 3, 14 + 8]
     ys = said(WORDS, ["-", ("no", "on"), *"-" * 9])
     assert [step for step, _ in transcribe(WORDS, ys).tokens] == [1 + WORDS.patience]
+
+
+@given(st.sampled_from([SPELT, WORDS]), st.integers(0, 7), st.integers(1, 9), st.integers(0, 999))
+def test_no_word_is_held_back_beyond_the_stated_delay(rule, patience, width, seed):
+    search = Decider(replace(rule, patience=patience, width=width))
+    ys = np.random.default_rng(seed).normal(0, 4, (25, rule.outputs))
+    wait = patience if rule.are_words else rule.pause
+    text = search.push(None, np.vstack([ys, said(rule, "-" * wait, height=60)])).text
+    assert text and not search.flush().events
 
 
 def test_a_word_without_a_rival_comes_out_at_once():
