@@ -1,18 +1,17 @@
 """Microseconds a step of generated C on this machine, beside onnxruntime on one thread.
 
     python -m benchmarks.host
+    CC="gcc -march=x86-64" python -m benchmarks.host  # without AVX2
 
 Both have the same weights, and get the whole stream in one call. The C takes it a step at a time,
 whereas onnxruntime multiplies the inputs of all steps at once.
 """
 
-import os
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import keras
 import numpy as np
@@ -20,7 +19,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import export
-from export.c import HostStream, host_compiler
+from export.c import HostStream
 
 INPUTS, OUTPUTS, STEPS, ROUNDS = 40, 10, 100_000, 5
 UNITS = (32, 64, 128)
@@ -69,9 +68,10 @@ def in_onnxruntime(cell: str, model: keras.Model) -> Run:
     return lambda xs: session.run(None, {"x": xs[:, None]})[0]
 
 
-def in_c(folder: Path, flags: str = "") -> Run:
-    with mock.patch.dict(os.environ, CC=f"{host_compiler()} {flags}"):
-        stream = HostStream(folder)
+def in_c(model: keras.Model, calibration: np.ndarray) -> Run:
+    with tempfile.TemporaryDirectory() as folder:
+        export.convert(model, calibration, folder, targets=("c",))
+        stream = HostStream(Path(folder) / "c")
     return lambda xs: next(stream.run_each([xs]))
 
 
@@ -83,23 +83,17 @@ def microseconds(run: Run, xs: np.ndarray) -> float:
 
 def compare(cell: str, units: int, xs: np.ndarray) -> str:
     model = build(cell, units)
-    with tempfile.TemporaryDirectory() as temporary:
-        export.convert(model, xs[:800].reshape(8, 100, INPUTS), temporary, targets=("c",))
-        folder = Path(temporary) / "c"
-        ours, plain = in_c(folder), in_c(folder, "-DKGATE_PORTABLE")
-    peer = in_onnxruntime(cell, model)
+    ours, peer = in_c(model, xs[:800].reshape(8, 100, INPUTS)), in_onnxruntime(cell, model)
     np.testing.assert_allclose(ours(xs[:2000]), peer(xs[:2000]), atol=0.05)
-    # In turns, so that all meet the same machine.
-    runs = [(peer, xs), (ours, xs), (plain, xs[:2000])]
-    best = np.min([[microseconds(*run) for run in runs] for _ in range(ROUNDS)], axis=0)
-    figures = f"{best[0]:.2f} | {best[1]:.2f} | {best[0] / best[1]:.2f} | {best[2]:.1f}"
-    return f"| {cell} {units} | {figures} |"
+    # In turns, so that both meet the same machine.
+    best = np.min([[microseconds(run, xs) for run in (peer, ours)] for _ in range(ROUNDS)], axis=0)
+    return f"| {cell} {units} | {best[0]:.2f} | {best[1]:.2f} | {best[0] / best[1]:.2f} |"
 
 
 def main() -> None:
     xs = np.random.default_rng(0).standard_normal((STEPS, INPUTS), np.float32)
-    print("| Model | onnxruntime | `HostStream` | Times as fast | Portable path |")
-    print("|---|---|---|---|---|")
+    print("| Model | onnxruntime | `HostStream` | Times as fast |")
+    print("|---|---|---|---|")
     for cell in GATES:
         for units in UNITS:
             print(compare(cell, units, xs), flush=True)

@@ -203,8 +203,8 @@ class HostStream(Runner):
         return xs
 
     def _call(self, function: str, xs: np.ndarray, ys: np.ndarray) -> int:
-        count = ctypes.c_size_t(len(xs))
-        return getattr(self._library, function)(self._address, xs.ctypes, count, ys.ctypes)
+        x, y = ctypes.c_void_p(xs.ctypes.data), ctypes.c_void_p(ys.ctypes.data)
+        return getattr(self._library, function)(self._address, x, ctypes.c_size_t(len(xs)), y)
 
 
 class FromSamples(Runner):
@@ -239,7 +239,8 @@ def _compile(folder: Path, name: str) -> ctypes.CDLL:
         )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         source = render("host.c.j2", name=name, NAME=name.upper())
-        arguments = [*_FLAGS[_probe(compiler)], "-iquote", str(folder), str(folder / f"{name}.c")]
+        flags = () if "-march=" in compiler else _FLAGS[_probe(compiler)]
+        arguments = [*flags, "-iquote", str(folder), str(folder / f"{name}.c")]
         library = _build(compiler, source, Path(temporary), *arguments)
         return ctypes.CDLL(str(library))
 
@@ -247,7 +248,10 @@ def _compile(folder: Path, name: str) -> ctypes.CDLL:
 def _build(
     compiler: str, source: str, scratch: Path, *arguments: str | Path, timeout: float | None = None
 ) -> Path:
-    """A shared library in `scratch`. Warnings are off, as `$CC` may hold a project's -Werror."""
+    """A shared library in `scratch`. Warnings are off, as `$CC` may hold a project's -Werror.
+
+    The vectors are written out, so -O2 would only take longer.
+    """
     (scratch / "host.c").write_text(source)
     options = ["-O1", "-w", "-shared", "-fPIC", "-o", "host.so", "host.c"]
     run_tool(*shlex.split(compiler), *options, *arguments, cwd=scratch, timeout=timeout)

@@ -62,6 +62,14 @@ def element_wise():
     return graphs.integer(StepGraph((x,), (joined(*parts, held),))), harsh_steps(204)
 
 
+def softmaxes():
+    """From logits that hardly differ, to those of which one count is many octaves."""
+    x = Node("input", 38)
+    logits = {apply("multiply", x, constant(reach, 38)): reach for reach in (1, 16, 512, 2**20)}
+    parts = [apply("softmax", node, rows=rows) for node in logits for rows in (1, 2)]
+    return graphs.with_ranges(StepGraph((x,), (joined(*parts),)), logits), harsh_steps(38)
+
+
 def conversions():
     """Halves of a count, where rounding decides, and a scale and an offset for each channel."""
     rng, x = np.random.default_rng(0), Node("input", 13)
@@ -76,6 +84,7 @@ def conversions():
 
 MODELS = {
     **{f.__name__: f for f in (every_shape, extreme_weights, every_argument, element_wise)},
+    "softmaxes": softmaxes,
     "conversions": conversions,
     "every_op": lambda: (graphs.integer(graphs.every_op(11)), harsh_steps(11)),
     "axes": lambda: (graphs.integer(graphs.on_axes()), harsh_steps(132)),
@@ -146,12 +155,14 @@ def test_each_part_of_a_step_is_in_vectors(generate, require, command, products,
         assert re.search(packing, bodies[function]), function
 
 
-@pytest.mark.parametrize("has_avx2", [False, True] if HAS_AVX2 else [False])
-def test_a_host_stream_asks_for_avx2_only_where_it_runs(generate, monkeypatch, tmp_path, has_avx2):
+@pytest.mark.parametrize("flag", ["", "'-D__builtin_cpu_supports(feature)=0'", "-march=native"])
+def test_avx2_is_added_only_where_it_runs_and_cc_names_no_processor(
+    generate, monkeypatch, tmp_path, flag
+):
     log, compiler = tmp_path / "log", tmp_path / "cc"
-    denial = "" if has_avx2 else "'-D__builtin_cpu_supports(feature)=0'"
-    compiler.write_text(f'#!/bin/sh\necho "$@" >> {log}\nexec gcc {denial} "$@"\n')
+    compiler.write_text(f'#!/bin/sh\necho "$@" >> {log}\nexec gcc "$@"\n')
     compiler.chmod(0o755)
-    monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.setenv("CC", f"{compiler} {flag}")
     c.HostStream(generate(graphs.integer(graphs.gru(2, 2))))
-    assert "model.c" in log.read_text() and ("-mavx2" in log.read_text()) == has_avx2
+    assert "model.c" in log.read_text()
+    assert ("-mavx2" in log.read_text()) == (HAS_AVX2 and not flag)

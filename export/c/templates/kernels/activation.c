@@ -26,10 +26,10 @@ KERNEL void activate(int function, int16_t *y, const int16_t *x, size_t count)
         y += 8;
     } while ((x += 8) < end);
 #elif defined(VECTORS)
-#define NEIGHBOURS(k) *(const two_values *)(tanh_table + at[k])
+#define NEIGHBOURS(k) *(const two_values *)(tanh_table + ((uint32_t)__builtin_abs(x[k]) >> 7))
     do {
         const lanes v = load(x), sign = v >> 31, size = with_sign(v, sign);
-        const ulanes at = (ulanes)size >> 7, both = EACH(NEIGHBOURS, 0);
+        const ulanes both = EACH(NEIGHBOURS, 0);
         const lanes low = (lanes)(both & 0xffff), rise = (lanes)(both >> 16) - low;
         const lanes t = (low * 128 + rise * (size & 127) + 64) >> (7 + function);
         store(y, (function << 14) + with_sign(t, sign));

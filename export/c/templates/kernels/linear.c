@@ -29,7 +29,7 @@ typedef struct {
 
 #ifdef VECTORS
 
-{% include "kernels/linear_vectors.c" %}
+{% include "kernels/vectors/linear.c" %}
 
 #elif defined(HELIUM)
 
