@@ -123,6 +123,9 @@ def _refuse_idle_flags(corpus: Corpus, request: ReadRequest) -> None:
     for flag in ("background_data", "one_class"):
         if getattr(request.options, flag) and not request.wants(streamed=True):
             raise DataError(f"--{flag} does not apply to --task={request.task}. Use --task=detect.")
+    for flag in ("target_tokens", "target_ignore_pattern"):
+        if getattr(request.options, flag) and not request.wants(paired=True):
+            raise DataError(f"--{flag} is for --task=translate. Name that, or leave the flag out.")
     if request.options.hop_ms and not corpus.audio:
         raise DataError("--hop_ms is for audio, which this data is not. Leave it out.")
 

@@ -102,6 +102,15 @@ class DataOptions(Options):
         "Default: characters for plain text, else words.",
         choices=("words", "stems", "characters"),
     )
+    target_tokens: str = flag(
+        "",
+        "translate: those of the target. Default: as --tokens; without that, what the data suits.",
+        choices=("words", "characters"),
+        absent="",
+    )
+    target_ignore_pattern: str = flag(
+        "", "translate: a regular expression to take out of targets, such as stress.", absent=""
+    )
     vocabulary_size: int = flag(20_000, "The most words or characters to keep.", at_least(2))
     min_count: int = flag(2, "Words seen fewer times in training count as unknown.", at_least(1))
 

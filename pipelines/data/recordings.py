@@ -137,6 +137,7 @@ class Corpus:
         continuous: Whether a recording may be cut in time, unlike a sentence or a spoken word.
         dated: Whether `times` are seconds since 1970.
         labels_apart: Whether the labels come in a file or an array of their own.
+        paired: Whether `labels` is the text of each recording's targets.
         roles: For the summary: each role other than input, with the columns that have it.
     """
 
@@ -150,6 +151,7 @@ class Corpus:
     dated: bool = False
     roles: tuple[tuple[str, str], ...] = ()
     labels_apart: bool = False
+    paired: bool = False
 
 
 def whole_label(*values: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from pipelines.data.plumbing.names import find_name, split_names
 from pipelines.finetuning.pretrained import Pretrained
 from pipelines.settings.config import Config, ModelOptions, RunOptions, TaskOptions
 from pipelines.settings.flagfiles import is_saved
+from pipelines.tasks import TASKS
 
 if TYPE_CHECKING:
     from export.metadata import Metadata
@@ -34,6 +35,7 @@ _OF_THE_FILES = {
 # The weights have their meaning only under these, and under those of the model itself.
 _BUILT_IN = {
     *("task", "horizon", "lags", "season", "feature_columns", "samples_per_step", "resample"),
+    "target_tokens",
     *("tokens", "vocabulary_size", "min_count", "sample_rate", "mel_bands", "hop_ms"),
 }
 
@@ -121,6 +123,8 @@ def _of_file(pretrained: Pretrained, given: Flags) -> tuple[Flags, dict[str, lis
     from pipelines.finetuning.linear import history_of
 
     known, model = pretrained.metadata, pretrained.model
+    if given.get("task") in TASKS and TASKS[given["task"]].label_spec.paired:
+        raise pretrained.mismatch(f"is no run of --task={given['task']}. Give the folder of one.")
     flags = {*TaskOptions.flags(), "samples_per_step"}
     inherited = {name: one for name, one in known.extra.items() if name in flags}
     if audio := known.audio:

@@ -23,7 +23,7 @@ class Logits(NamedTuple):
 
 
 def flat_copy(model: keras.Model) -> keras.Model:
-    return _cloned(_flat(model))
+    return cloned(_flat(model))
 
 
 def logits_of(model: keras.Model, example: np.ndarray) -> Logits:
@@ -50,7 +50,7 @@ def with_outputs(logits: Logits, sources: Sequence[int], softmax: bool = True) -
     y = dense(logits.hidden)
     weights = (np.append(w, w.mean(-1, keepdims=True), -1) for w in (logits.kernel, logits.bias))
     dense.set_weights([weight[..., list(sources)] for weight in weights])
-    return _cloned(functional(logits.x, keras.layers.Activation("softmax")(y) if softmax else y))
+    return cloned(functional(logits.x, keras.layers.Activation("softmax")(y) if softmax else y))
 
 
 def _flat(model: keras.Model) -> keras.Model:
@@ -58,7 +58,7 @@ def _flat(model: keras.Model) -> keras.Model:
     return flat_graph(model, keras.Input(x.shape[1:], dtype=x.dtype, name="x"))
 
 
-def _cloned(model: keras.Model) -> keras.Model:
+def cloned(model: keras.Model) -> keras.Model:
     """Batch normalisation is frozen, since little data and padding would spoil its statistics."""
     pairs, names = [], {model.inputs[0]._keras_history.operation.name}
 

@@ -10,6 +10,7 @@ from pipelines.data.leaks.overlap import find_places, without_shared_rows
 from pipelines.data.recordings import File, Recording
 from pipelines.finetuning.pretrained import Pretrained
 from pipelines.settings.config import Config
+from pipelines.tasks import TASKS
 
 _MOST_SEEN = 0.02  # Of the test steps. Copies occur in any data.
 _ADVICE = (
@@ -40,8 +41,9 @@ def require_unseen(
     splits: Splits, old: Splits | None, pretrained: Pretrained, config: Config, fold: Fold | None
 ) -> None:
     """Refuses a test part that the starting model has learnt, or may have."""
-    if old and not splits.encoding.vocabulary:
-        if (share := _seen_share(splits, old)) > _MOST_SEEN:
+    paired = TASKS[splits.encoding.task].label_spec.paired
+    if old and (paired or not splits.encoding.vocabulary):
+        if (share := (_seen_sources if paired else _seen_share)(splits, old)) > _MOST_SEEN:
             raise pretrained.mismatch(
                 f"has learnt {share:.0%} of the test part, whose score would be too high. {_ADVICE}"
             )
@@ -63,6 +65,11 @@ def _seen_share(splits: Splits, old: Splits) -> float:
     )
     unseen = without_shared_rows(test, learnt, find_places(learnt + test), cuttable=True)
     return 1 - sum(map(len, unseen)) / sum(map(len, test))
+
+
+def _seen_sources(splits: Splits, old: Splits) -> float:
+    learnt = {one.x.tobytes() for one in (*old.train, *old.validation)}
+    return sum(one.x.tobytes() in learnt for one in splits.test) / len(splits.test)
 
 
 def _holds(outer: str, inner: str) -> bool:

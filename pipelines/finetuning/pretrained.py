@@ -66,9 +66,12 @@ class Pretrained:
 
     @property
     def model(self) -> "keras.Model":
-        """With one input `[batch, time, ...]` and one output. It is shared, so train a copy."""
-        status = self.file.stat()
-        return _loaded(self.file.resolve(), status.st_mtime_ns, status.st_size)
+        """With one output and, unless it translates, one input. It is shared, so train a copy."""
+        status, path = self.file.stat(), self.file.resolve()
+        model = _loaded(path, status.st_mtime_ns, status.st_size)
+        if not (self.task and self.task.label_spec.paired):
+            _require_one_input(model, path)
+        return model
 
     @functools.cached_property
     def metadata(self) -> "Metadata":
@@ -98,12 +101,16 @@ class Pretrained:
 def _loaded(path: Path, *version: int) -> "keras.Model":
     import export
 
-    model = export.load_model(path)
+    return export.load_model(path)
+
+
+def _require_one_input(model: "keras.Model", path: Path) -> None:
     inputs, outputs = (getattr(model, side, None) or () for side in ("inputs", "outputs"))
     if len(inputs) != 1 or len(outputs) != 1:
         raise MismatchError(
             f"{path} has {len(inputs)} inputs and {len(outputs)} outputs, and --init_from takes "
-            "one of each. Build such a model on export.load_model's, and save it as .keras."
+            "one of each. Build such a model on export.load_model's, and save it as .keras. Of a "
+            "translator, give its run's folder."
         )
     (x,), (y,) = model.inputs, model.outputs
     takes_steps = x.ndim == 2 if "int" in x.dtype else x.ndim == 3 and x.shape[2]
@@ -112,4 +119,3 @@ def _loaded(path: Path, *version: int) -> "keras.Model":
             f"{path} maps {x.shape} to {y.shape}, and --init_from needs [batch, time, features] or "
             "token ids in, and [batch, outputs] or [batch, time, outputs] out. Wrap it in Reshapes."
         )
-    return model

@@ -10,6 +10,7 @@ import numpy as np
 from export.origins import Origins
 from export.plumbing.errors import first_line
 from pipelines.data.examples import Example, Splits
+from pipelines.data.labels.translations import unpacked
 from pipelines.data.plumbing.names import Codebook, counted, listing
 from pipelines.finetuning import layers
 from pipelines.finetuning.data import (
@@ -24,6 +25,7 @@ from pipelines.settings.config import Config
 from pipelines.tasks.base import Task
 from pipelines.tasks.heads import ClassHead, Head
 from pipelines.training.network import KerasRunner, Network
+from pipelines.training.pairs import runner_of
 
 _TRIED_STEPS = 256
 _TRIED_SEQUENCES = 256
@@ -62,7 +64,7 @@ class Start:
         """
         if self.has_new_outputs or (isinstance(self.head, ClassHead) and self.head.lacking):
             return not self.has_new_outputs
-        runners = KerasRunner(self.build()), task.baseline(train)
+        runners = runner_of(self.build(), task), task.baseline(train)
         ours, naive = (task.criterion(task.predict(one, _some(train))) for one in runners)
         return ours < share * naive
 
@@ -71,6 +73,8 @@ def start_from(config: Config, task: Task, head: Head, splits: Splits) -> Start:
     pretrained = Pretrained.of(config.run)
     if task.label_spec.kind == "text" and not pretrained.run:
         raise pretrained.mismatch("is no run's folder, which --task=transcribe needs. Give that.")
+    if task.label_spec.paired:
+        return _of_a_translator(pretrained, head, splits)
     example = _check_shapes(pretrained, task, splits)
     model, lines = pretrained.model, [("start", pretrained.name)]
     if has_named_classes(task.encoding.task):
@@ -103,6 +107,20 @@ def start_from(config: Config, task: Task, head: Head, splits: Splits) -> Start:
         correct_linear(solved := start.build(), task, splits.train)
         return replace(start, solved=solved.get_weights())
     return start
+
+
+def _of_a_translator(pretrained: Pretrained, head: Head, splits: Splits) -> Start:
+    """Both vocabularies stay. Training would teach it to write <unk> for a new target token."""
+    encoding = splits.encoding
+    targets = (target for one in splits.train for target in unpacked(one.y, encoding))
+    new = {token for target in targets for token in target} - {*encoding.labels}
+    if new and len(encoding.labels) <= encoding.options.vocabulary_size:
+        raise pretrained.mismatch(
+            f"cannot write {listing(map(repr, sorted(new)))}, which the targets hold. Leave those "
+            "lines out, or train a new model on the old and the new data together."
+        )
+    copy = partial(layers.cloned, pretrained.model)
+    return Start(pretrained, copy, head, streams=False, summary=f"{'start':<11}{pretrained.name}")
 
 
 def _some(examples: Sequence[Example]) -> list[Example]:

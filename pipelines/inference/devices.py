@@ -14,7 +14,7 @@ def open_runner(folder: RunFolder, task: Task, target: str) -> Runner:
         raise export.UserError(f"{folder.path} has no {target} model: {path} is missing.")
     if target == "keras":
         import_tensorflow()
-        from pipelines.training.network import KerasRunner
+        from pipelines.training.pairs import runner_of
 
-        return KerasRunner(export.load_model(path))
+        return runner_of(export.load_model(path), task)
     return targets.target(target).open(path, folder.c_name()).without_origins()

@@ -33,11 +33,15 @@ def sections(outcome: Outcome) -> Iterator[Section]:
     kinds = (keras.layers.RNN, keras.layers.Bidirectional)
     layers = [layer for layer in model.layers if isinstance(layer, kinds)]
     layers = [layer for layer in layers if not isinstance(layer, kgate.History)]
+    # What a decoder holds comes from its encoder, so the encoder stands for both.
+    layers = [
+        one for one in layers if "initial_state" not in one._inbound_nodes[0].arguments.kwargs
+    ]
     if not layers:
         return
     shown = charts.evenly(len(layers), _MOST_LAYERS)
     x = _sample(outcome)
-    inputs = keras.Model(model.input, {str(i): layers[i].input for i in shown})(x)
+    inputs = keras.Model(model.inputs[0], {str(i): layers[i].input for i in shown})(x)
     options = outcome.job.config.model
     stride = options.stride or 1 if options.front == "conv" else 1
     for index in shown:

@@ -26,7 +26,7 @@ from pipelines.run.folder import RunFolder
 from pipelines.run.folds import CrossValidation
 from pipelines.training.fit import Trained
 from pipelines.training.job import Job
-from pipelines.training.network import KerasRunner
+from pipelines.training.pairs import runner_of
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def _rivals(job: Job) -> dict[str, Score]:
     task, splits = job.task, job.splits
     runners = task.rivals(job.solved_on)
     if job.start:
-        runners["initial"] = KerasRunner(job.start.unchanged())
+        runners["initial"] = runner_of(job.start.unchanged(), task)
     return {
         name: score(task.calibrated(task.predict(runner, splits.validation)), runner, splits.test)
         for name, runner in runners.items()

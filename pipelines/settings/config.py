@@ -184,7 +184,7 @@ class TrainingOptions(Options):
     optimizer: str | None = flag(
         None,
         "muon evens out each inner matrix's step over its directions, and leaves the other weights "
-        "to adam. Default: muon to transcribe, else adam.",
+        "to adam. Default: muon to transcribe and translate, else adam.",
         choices=("adam", "muon"),
         absent="adam",
     )

@@ -29,4 +29,5 @@ TASKS = _Tasks(
     detect="pipelines.tasks.detection.task:Detect",
     transcribe="pipelines.tasks.transcription.task:Transcribe",
     language_model="pipelines.tasks.language_model:LanguageModel",
+    translate="pipelines.tasks.translating.task:Translate",
 )

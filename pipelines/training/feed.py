@@ -73,6 +73,8 @@ class Feed:
             lanes=stateful and job.streams,
             carry=stateful * (self._options.carry or 0.0),
             restarts=job.task.restarts if stateful and job.streams else 0.0,
+            # The scan skips padding, so a translator pays for it only in a wide output layer.
+            by_length=not job.task.label_spec.paired or job.head.size > job.config.model.units,
         )
         lengths = self._sequences.lengths
         self._whole = schedule(lengths)

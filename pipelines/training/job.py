@@ -87,7 +87,11 @@ def prepare(config: Config, splits: Splits) -> Job:
     config = config.replace(**front.settings(config.model, task, splits.train))
     task = task.at_stride(config.model.stride or 1, splits.train)
     defaults = front.at_stride(defaults, config.model.stride or 1, task.per_step)
-    if encoding.vocabulary and encoding.options.tokens != "characters":
+    if (
+        encoding.vocabulary
+        and encoding.options.tokens != "characters"
+        and not task.label_spec.paired
+    ):
         defaults |= _WORD_DEFAULTS
     # A release learns from all the data. A forecast's linear path does so without a refit.
     if not (config.data.test_fraction or defaults.get("lags")):

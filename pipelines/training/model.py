@@ -22,6 +22,8 @@ def build_model(job: Job) -> keras.Model:
     keras.utils.set_random_seed(job.config.training.seed)
     if job.start:
         return job.start.build()
+    if job.task.label_spec.paired:
+        return _encoder_decoder(job)
 
     if encoding.vocabulary:
         x = keras.Input((None,), dtype="int32", name="x")
@@ -31,6 +33,29 @@ def build_model(job: Job) -> keras.Model:
         features = scaling(encoding.mean, _input_scales(job))(x)
     y = job.head.around(partial(_body, job), features)
     return keras.Model(x, y, name=encoding.task)
+
+
+def _encoder_decoder(job: Job) -> keras.Model:
+    """Maps a source and the token before each of the target's to the logits of the target's.
+
+    The encoder reads backwards, so that it ends on what the decoder needs first.
+    """
+    options, encoding = job.config.model, job.splits.encoding
+    source, previous = (keras.Input((None,), dtype="int32", name=n) for n in ("source", "previous"))
+    # Keras's own vectors start so small that they take many updates to be heard.
+    embedding = partial(kgate.Embedding, output_dim=options.embedding)
+    vectors = partial(keras.initializers.RandomNormal, stddev=1.0)
+    read = embedding(len(encoding.vocabulary), embeddings_initializer=vectors(), mask_zero=True)
+    written = embedding(len(encoding.labels), embeddings_initializer=vectors())
+    read, written = read(source), written(previous)
+    for depth in range(options.layers):
+        more = depth + 1 < options.layers
+        encoder = _recurrent(options, more, return_state=True, go_backwards=not depth)
+        read, *states = encoder(_dropout(read, options))
+        decoder = _recurrent(options, return_sequences=True, return_state=True)
+        written, *_ = decoder(_dropout(written, options), initial_state=states)
+    logits = job.head.outputs(_dropout(written, options), None)
+    return keras.Model([source, previous], logits, name=encoding.task)
 
 
 def _input_scales(job: Job) -> Any:
@@ -73,10 +98,10 @@ def _dropout(x: Any, options: ModelOptions) -> Any:
     return keras.layers.Dropout(options.dropout)(x) if options.dropout else x
 
 
-def _recurrent(options: ModelOptions, return_sequences: bool) -> keras.Layer:
+def _recurrent(options: ModelOptions, return_sequences: bool, **more: bool) -> keras.Layer:
     gates: dict[str, Any] = {"chrono": options.chrono} if options.chrono else {}
     cell = kgate.CELLS[options.cell](
         options.units, recurrent_dropout=options.recurrent_dropout, rank=options.rank, **gates
     )
-    layer = kgate.RNN(cell, return_sequences=return_sequences)
+    layer = kgate.RNN(cell, return_sequences=return_sequences, **more)
     return kgate.Bidirectional(layer) if options.bidirectional else layer

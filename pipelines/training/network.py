@@ -19,11 +19,37 @@ _STEPS_PER_CALL = 16_384
 _EACH_STEP_ALONE = {"InputLayer", "Normalization", "Dense", "Dropout", "Activation"}
 
 
-class Network:
+class ModelCopy:
+    """A functional model's `copy`, which has the same `weights` in the same order."""
+
+    def __init__(self, model: keras.Model, linear: keras.Layer | None = None) -> None:
+        """`linear` is a layer whose activation is left out."""
+        self.copy = keras.models.clone_model(
+            model, clone_function=lambda layer: _copy(layer, linear=layer is linear)
+        )
+        self.weights = self.copy.weights
+        self.seeds = [
+            variable
+            for layer in self.copy.layers
+            for variable in layer.non_trainable_variables
+            if variable.name == "seed_generator_state"
+        ]
+        self._layers = list(self.copy._flatten_layers())
+        self.set_weights(model.get_weights())
+
+    def set_weights(self, values: Sequence[np.ndarray]) -> None:
+        for weight, value in zip(self.weights, values, strict=True):
+            weight.assign(value)
+        for layer in self._layers:
+            if isinstance(layer, keras.layers.Normalization) and layer.weights:
+                layer.finalize_state()  # An adapted one reads its weights only then.
+
+
+class Network(ModelCopy):
     """A copy of a functional model that takes and returns the state of all its layers.
 
-    The saved model stays a plain one, with one input and one output. The copy has the same
-    `weights` in the same order. Its state is one tensor `[batch, state_size]`, and starts at zero.
+    The saved model stays a plain one, with one input and one output. The copy's state is one
+    tensor `[batch, state_size]`, and starts at zero.
     A model that cannot be run in chunks has none, and takes whole sequences or its one `window`.
     """
 
@@ -34,19 +60,9 @@ class Network:
         self._softmax = isinstance(last, keras.layers.Softmax) or (
             last.get_config().get("activation") == "softmax"
         )
-        copy = keras.models.clone_model(
-            model, clone_function=lambda layer: _copy(layer, linear=self._softmax and layer is last)
-        )
-        self.weights = copy.weights
-        self.seeds = [
-            variable
-            for layer in copy.layers
-            for variable in layer.non_trainable_variables
-            if variable.name == "seed_generator_state"
-        ]
-        self._layers = list(copy._flatten_layers())
-        self.set_weights(model.get_weights())
+        super().__init__(model, last if self._softmax else None)
 
+        copy = self.copy
         first = copy.layers[1]
         encodes = isinstance(first, keras.layers.Normalization | keras.layers.Embedding)
         encodes = encodes and len(copy.layers[0]._outbound_nodes) == 1
@@ -59,13 +75,6 @@ class Network:
         self.streams = self._streamed is not None
         self._state_sizes = self._streamed.chunk_state_sizes if self._streamed else []
         self.state_size = sum(self._state_sizes)
-
-    def set_weights(self, values: Sequence[np.ndarray]) -> None:
-        for weight, value in zip(self.weights, values, strict=True):
-            weight.assign(value)
-        for layer in self._layers:
-            if isinstance(layer, keras.layers.Normalization) and layer.weights:
-                layer.finalize_state()  # An adapted one reads its weights only then.
 
     def encode(self, x: Any) -> Any:
         """The normalised features, or the vectors of the tokens, if the first layer makes them."""

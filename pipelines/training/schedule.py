@@ -34,6 +34,7 @@ class Schedule:
         carry: The chance that a sequence starts from another's final state.
         restarts: The chance that a piece starts from the zero state, part-way into its sequence.
         updates: Of an epoch, if it is to be longer than one pass.
+        by_length: Whether a batch holds sequences of like length.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class Schedule:
         carry: float,
         updates: int = 0,
         restarts: float = 0.0,
+        by_length: bool = True,
     ) -> None:
-        self._restarts = restarts
+        self._restarts, self._by_length = restarts, by_length
         self._lengths, self._batch_size, self._carry = lengths, batch_size, carry
         self._window = window or int(lengths.max())
         self._lanes = lanes and lengths.max() > self._window
@@ -90,7 +92,7 @@ class Schedule:
     ) -> np.ndarray:
         bucket = np.arange(len(index)) // (_BUCKET * self._batch_size)
         # A bucket that holds the data twice over would sort the copies into the same batch.
-        if self.pieces >= _BUCKET * self._batch_size:
+        if self._by_length and self.pieces >= _BUCKET * self._batch_size:
             index = index[np.lexsort((lengths, bucket))]
         return rng.permutation(index.reshape(self.updates, self._batch_size))
 

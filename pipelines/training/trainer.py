@@ -15,8 +15,9 @@ import tensorflow as tf
 from pipelines.training.cluster import Cluster
 from pipelines.training.feed import Shard
 from pipelines.training.job import Job
-from pipelines.training.network import KerasRunner, Network
+from pipelines.training.network import KerasRunner, ModelCopy
 from pipelines.training.orthogonal import orthogonalised
+from pipelines.training.pairs import network_of
 from pipelines.training.streams.feed import feed_of
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
@@ -57,7 +58,7 @@ class Trainer:
         self.step = 0
 
         with cluster.strategy.scope():
-            self._network = Network(model)
+            self._network = network_of(model, job.task)
             self._weights = [weight.value for weight in self._network.weights if weight.trainable]
             self._first, self._second = (
                 [tf.Variable(tf.zeros(weight.shape)) for weight in self._weights] for _ in range(2)
@@ -221,7 +222,7 @@ class Trainer:
             average.assign_add((weight - average) * rates.averaging)
 
 
-def _inner_matrices(network: Network) -> list[int]:
+def _inner_matrices(network: ModelCopy) -> list[int]:
     """Their places among the trainable weights. Tables of tokens and the last one are Adam's."""
     weights = [weight for weight in network.weights if weight.trainable]
     return [n for n, one in enumerate(weights) if one.ndim > 1 and one.name != "embeddings"][:-1]

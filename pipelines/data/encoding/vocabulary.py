@@ -48,7 +48,7 @@ def fit_vocabulary(
     if options.tokens == "stems" and labels.from_inputs:
         raise DataError("A language model must write whole words. Leave out --tokens=stems.")
     words = options.tokens != "characters"
-    if words and not labels.per_step:
+    if words and not (labels.per_step or labels.paired):
         # Case says little about a whole sentence, and halves the examples of each word.
         counts = _total((token.lower(), count) for token, count in counts.items())
     least = options.min_count if words else 1
@@ -96,6 +96,9 @@ class TokenEncoder:
     def __init__(self, encoding: Encoding) -> None:
         self._ids = {token: index for index, token in enumerate(encoding.vocabulary)}
         self._words = encoding.options.tokens != "characters"
+        if encoding.options.target_tokens and not self._words:
+            # A translator skips what it does not know, so a letter's other case serves better.
+            self._ids = {token.swapcase(): index for token, index in self._ids.items()} | self._ids
 
     def knows(self, token: str) -> bool:
         return token in self._ids or (self._words and token.lower() in self._ids)

@@ -25,6 +25,7 @@ class LabelSpec(abc.ABC):
         from_inputs: Whether the targets are later inputs, so that no label is read.
         optional: Whether labels serve only to score, so that any file may lack them.
         streamed: Whether they mark events, so that clips and backgrounds are made into streams.
+        paired: Whether they are the targets of a source, which a decoder writes.
     """
 
     kind: ClassVar[Literal["class", "number", "token", "text"]]
@@ -32,6 +33,7 @@ class LabelSpec(abc.ABC):
     from_inputs: ClassVar[bool] = False
     optional: ClassVar[bool] = False
     streamed: ClassVar[bool] = False
+    paired: ClassVar[bool] = False
 
     @abc.abstractmethod
     def prepare(self, corpus: Corpus, request: ReadRequest) -> tuple[Corpus, Names]:

@@ -18,6 +18,8 @@ _LONGEST_CLIP = 5_000
 
 def suggest_task(corpus: Corpus) -> str:
     options = corpus.options
+    if corpus.paired:
+        return "translate"
     if not corpus.label_columns:
         if corpus.tokens:
             return "language_model"

@@ -26,6 +26,7 @@ OUTPUT_TOKENS = SizeLimit(8_000, "different tokens", "Use --tokens=characters, o
 TRANSCRIPT = SizeLimit(2_000, "characters", "Cut the recording and its text at pauses.")
 TRANSCRIBED = SizeLimit(60_000, "steps", "Cut it and its text at pauses.")
 LINE = SizeLimit(16 << 20, "characters in one line", "Is it a text file, with every quote closed?")
+PAIR = SizeLimit(1_000, "tokens in a source or a target", "Shorten it, or use --tokens=words.")
 BLOCK = SizeLimit(512 << 20, "bytes of text in one block", "Leave it out with --ignore_columns.")
 DOCUMENT = SizeLimit(128 << 20, "bytes of JSON or CBOR", "Export it as CSV.")
 UNPACKED = SizeLimit(16 << 30, "bytes when unpacked", "Use a part of it.")

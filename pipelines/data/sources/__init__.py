@@ -79,6 +79,8 @@ SOURCES = {
     "ucr": DataSource(
         _lazy("archives:read_ucr"), (), _lazy("sniff:is_ucr"), contests=r".+_(TRAIN|TEST)\.(?i:tsv)"
     ),
+    "pairs": DataSource(_lazy("pairs.corpus:read")),
+    "dictionary": DataSource(_lazy("pairs.corpus:read"), (".dict",)),
     "synthetic": DataSource(_lazy("synthetic:read"), prefixed=True),
     "tfds": DataSource(_lazy("tfds:read"), prefixed=True),
 }

@@ -13,6 +13,7 @@ from pipelines.data.plumbing.textfile import read_lines
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.sources import SOURCES
 from pipelines.data.sources.line_forms import find_line_form
+from pipelines.data.sources.pairs.dictionary import is_dictionary
 from pipelines.data.tables.formats.capture import without_arrivals
 from pipelines.data.tables.formats.readings import Readings, readings
 from pipelines.data.tables.layout import HEAD_LINES, find_layout, is_remark
@@ -39,6 +40,9 @@ def format_of(path: Path, request: ReadRequest) -> str:
     """The key in SOURCES for a file, or "" if it is not data."""
     name, sources = path.name.lower().removesuffix(".gz"), [*reversed(SOURCES.items())]
     known = next((key for key, source in sources if name.endswith(source.suffixes)), "")
+    paired = request.wants(paired=True)
+    if paired and name.endswith((".csv", ".tsv")):
+        known = ""
     if known and not any(re.fullmatch(source.contests, path.name) for _, source in sources):
         return known
     try:
@@ -49,9 +53,11 @@ def format_of(path: Path, request: ReadRequest) -> str:
     lines = [line.strip()[:10_000] for line in raw if line.strip() and not is_remark(line)]
     if sum(line.count("\0") for line in lines) > len(lines) / 2:
         return known
+    head = FileHead(path, raw, lines, request)
+    if paired:
+        return "dictionary" if request.labelled and is_dictionary(head) else "pairs"
     if request.wants(kind="token", from_inputs=True) or not lines:
         return "text"
-    head = FileHead(path, raw, lines, request)
     return next(
         key
         for key, source in sources

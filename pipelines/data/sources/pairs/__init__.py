@@ -1,0 +1,1 @@
+"""Sources with their targets: two columns of text, or a pronouncing dictionary."""

@@ -1,0 +1,1 @@
+"""Tokens from tokens, by an encoder and a decoder."""
