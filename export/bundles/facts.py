@@ -164,6 +164,8 @@ def _answers(metadata: Metadata, schedule: StepSchedule | None) -> Iterator[Cons
         yield Constant(
             "OUTPUT_LIMIT", call.limit or 0, "The most tokens that an output should need."
         )
+        if call.source_limit:
+            yield Constant("SOURCE_LIMIT", call.source_limit, "The most tokens of a source.")
         yield Constant("START_TOKEN", call.start or 0, "The decoder's first input.")
         yield Constant("END_TOKEN", -1 if call.end is None else call.end, "It ends an output.")
         return

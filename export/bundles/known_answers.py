@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from export.decisions.decider import Decider
 from export.decisions.rule import Rule
-from export.seq2seq import Seq2Seq
+from export.seq2seq.call import SHORT_SOURCE, Seq2Seq
 
 _DECIDED_VALUES = 4096
 _KNOWN_TOKENS = 3
@@ -96,7 +96,7 @@ def known_translation(
         return KnownTranslation(*known) if limit >= 0 else None
 
     best = None
-    for words in made_up_words(max(8 * 32 // max(call.length, 32), 1), 3):
+    for words in made_up_words(max(8 * 32 // max(call.length, 32), 1), SHORT_SOURCE):
         known = as_far_as_clear((words >> 8) % call.source_tokens)
         best = known if known and (not best or len(known.tokens) > len(best.tokens)) else best
         if best and len(best.tokens) == _KNOWN_TOKENS:

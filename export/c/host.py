@@ -20,7 +20,7 @@ from export.origins import Origins
 from export.plumbing.errors import ExportError, UserError
 from export.quantize.integer import to_int16
 from export.runner import Runner, with_origins
-from export.seq2seq.call import Seq2Seq, Translated, check_known, checked_limit, source_ids
+from export.seq2seq.call import Seq2Seq, Translated, checked_limit, source_ids
 
 # By what probe.c returns. They are found anew in each process, and no build outlasts one.
 _FLAGS = {"42": (), "43": ("-mavx2",)}
@@ -114,8 +114,9 @@ class HostStream(Runner):
             tables = ((ctypes.c_int64 * n).in_dll(self._library, key) for key, n in sides.items())
             self.origins = Origins(*(tuple(map(float, table)) for table in tables))
         if hasattr(self._library, "kgate_seq2seq"):
-            start, end, limit, tokens = (ctypes.c_int32 * 4).in_dll(self._library, "kgate_seq2seq")
-            self.seq2seq = Seq2Seq(start, None if end < 0 else end, limit, source_tokens=tokens)
+            stated = (ctypes.c_int32 * 5).in_dll(self._library, "kgate_seq2seq")
+            start, end, limit, longest, tokens = (None if n < 0 else n for n in stated)
+            self.seq2seq = Seq2Seq(start, end, limit, None, False, longest, tokens or 0)
         self._input_origins = np.array(self.origins.inputs)  # Those that the C takes off.
         self.reset()
 
@@ -153,7 +154,7 @@ class HostStream(Runner):
         rows = (one for row in (ids, target) for one in (row.ctypes, ctypes.c_size_t(len(row))))
         length = self._library.kgate_translate(self._state.ctypes, *rows, ctypes.byref(cut))
         if length < 0:
-            check_known(ids, call.source_tokens)
+            call.check_source(ids)
         return Translated(target[:length], bool(cut.value))
 
     def run_pcm(self, pcm: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from export.plumbing.errors import UserError
 
 MOST_TOKENS = 2**15 - 1  # Of one output. A device counts them in an int.
+SHORT_SOURCE = 3  # Tokens that every export takes, as its self-test does.
 
 
 class Translated(NamedTuple):
@@ -37,22 +38,24 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Seq2Seq:
-    """The first five fields are the caller's to give; `convert` fills in the rest.
+    """The first six fields are the caller's to give; `convert` fills in the rest.
 
     Attributes:
         start: the decoder's first input.
-        end: the answer that ends an output.
+        end: the answer that ends an output. `convert` takes -1 to say that none does.
         limit: the most tokens of an output, unless a call says otherwise.
         unknown: the source id that stands in for any that is out of range. If None, a source with
             such an id is refused.
         reverse: whether the model was given its sources last token first. The call then turns
             them round.
+        source_limit: the most tokens of a source, if the encoder must keep its steps, as one with
+            a layer on top of a `Bidirectional` does. `convert` makes it None for any other.
         source_tokens, target_tokens: the number of ids that each half takes.
         stops: all the answers that end an output: `end`, and one that the decoder masks.
         masked: the source id that the model masks.
         padding, length, pad_before: if the model counts its padding, the call fills a source up
             to `length` with that id, as in training.
-        readings: one, or two for a bidirectional encoder.
+        readings: one, or more for a bidirectional encoder.
         handover: the step's id that starts the decoder. Target token `t` is `handover + 1 + t`.
     """
 
@@ -61,6 +64,7 @@ class Seq2Seq:
     limit: int | None = None
     unknown: int | None = None
     reverse: bool = False
+    source_limit: int | None = None
 
     source_tokens: int = 0
     target_tokens: int = 0
@@ -82,16 +86,28 @@ class Seq2Seq:
     ) -> Translated:
         """`run` is that of a stream at its start: the step's ids `[time]` to `[time, outputs]`."""
         ids, limit = source_ids(source), checked_limit(self.limit if limit is None else limit)
-        if self.unknown is None:
-            check_known(ids, self.source_tokens)
-        else:
+        if self.unknown is not None:
             ids = np.where((ids >= 0) & (ids < self.source_tokens), ids, self.unknown)
+        self.check_source(ids)
         tokens: list[int] = []
         ys = run(self.steps(ids[::-1] if self.reverse else ids, [self.start or 0]))
         while (token := int(ys[-1].argmax())) not in self.stops and len(tokens) < limit:
             tokens.append(token)
             ys = run(np.array([self.handover + 1 + token]))
         return Translated(np.array(tokens, np.int32), token not in self.stops)
+
+    def check_source(self, ids: np.ndarray) -> None:
+        if self.source_limit is not None and len(ids) > self.source_limit:
+            raise UserError(
+                f"The source has {len(ids):,} tokens, and this export keeps the encoder's steps "
+                f"for {self.source_limit:,}. Export with a larger source_limit."
+            )
+        if len(strange := ids[(ids < 0) | (ids >= self.source_tokens)]):
+            raise UserError(
+                f"The source holds {strange[0]}, but its ids are from 0 to "
+                f"{self.source_tokens - 1}. To have another id stand in, export with "
+                "Seq2Seq(unknown=...) or --unknown_token."
+            )
 
     def steps(self, source: np.ndarray, decoder_input: ArrayLike) -> np.ndarray:
         """The step's ids for a pair as `fit` takes it. Each id of the second gets an answer."""
@@ -124,14 +140,6 @@ def source_ids(source: ArrayLike) -> np.ndarray:
             f"{list(ids.shape)}. Look each token up in the vocabulary."
         )
     return ids.astype(float).clip(-(2**31), 2**31 - 1).astype(np.int32)
-
-
-def check_known(ids: np.ndarray, count: int) -> None:
-    if len(strange := ids[(ids < 0) | (ids >= count)]):
-        raise UserError(
-            f"The source holds {strange[0]}, but its ids are from 0 to {count - 1}. To have "
-            "another id stand in, export with Seq2Seq(unknown=...) or --unknown_token."
-        )
 
 
 def checked_limit(limit: Any) -> int:

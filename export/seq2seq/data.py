@@ -95,9 +95,19 @@ def padding_of(rows: Rows, masked: int | None) -> Filler | None:
             runs = np.logical_and.accumulate(is_token, axis=1).sum(axis=1)
             if len(runs) and (len(runs) < len(table) or np.ptp(runs)):
                 is_likely = token == masked or 2 * len(runs) >= len(table)
-                if is_likely or (runs.max() > 1 and runs.sum() == np.sum(table == token)):
+                if is_likely or (
+                    (runs.max() > 1 or not token) and runs.sum() == np.sum(table == token)
+                ):
                     found[Filler(token, before)] = runs.sum()
     return max(found, key=found.__getitem__, default=None)
+
+
+def even_padding(rows: Rows, token: int) -> Filler | None:
+    """If the rows are of one length, and all have that token at the same end."""
+    if len({len(row) for row in rows}) > 1 or not len(rows[0]):
+        return None
+    ends = (before for before in (False, True) if all(row[before - 1] == token for row in rows))
+    return next((Filler(token, before) for before in ends), None)
 
 
 def start_of(targets: Rows, stated: int | None, role: str) -> int:
@@ -139,5 +149,5 @@ def end_of(targets: Rows, answers: Rows, padding: Filler | None) -> int | None:
         return None
     raise ExportError(
         "Neither the calibration data nor the model's answers show which token ends an output. "
-        "State it with Metadata(seq2seq=Seq2Seq(end=...)), or --end_token."
+        "State it with Metadata(seq2seq=Seq2Seq(end=...)), or --end_token; -1 is for none."
     )

@@ -1,7 +1,6 @@
 """Finding the two halves of a Keras encoder-decoder, and what tokens each takes."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import keras
@@ -9,7 +8,7 @@ from keras import KerasTensor, layers, tree
 
 from export.plumbing.errors import ExportError
 from export.verification.masks import padding_value
-from export.wrapping.inlining import flat_graph, nodes
+from export.wrapping.inlining import flat_graph
 from export.wrapping.inputs import input_names, readers_of, symbolic_inputs
 from kgate.streaming import LayerInputs
 from kgate.streaming.recurrent import given_states
@@ -92,22 +91,18 @@ def takes_a_mask(node: Any) -> bool:
 
 
 def _source_index(graph: keras.Model) -> int | None:
-    @cache
-    def origins(node: Any) -> frozenset[tuple[int, bool]]:
-        """Each input that it depends on, and whether through a recurrent layer."""
-        if node.is_input:
-            return frozenset((i, False) for i, x in enumerate(graph.inputs) if node_of(x) is node)
-        is_recurrent = isinstance(node.operation, RECURRENT)
-        given = arguments_of(node)
-        return frozenset((i, was or is_recurrent) for i, was in of([given.args, given.kwargs]))
+    # For each call: the inputs that it depends on, and whether through a recurrent layer.
+    origins = {node_of(x): {(index, False)} for index, x in enumerate(graph.inputs)}
 
     def of(values: Any) -> set[tuple[int, bool]]:
         tensors = (one for one in tree.flatten(values) if isinstance(one, KerasTensor))
-        return {origin for tensor in tensors for origin in origins(node_of(tensor))}
+        return {origin for tensor in tensors for origin in origins.get(node_of(tensor), ())}
 
-    for node in (node for node in nodes(graph) if isinstance(node.operation, RECURRENT)):
-        given = arguments_of(node)
-        for index, is_encoded in of(given_states(given)):
+    levels = sorted(graph._nodes_by_depth.items(), reverse=True)
+    for node in (node for _, level in levels for node in level if node not in origins):
+        given, is_recurrent = arguments_of(node), isinstance(node.operation, RECURRENT)
+        origins[node] = {(i, was or is_recurrent) for i, was in of([given.args, given.kwargs])}
+        for index, is_encoded in of(given_states(given)) if is_recurrent else ():
             if is_encoded and any(other != index for other, _ in of(given.x)):
                 return index
     return None

@@ -11,11 +11,11 @@ import numpy as np
 
 from export.metadata import Metadata
 from export.plumbing.errors import ExportError
-from export.seq2seq.call import MOST_TOKENS, Seq2Seq, checked_limit
-from export.seq2seq.data import Filler, NotTokens, Pairs, end_of, padding_of, start_of
+from export.seq2seq.call import MOST_TOKENS, SHORT_SOURCE, Seq2Seq, checked_limit
+from export.seq2seq.data import Filler, NotTokens, Pairs, end_of, even_padding, padding_of, start_of
 from export.seq2seq.halves import Halves
 from export.seq2seq.reference import PairReference
-from export.seq2seq.wiring import both_halves
+from export.seq2seq.step import both_halves
 from export.sequences import InputLayout, sample_indices
 from export.stages import Judge, Stages
 from export.step import ModelStep
@@ -111,7 +111,7 @@ class _Setting:
         has_blanks = source.one_hot and any((row == source.tokens).any() for row in pairs.sources)
         sources = source.tokens + (has_blanks or source.masked == source.tokens)
         self._start = _stated_id("start", stated.start, target.tokens + target.one_hot)
-        self._padding = padding_of(pairs.targets, target.masked)
+        self._padding = None if stated.end == -1 else padding_of(pairs.targets, target.masked)
         targets = self._targets(pairs, "calibration")
         self._start = start = int(targets[0][0])
         has_blanks = target.one_hot and any((row == target.tokens).any() for row in targets)
@@ -119,6 +119,7 @@ class _Setting:
             start=start,
             unknown=_stated_id("unknown", stated.unknown, sources),
             reverse=bool(stated.reverse),
+            source_limit=_source_limit(pairs, stated.source_limit),
             source_tokens=sources,
             target_tokens=target.tokens + has_blanks,
             masked=source.masked,
@@ -126,11 +127,19 @@ class _Setting:
         self.step, self.call = both_halves(halves, self.call)
         self._settle_padding(pairs, targets)
         self._compare_with_model(pairs, targets)
+        if self.call.source_limit and stated.source_limit is None:
+            self.notes.append(
+                "The encoder keeps its steps from one reading of the source to the next, so a "
+                f"source may have {self.call.source_limit} tokens. --source_limit sets that."
+            )
         self._settle_ending(pairs, targets, stated)
 
     def sequences(self, pairs: Pairs, role: str) -> list[np.ndarray]:
         """Keras has no answer for an empty source unless it masks, so calibration leaves it out."""
         both = list(zip(pairs.sources, self._targets(pairs, role), strict=True))
+        longest, most = max(map(len, pairs.sources)), self.call.source_limit
+        if most and longest > most:
+            raise ExportError(f"A source of {role} has {longest} tokens, past the limit of {most}.")
         if not self.call.length and self.call.masked is None:
             if role == "check" and not all(len(source) for source, _ in both):
                 raise ExportError("A source of check is empty, and Keras has no answer for that.")
@@ -158,29 +167,39 @@ class _Setting:
 
     def _settle_padding(self, pairs: Pairs, targets: Sequence[np.ndarray]) -> None:
         """A model that does not skip its padding has learnt to expect it."""
-        source, length = self.halves.source, len(pairs.sources[0])
-        if (padding := padding_of(pairs.sources, source.masked)) is None:
-            declared = getattr(self.halves.model, "inputs", None) and source.tensor.shape[1]
-            if declared and not source.masks and any(len(s) != declared for s in pairs.sources):
-                raise ExportError(
-                    f"Input {source.name!r} takes {declared} steps and masks none, so its padding "
-                    "counts. Pad the sources as in training."
-                )
+        source, rows = self.halves.source, pairs.sources
+        padding = padding_of(rows, source.masked) or even_padding(rows, source.masked or 0)
+        declared = getattr(self.halves.model, "inputs", None) and source.tensor.shape[1]
+        if declared and not source.masks and any(len(row) != declared for row in rows):
+            raise ExportError(
+                f"Input {source.name!r} takes {declared} steps and masks none, so its padding "
+                "counts. Pad the sources as in training."
+            )
+        if self._skips_masked(pairs, targets) if source.masks else padding is None:
             return
-        why = "does not mask its padding"
+        call, why = self.call, "does not mask its padding"
         if source.masks:
-            padded = [(pairs.sources[i], targets[i]) for i in _most_padded(pairs.sources, padding)]
-            bare = [(row[row != padding.token], target) for row, target in padded]
-            if _agree(*map(self.reference.forced, (padded, bare))):
-                return
             why = "loses its mask on the way through the encoder, and so counts its padding"
-        call = replace(self.call, padding=padding.token, length=length, pad_before=padding.before)
-        self.step, self.call = both_halves(self.halves, call)
-        filler = "steps of zeros" if padding.token == source.tokens else f"id {padding.token}"
-        self.notes.append(
-            f"The model {why}. As in calibration, the call fills a source up to {length} tokens "
-            f"with {filler}, {'before' if padding.before else 'after'} it."
-        )
+        what = "The sources of calibration are not of one length, so the call adds none"
+        if padding:
+            length, (token, before) = len(rows[0]), padding
+            call = replace(call, padding=token, length=length, pad_before=before)
+            filler = "steps of zeros" if token == source.tokens else f"id {token}"
+            what = (
+                f"As in calibration, the call fills a source up to {length} tokens with {filler}, "
+                f"{'before' if before else 'after'} it"
+            )
+        self.step, self.call = both_halves(self.halves, call, keeps_masked=source.masks)
+        self.notes.append(f"The model {why}. {what}.")
+
+    def _skips_masked(self, pairs: Pairs, targets: Sequence[np.ndarray]) -> bool:
+        """Whether Keras answers the same without the masked token, where there is most of it."""
+        masked, rows = self.call.masked, pairs.sources
+        counts = np.array([np.count_nonzero(row == masked) % (len(row) or 1) for row in rows])
+        some = [i for i in np.argsort(-counts, kind="stable")[:_TRIAL_PAIRS] if counts[i]]
+        given = [(rows[i], targets[i]) for i in some]
+        bare = [(row[row != masked], target) for row, target in given]
+        return not some or _agree(*map(self.reference.forced, (given, bare)))
 
     def _compare_with_model(self, pairs: Pairs, targets: Sequence[np.ndarray]) -> None:
         """Holds what will be verified against the user's own model, on the data as given."""
@@ -213,7 +232,8 @@ class _Setting:
     def _settle_ending(self, pairs: Pairs, targets: Sequence[np.ndarray], stated: Seq2Seq) -> None:
         call, outputs, masked = self.call, self.halves.outputs, self.halves.target.masked
         found = [f"start token {call.start}"] * (stated.start is None)
-        if (end := _stated_id("end", stated.end, outputs)) is None:
+        end = _stated_id("end", None if stated.end == -1 else stated.end, outputs)
+        if stated.end is None:
             drawn = sample_indices([len(row) for row in targets], _SAMPLE_STEPS)
             some = [i for i in drawn if len(pairs.sources[i]) or call.masked is not None]
             steps = [call.steps(pairs.sources[i], targets[i]) for i in some]
@@ -247,9 +267,13 @@ def _stated_id(name: str, token: Any, count: int) -> int | None:
     return None if token is None else int(token)
 
 
-def _most_padded(rows: Sequence[np.ndarray], padding: Filler) -> np.ndarray:
-    real = np.sum(np.stack(rows) != padding.token, axis=1)
-    return np.argsort(np.where(real, real, len(rows[0])), kind="stable")[:_TRIAL_PAIRS]
+def _source_limit(pairs: Pairs, stated: Any) -> int:
+    """By default the length that the sources are padded to, or else twice the longest."""
+    lengths = {len(row) for row in pairs.sources}
+    limit = max(lengths) * min(len(lengths), 2) if stated is None else stated
+    if stated is not None and not (isinstance(limit, Integral) and int(limit) > 0):
+        raise ExportError(f"The source's limit must be a number of tokens, not {stated!r}.")
+    return max(int(limit), SHORT_SOURCE)
 
 
 def _agree(got: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:

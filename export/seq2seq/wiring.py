@@ -1,22 +1,23 @@
-"""Both halves as one step, whose kinds of pass are: each reading of the source, the handover of the
-states, and a step of the decoder. A state changes only in the kinds of its own half."""
+"""One pass through the layers of both halves. A state changes only in the passes of its own layer.
+
+The source is read in *turns*, backwards in the even ones. A layer runs in the first turn of its
+direction in which its input is there. What one turn makes for the next waits on a stack.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers, tree
 
-from export.plumbing.errors import ExportError
-from export.schedule import TokenSchedule
-from export.seq2seq.call import Reading, Seq2Seq
+from export.seq2seq.call import Seq2Seq
 from export.seq2seq.halves import Half, Halves, arguments_of, node_of, takes_a_mask
-from export.step import ModelStep, flat_answer
-from kgate.streaming import FIX_THE_LENGTH, LayerInputs, NotStreamable, Streamer
-from kgate.streaming.circuit import Circuit, Register, Signal, chosen, packed
+from kgate.streaming import LayerInputs, NotStreamable, Stateful, Streamer
+from kgate.streaming.buffers import recorded, rotated
+from kgate.streaming.circuit import Circuit, Register, Signal, flat, packed, shaped
 from kgate.streaming.model import scope_of, without_mask
 from kgate.streaming.pace import OPEN_LENGTHS, Pace, Ticks
 from kgate.streaming.recurrent import MERGES, given_states, with_options
@@ -24,15 +25,45 @@ from kgate.streaming.table import streamer_of
 
 _CLOCK = Pace(0, 1, OPEN_LENGTHS)
 _TICKS = Ticks(OPEN_LENGTHS - 1, OPEN_LENGTHS - 1)
-_SOURCE, _STATES, _TARGET, _BOTH_WAYS = "source", "states", "target", "both ways"
+_SOURCE, _STATES, _TARGET = range(3)
+_ANY_TURN = -1
 
 
-class _PassKind(NamedTuple):
-    """A kind of pass. A masked token has its own, if only some of the layers skip it."""
+class PassKind(NamedTuple):
+    """They sort as they come. A masked token has its own, if only some of the layers skip it."""
 
-    half: str
-    backwards: bool = False
+    half: int
+    turn: int = 0
     masked: bool = False
+
+    @property
+    def backwards(self) -> bool:
+        return self.turn % 2 == 0
+
+
+HANDOVER, DECODING = PassKind(_STATES), PassKind(_TARGET)
+_Choice = Callable[[Sequence[PassKind], tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What every run through the layers shares. Each use of a layer keeps its streamer."""
+
+    halves: Halves
+    call: Seq2Seq
+    keeps_masked: bool
+    streamers: dict[Any, Streamer] = field(default_factory=dict)
+
+    def kinds(self, turn: int) -> list[PassKind]:
+        """That of a turn's tokens, and then any of its masked one."""
+        return [
+            PassKind(_SOURCE, turn, masked) for masked in (False, True)[: 1 + self.keeps_masked]
+        ]
+
+    def streamer(self, layer: Any, node: Any) -> Streamer:
+        if (layer, node) not in self.streamers:
+            self.streamers[layer, node] = streamer_of(layer)
+        return self.streamers[layer, node]
 
 
 @dataclass(frozen=True)
@@ -40,130 +71,73 @@ class _Along:
     """What a value runs along: the source, the target, or neither.
 
     Attributes:
-        backwards: whether its first step is the source's last.
-        remembers: whether a step depends on those before, so that they must come in that order.
+        backwards: whether its first step in Keras is the source's last.
+        turn: the one in which it is there, unless it follows from the token alone.
     """
 
-    half: str
+    half: int
     backwards: bool = False
-    remembers: bool = False
+    turn: int = _ANY_TURN
+
+    @property
+    def own_turn(self) -> int:
+        """The first in which its steps can come in their order."""
+        turn = max(self.turn, 0)
+        return turn + (PassKind(_SOURCE, turn).backwards != self.backwards)
 
 
-_Choice = Callable[[Sequence[_PassKind], tf.Tensor, tf.Tensor], tf.Tensor]
-
-
-def both_halves(halves: Halves, call: Seq2Seq) -> tuple[ModelStep, Seq2Seq]:
-    """The step, and `call` with the ids that the step takes. `call` tells the padding.
-
-    Raises:
-        ExportError: naming the first layer that fits neither half.
-    """
-    streamers: dict[Any, Streamer] = {}
-    keeps_masked = bool(call.length) and call.padding == call.masked
-
-    def wired(x: tf.Tensor, states: Iterator[tf.Tensor] | None, choose: _Choice) -> "_Wiring":
-        return _Wiring(halves, call, keeps_masked, streamers, x, states, choose)
-
-    try:
-        trial = wired(tf.zeros([1, 1], tf.int32), None, lambda _, then, otherwise: then)
-    except NotStreamable as obstacle:
-        why = str(obstacle).removesuffix(f" without a fixed length. {FIX_THE_LENGTH}")
-        raise ExportError(f"Cannot export this encoder-decoder: {why}.") from obstacle
-    used = {kind for kinds in trial.kinds.values() for kind in kinds}
-    used |= {kind._replace(masked=keeps_masked) for kind in used if kind.half == _SOURCE}
-    kinds = sorted([*used, _PassKind(_STATES)])
-    sizes = {_SOURCE: call.source_tokens, _STATES: 1, _TARGET: call.target_tokens}
-    bounds = [0, *accumulate(call.padding + 1 if k.masked else sizes[k.half] for k in kinds)]
-    firsts = dict(zip(kinds, bounds, strict=False))
-    whens = [frozenset(map(kinds.index, choice)) for choice in trial.choices]
-    flags = list(dict.fromkeys([frozenset(range(len(kinds))), *whens]))
-    memories = trial.circuit.memories
-
-    @tf.autograph.experimental.do_not_convert
-    def function(x: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
-        given = dict(zip(flags, rest[len(memories) :], strict=True))
-
-        def choose(among: Sequence[_PassKind], then: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-            when = frozenset(map(kinds.index, among))
-            return chosen(given[when], when, then, otherwise)
-
-        wiring = wired(x, iter(rest), choose)
-        return [flat_answer(wiring.y), *wiring.after]
-
-    specs = (tf.TensorSpec([1, 1], tf.int32, "x"), *(tf.TensorSpec(m.flat.shape) for m in memories))
-    schedule = TokenSchedule.by_ids(bounds, frozenset([len(kinds) - 1]), flags)
-    step = ModelStep(function, specs, True, tuple(m.layer.name for m in memories), schedule)
-    masked = {k.backwards: firsts[k] + call.padding for k in kinds if k.masked}
-    plain = [k for k in kinds if k.half == _SOURCE and not k.masked]
-    readings = tuple(Reading(k.backwards, firsts[k], masked.get(k.backwards)) for k in plain)
-    return step, replace(call, readings=readings, handover=firsts[_PassKind(_STATES)])
-
-
-class _Wiring:
+class Wiring:
     """One run through the layers that the output needs.
 
     Attributes:
         y, after: the decoder's answer, and each state after the pass.
-        kinds: those in which each state follows its layer.
         choices: the kinds of each choice that was made.
+        stacks: for a value that waits for the next turn, its signal in that.
     """
 
     def __init__(
-        self,
-        halves: Halves,
-        call: Seq2Seq,
-        keeps_masked: bool,
-        streamers: dict[Any, Streamer],
-        x: tf.Tensor,
-        states: Iterator[tf.Tensor] | None,
-        choose: _Choice,
+        self, design: Design, x: tf.Tensor, states: Iterator[tf.Tensor] | None, choose: _Choice
     ) -> None:
-        self._keeps_masked, self._streamers, self._pick = keeps_masked, streamers, choose
+        self._design, self._x, self._pick = design, x, choose
         self.circuit = Circuit(_CLOCK, states, lambda _, then, otherwise: then)
-        self.kinds: dict[Register, list[_PassKind]] = {}
-        self.choices: list[Sequence[_PassKind]] = []
+        self.choices: list[Sequence[PassKind]] = []
+        self.stacks: dict[Signal, Signal] = {}
+        self._writes: dict[Register, list[tuple[Sequence[PassKind], tf.Tensor]]] = {}
         self._places: dict[Signal, _Along] = {}
-        self._handed: dict[Register, tf.Tensor] = {}
         self._looked_up: dict[layers.Layer, tf.Tensor] = {}
-        self._x, self._masks_start = x, call.start == halves.target.masked
-        self._made: dict[Any, list[Any]] = {
-            node_of(halves.source.tensor): [
-                self._input(halves.source, _SOURCE, call.source_tokens)
-            ],
-            node_of(halves.target.tensor): [
-                self._input(halves.target, _TARGET, call.target_tokens)
-            ],
-        }
-        y = self._value(halves.graph.outputs[0])
+        self._made: dict[Any, list[Any]] = {}
+        self._input(design.halves.source, _SOURCE, design.call.source_tokens)
+        self._input(design.halves.target, _TARGET, design.call.target_tokens)
+        y = self._value(output := design.halves.graph.outputs[0])
         if self._places[y].half != _TARGET or not y.timed:
-            layer = node_of(halves.graph.outputs[0]).operation
-            raise NotStreamable(layer, "does not answer for each step of the decoder's input")
+            why = "does not answer for each step of the decoder's input"
+            raise NotStreamable(node_of(output).operation, why)
         self.y, self.after = y.value, list(map(self._after, self.circuit.memories))
 
     def _after(self, memory: Register) -> tf.Tensor:
         value = memory.flat
         with scope_of(memory.layer):
-            if memory in self._handed:
-                start = packed(self._handed[memory], memory.start)
-                value = self._choose([_PassKind(_STATES)], start, value)
-            return self._choose(self.kinds[memory], memory.after, value)
+            for kinds, written in self._writes[memory]:
+                value = self._choose(kinds, written, value)
+        return value
 
-    def _choose(
-        self, kinds: Sequence[_PassKind], then: tf.Tensor, otherwise: tf.Tensor
-    ) -> tf.Tensor:
+    def _choose(self, kinds: Sequence[PassKind], then: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
         self.choices.append(kinds)
-        return self._pick(kinds, then, otherwise)
+        return self._pick(kinds, then, other)
 
     def _signal(self, value: tf.Tensor, place: _Along, timed: bool = True) -> Signal:
         signal = Signal(value, _CLOCK, timed and place.half != _STATES)
         self._places[signal] = place
         return signal
 
-    def _input(self, half: Half, name: str, tokens: int) -> Signal:
-        table = np.eye(tokens, half.tokens, dtype=np.float32) if half.one_hot else None
-        return self._signal(self._x if table is None else tf.gather(table, self._x), _Along(name))
+    def _input(self, half: Half, along: int, tokens: int) -> None:
+        value = self._x
+        if half.one_hot:
+            value = tf.gather(np.eye(tokens, half.tokens, dtype=np.float32), value)
+        self._made[node_of(half.tensor)] = [self._signal(value, _Along(along))]
 
     def _value(self, leaf: Any) -> Any:
+        """An output that needs a stack comes as a function, and is made only if it is read."""
         if not isinstance(leaf, KerasTensor):
             return leaf
         if (node := node_of(leaf)) not in self._made:
@@ -171,17 +145,20 @@ class _Wiring:
             inputs = LayerInputs(*tree.map_structure(self._value, [given.args, given.kwargs]))
             self.circuit.layer = node.operation
             with scope_of(node.operation):
-                outputs = self._call(node, inputs, takes_a_mask(node))
-            self._made[node] = tree.flatten(outputs)
-        return self._made[node][leaf._keras_history.tensor_index]
+                self._made[node] = tree.flatten(self._call(node, inputs))
+        made, self.circuit.layer = (
+            self._made[node][leaf._keras_history.tensor_index],
+            node.operation,
+        )
+        return made() if callable(made) else made
 
-    def _call(self, node: Any, inputs: LayerInputs, is_masked: bool) -> Any:
+    def _call(self, node: Any, inputs: LayerInputs) -> Any:
         layer = node.operation
         if isinstance(layer, layers.Bidirectional):
-            return self._both_ways(node, inputs, is_masked)
+            return self._both_ways(node, inputs)
         if isinstance(layer, layers.RNN):
-            return self._recurrent(layer, node, inputs.x, given_states(inputs), is_masked)
-        streamer = self._streamer(layer, node)
+            return self._recurrent(layer, node, inputs)
+        streamer = self._design.streamer(layer, node)
         if not inputs.signals:
             return streamer.on_whole(inputs)
         place = self._common_place(layer, inputs.signals)
@@ -192,88 +169,100 @@ class _Wiring:
             if layer not in self._looked_up:  # Both halves may share one table.
                 self._looked_up[layer] = without_mask(streamer.on_step(inputs.values))
             return self._signal(self._looked_up[layer], place)
-        return self._stepped(streamer, inputs, place, is_masked)
-
-    def _streamer(self, layer: Any, node: Any) -> Streamer:
-        if (layer, node) not in self._streamers:
-            self._streamers[layer, node] = streamer_of(layer)
-        return self._streamers[layer, node]
+        return self._stepped(streamer, node, inputs, place)
 
     def _common_place(self, layer: Any, signals: Sequence[Signal]) -> _Along:
         places = [self._places[signal] for signal in signals]
         found = {place.half for place in places}
-        if _TARGET in found and found & {_SOURCE, _BOTH_WAYS}:
+        if found >= {_SOURCE, _TARGET}:
             why = (
                 "reads the encoder's steps from the decoder, as attention does. The source may "
                 "reach the decoder only through its initial_state"
             )
-        elif _STATES in found and len(found) > 1:
+        elif len(found) > 1:
             why = "reads the encoder's states at each step. They may go only into initial_state"
-        elif _BOTH_WAYS in found or len({place.backwards for place in places}) > 1:
-            why = (
-                "needs steps of the encoder that are made in opposite orders, which would all "
-                "have to be kept. Only the final states of a Bidirectional layer may be used"
-            )
+        elif len({place.backwards for place in places}) > 1:
+            why = "joins steps that go_backwards has reversed with steps that it has not"
         else:
-            return replace(places[0], remembers=any(place.remembers for place in places))
+            return max(places, key=lambda place: place.turn)
         raise NotStreamable(layer, why)
 
-    def _recurrent(
-        self, layer: layers.RNN, node: Any, x: Signal, given: Sequence[Any], is_masked: bool
-    ) -> list[Signal]:
-        place = self._common_place(node.operation, [x])
-        if place.half == _STATES:
-            raise NotStreamable(node.operation, "runs on the encoder's states, not on tokens")
-        if layer.go_backwards and (place.half == _TARGET or place.remembers):
-            why = "reads the decoder's input backwards, which is not there yet when it decodes"
-            if place.remembers and place.half == _SOURCE:
-                why = "reverses the steps of a layer before it, which would all have to be kept"
-            raise NotStreamable(node.operation, why)
-        if is_masked and place.half == _TARGET and self._masks_start:
-            raise NotStreamable(node.operation, "masks the start token. Train with another id")
+    def _in_turn(self, signal: Signal, turn: int) -> Signal:
+        """The steps that one turn pushes come off the stack in the order of the next."""
+        while _ANY_TURN < (place := self._places[signal]).turn < turn:
+            if signal not in self.stacks:
+                steps, kinds = self._design.call.source_limit or 1, self._design.kinds
+                line, size = recorded(self.circuit, signal.value, _CLOCK.due, steps)
+                self._writes[line] = [
+                    (kinds(place.turn), line.after),
+                    (kinds(place.turn + 1), rotated(line.value, -size)),
+                ]
+                top = shaped(line.value[:, -size:], signal.value.shape)
+                self.stacks[signal] = self._signal(top, replace(place, turn=place.turn + 1))
+            signal = self.stacks[signal]
+        return signal
+
+    def _recurrent(self, layer: layers.RNN, node: Any, inputs: LayerInputs) -> list[Signal]:
+        place, given = self._places[inputs.x], given_states(inputs)
         starts = {self._places[one].half for one in given if isinstance(one, Signal)}
-        if given and (place.half != _TARGET or starts - {_STATES}):
+        masks_start = self._design.call.start == self._design.halves.target.masked
+        why = ""
+        if place.half == _STATES:
+            why = "runs on the encoder's states, and not on tokens"
+        elif place.half == _TARGET and layer.go_backwards:
+            why = "reads the decoder's input backwards, which is not there yet when it decodes"
+        elif place.half == _TARGET and masks_start and takes_a_mask(node):
+            why = "masks the start token. Train with another id for that"
+        elif given and (place.half != _TARGET or starts - {_STATES}):
             why = "has an initial_state, which only a decoder may have, and only from the encoder"
+        if why:
             raise NotStreamable(node.operation, why)
         place = replace(place, backwards=place.backwards != layer.go_backwards)
-        first = len(self.circuit.memories)
+        first, streamer = len(self.circuit.memories), self._design.streamer(layer, node)
         with with_options(layer, go_backwards=False):
-            inputs = LayerInputs([x], {})
-            outputs = self._stepped(self._streamer(layer, node), inputs, place, is_masked)
+            outputs = self._stepped(streamer, node, LayerInputs([inputs.x], {}), place)
         for memory, start in zip(self.circuit.memories[first:], given, strict=False):
-            self._handed[memory] = start.value if isinstance(start, Signal) else start
+            value = packed(start.value if isinstance(start, Signal) else start, memory.start)
+            self._writes[memory].insert(0, ([HANDOVER], value))
         return outputs
 
-    def _both_ways(self, node: Any, inputs: LayerInputs, is_masked: bool) -> list[Signal]:
-        layer, given = node.operation, given_states(inputs)
-        (early, *early_states), (late, *late_states) = (
-            self._recurrent(part, node, inputs.x, given, is_masked)
-            for part in (layer.forward_layer, layer.backward_layer)
-        )
-        outputs = [early, late]
-        if layer.return_sequences:
-            count = 1 if layer.merge_mode else 2
-            outputs = [self._signal(early.value, _Along(_BOTH_WAYS)) for _ in range(count)]
-        elif layer.merge_mode:
-            merged = MERGES[layer.merge_mode](early.value, late.value)
-            outputs = [self._signal(merged, _Along(_STATES))]
-        return [*outputs, *early_states, *late_states]
+    def _both_ways(self, node: Any, inputs: LayerInputs) -> list[Any]:
+        layer = node.operation
+        early, *early_states = self._recurrent(layer.forward_layer, node, inputs)
+        late, *late_states = self._recurrent(layer.backward_layer, node, inputs)
+        if layer.return_sequences:  # Keras turns the backward layer's steps round again.
+            backwards = self._places[early].backwards
+            late = self._signal(late.value, replace(self._places[late], backwards=backwards))
+
+        @cache
+        def merged() -> Signal:
+            place = self._common_place(layer, [early, late])
+            with scope_of(layer):
+                sides = (self._in_turn(side, place.turn).value for side in (early, late))
+                return self._signal(MERGES[layer.merge_mode](*sides), place)
+
+        return [*([merged] if layer.merge_mode else [early, late]), *early_states, *late_states]
 
     def _stepped(
-        self, streamer: Streamer, inputs: LayerInputs, place: _Along, is_masked: bool
+        self, streamer: Streamer, node: Any, inputs: LayerInputs, place: _Along
     ) -> list[Signal]:
         """The outputs of a layer that takes the steps of one half as they come."""
-        circuit, layer = self.circuit, streamer.layer
+        circuit, layer, in_source = self.circuit, streamer.layer, place.half == _SOURCE
+        if in_source and isinstance(streamer, Stateful):
+            place = replace(place, turn=place.own_turn)
+        inputs = inputs.map(lambda signal: self._in_turn(signal, place.turn))
         first, flags = len(circuit.memories), len(circuit.flags)
-        outputs = tree.flatten(streamer.wire(inputs, circuit))
+        outputs, own = tree.flatten(streamer.wire(inputs, circuit)), circuit.memories[first:]
+        if in_source and (own or not all(y.timed for y in outputs)):
+            if place.turn not in (_ANY_TURN, place.own_turn):
+                raise NotStreamable(layer, "needs its steps in another order than they are made in")
+            place = replace(place, turn=place.own_turn)
         is_even = all(y.pace.equals(_CLOCK) for y in outputs)
         if not is_even or not all(flag(_TICKS).all() for flag in circuit.flags[flags:]):
             raise NotStreamable(layer, "does not take and answer each token alike")
-        own, kind = circuit.memories[first:], _PassKind(place.half, place.backwards)
-        padding = [kind._replace(masked=True)] * (self._keeps_masked and place.half == _SOURCE)
-        kinds = [kind] if is_masked else [kind, *padding]
-        self.kinds |= dict.fromkeys(own, kinds)
-        place = replace(place, remembers=place.remembers or bool(own))
+        kinds = self._design.kinds(place.turn) if in_source else [DECODING]
+        kinds, skipped = (kinds[:1], kinds[1:]) if takes_a_mask(node) else (kinds, [])
+        self._writes |= {memory: [(kinds, memory.after)] for memory in own}
 
         def kept(value: tf.Tensor) -> tf.Tensor:
             """As the latest pass of `kinds` left it."""
@@ -281,16 +270,15 @@ class _Wiring:
                 if memory.written is value and not memory.start.any():
                     return memory.value
             memory = circuit.memory(np.zeros(value.shape))
-            memory.write(_CLOCK.due, value)
-            self.kinds[memory] = kinds
+            self._writes[memory] = [(kinds, flat(tf.cast(value, tf.float32)))]
             return memory.value
 
         def placed(y: Signal) -> Signal:
-            if y.timed and is_masked and padding and isinstance(layer, layers.RNN):
+            if y.timed and skipped and isinstance(layer, layers.RNN):
                 step = y.value[:, 0]
                 held = tf.zeros_like(step) if layer.zero_output_for_mask else kept(step)
-                return self._signal(self._choose(padding, held, step)[:, None], place)
-            if y.timed or place.half == _TARGET:
+                return self._signal(self._choose(skipped, held, step)[:, None], place)
+            if y.timed or not in_source:
                 return self._signal(without_mask(y.value), place, y.timed)
             return self._signal(without_mask(kept(y.value)), _Along(_STATES))
 

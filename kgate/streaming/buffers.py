@@ -26,7 +26,7 @@ def pushed(line: Tensor, step: Tensor, *, zeros_are_read: bool = True) -> Tensor
     return stated(after, "push", (line, step), start=int(zeros_are_read))
 
 
-def _rotated(line: Tensor, start: int) -> Tensor:
+def rotated(line: Tensor, start: int) -> Tensor:
     """`line` from `start` on, and then what stood before that."""
     if not start % line.shape[1]:
         return line
@@ -34,7 +34,7 @@ def _rotated(line: Tensor, start: int) -> Tensor:
     return stated(after, "rotate", (line,), start=start)
 
 
-def _recorded(circuit: Circuit, value: Tensor, when: Flag, steps: int) -> tuple[Register, int]:
+def recorded(circuit: Circuit, value: Tensor, when: Flag, steps: int) -> tuple[Register, int]:
     """A line of the latest `steps` values, and the size of one."""
     step = flat(tf.cast(value, tf.float32))
     size = step.shape[1]
@@ -54,7 +54,7 @@ def _like(values: Tensor, example: Tensor) -> Tensor:
 
 def kept(circuit: Circuit, value: Tensor, when: Flag) -> Tensor:
     """`value` as it was at the latest tick of `when`."""
-    line, _ = _recorded(circuit, value, when, 1)
+    line, _ = recorded(circuit, value, when, 1)
     return circuit.choose(when, value, _like(line.value, value))
 
 
@@ -78,19 +78,19 @@ def delayed(circuit: Circuit, signal: Signal, ticks: int) -> Signal:
         return replace(signal, pace=later)
     steps = -(-ticks // pace.period)
     is_whole = 0 < pace.fixed <= steps
-    line, size = _recorded(circuit, signal.value, pace.due, pace.fixed if is_whole else steps)
+    line, size = recorded(circuit, signal.value, pace.due, pace.fixed if is_whole else steps)
     # Once the steps have stopped coming, those that wait must still move on.
     moves = later.due if is_whole else lambda t: pace.padded(0, steps).due(t) & ~pace.due(t)
-    line.write(moves, _rotated(line.value, size))
+    line.write(moves, rotated(line.value, size))
     return Signal(_like(line.value[:, :size], signal.value), later, timed=True)
 
 
 def backwards(circuit: Circuit, signal: Signal) -> Signal:
     """The steps from the last to the first, once all have come."""
     steps = circuit.need_fixed(signal.pace, "reads the sequence backwards", backwards=True)
-    line, size = _recorded(circuit, signal.value, signal.pace.due, steps)
+    line, size = recorded(circuit, signal.value, signal.pace.due, steps)
     pace = signal.pace.later(steps * signal.pace.period)
-    line.write(pace.due, _rotated(line.value, -size))
+    line.write(pace.due, rotated(line.value, -size))
     return Signal(_like(line.value[:, -size:], signal.value), pace, timed=True)
 
 
@@ -98,7 +98,7 @@ def collected(circuit: Circuit, signal: Signal) -> Signal:
     """A summary `[batch, steps, ...]` that holds all the steps."""
     if (key := ("collected", signal)) not in circuit.made:
         steps = circuit.need_fixed(signal.pace, "mixes time steps")
-        line, _ = _recorded(circuit, signal.value, signal.pace.due, steps)
+        line, _ = recorded(circuit, signal.value, signal.pace.due, steps)
         whole = tf.cast(shaped(line.value, [1, steps, *signal.value.shape[2:]]), signal.value.dtype)
         circuit.made[key] = Signal(whole, signal.pace.final.later(1), timed=False, steady=True)
     return circuit.made[key]
@@ -107,9 +107,9 @@ def collected(circuit: Circuit, signal: Signal) -> Signal:
 def replayed(circuit: Circuit, summary: Signal, period: int = 1) -> Signal:
     """A summary `[batch, steps, ...]`, one step after the other."""
     summary, steps = settled(circuit, summary), summary.value.shape[1]
-    line, size = _recorded(circuit, summary.value, summary.pace.due, 1)
+    line, size = recorded(circuit, summary.value, summary.pace.due, 1)
     pace = Pace(summary.pace.first + 1, period, summary.pace.counts * steps)
-    line.write(pace.due, _rotated(line.value, size // steps))
+    line.write(pace.due, rotated(line.value, size // steps))
     return Signal(_like(line.value[:, : size // steps], summary.value[:, :1]), pace, timed=True)
 
 

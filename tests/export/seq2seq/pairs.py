@@ -60,11 +60,12 @@ def stacked(kind=layers.GRU, backwards=False):
     return finished([source, previous], y)
 
 
-def both_ways(masked=True):
-    """The decoder's input comes first, and it is wider than the encoder."""
+def both_ways():
+    """Two such layers. The decoder's input comes first, and it is wider than the encoder."""
     source, previous = ids("source"), ids("previous")
     encoder = layers.Bidirectional(layers.LSTM(4, return_state=True))
-    _, h1, c1, h2, c2 = encoder(table(SOURCE, masked)(source))
+    below = kgate.Bidirectional(kgate.SimpleRNN(3, return_sequences=True))
+    _, h1, c1, h2, c2 = encoder(below(table(SOURCE)(source)))
     h = layers.Dense(8, "tanh")(layers.Concatenate()([h1, h2]))
     states = [h, layers.Concatenate()([c1, c2])]
     y = layers.LSTM(8, return_sequences=True)(table(TARGET)(previous), initial_state=states)

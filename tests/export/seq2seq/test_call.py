@@ -21,7 +21,7 @@ from tests.export.seq2seq import pairs
 from tests.export.seq2seq.pairs import END, SOURCE, START, TARGET, padded
 
 LIMIT = 5
-# Empty, masked, ordinary, long, and with ids that are out of range.
+# Empty, masked, ordinary, too long, and with ids that are out of range.
 SOURCES = [[], [0], [3], [5, 0, 12, 7], [9, 4, 4, 1, 8, 2] * 9, [4, SOURCE], [-1, 2**31 - 1]]
 ROWS = ", ".join("{" + str(row or [0])[1:-1] + "}" for row in SOURCES)
 PRINTING = f"""
@@ -91,6 +91,7 @@ def test_a_limit_cuts_only_an_output_that_is_longer(exported):
         for source, limit, words in [
             ([3, SOURCE], None, "holds 13, but its ids are from 0 to 12"),
             ([2**32 + 3], None, "its ids are from 0 to 12"),
+            ([3] * 7, None, "has 7 tokens, and this export keeps the encoder's steps for 6"),
             ("text", None, "one row of whole token ids"),
             ([1.5], None, "one row of whole token ids"),
             ([3], -1, "limit is from 0"),
@@ -117,7 +118,7 @@ def test_the_c_is_clean_under_the_sanitizers(exported, tmp_path):
     run_tool("g++", *SANITIZERS, f"-I{folder}", "main.cc", cwd=tmp_path)
     done = subprocess.run(tmp_path / "a.out", capture_output=True, text=True, check=True)
     assert done.stderr.splitlines() == list(lines(c.HostStream(folder)))
-    assert done.stderr.count("-1 0") == 2
+    assert done.stderr.count("-1 0") == 3
 
 
 def test_the_sketch_and_the_emulator(exported, require, tmp_path):
@@ -170,7 +171,7 @@ def test_the_android_class(exported, require, tmp_path):
 def test_the_loop_of_the_devices_takes_the_same_steps_in_every_setting(require, tmp_path):
     """The decoder here never ends: it always answers 3."""
     require("gcc")
-    base = Seq2Seq(START, END, 2, 4, False, SOURCE, TARGET, (END,), 0, handover=40)
+    base = Seq2Seq(START, END, 2, 4, False, None, SOURCE, TARGET, (END,), 0, handover=40)
     calls = [
         replace(base, reverse=reverse, length=length, pad_before=before, readings=readings)
         for reverse in (False, True)
@@ -183,7 +184,8 @@ def test_the_loop_of_the_devices_takes_the_same_steps_in_every_setting(require, 
         int main(void) { int target[2]; size_t limit = 2;
         {% for call in calls %}{% for row in sources %} {
           int source[] = { {{ row | join(",") or 0 }} }; size_t count = {{ row | length }};
-          {{ loop_of.body(call, ("size_t", "int", "int"), "", 'printf("%%d ", %s);', "3", "") }}
+          {{ loop_of.body(call, ("size_t", "int", "int"), "",
+                          'printf("%%d ", %s);', "3", loop_of.returning) }}
           printf("%d %d\\n", (int)length, ended); }
         {% endfor %}{% endfor %} }"""
     )

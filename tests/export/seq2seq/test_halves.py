@@ -10,7 +10,7 @@ import kgate
 from export import Metadata, Seq2Seq
 from export.__main__ import main
 from export.c import HostStream
-from export.seq2seq.data import Filler, end_of, padding_of
+from export.seq2seq.data import Filler, end_of, even_padding, padding_of
 from export.seq2seq.stages import pair_stages
 from export.stages import no_objection
 from tests.export.importers.h5 import files
@@ -100,17 +100,10 @@ def attending(x, y):
     return layers.Attention(name="culprit")([y, steps])
 
 
-def twice_both_ways(x, y):
-    x = layers.Bidirectional(layers.GRU(2, return_sequences=True))(x)
-    state = layers.Bidirectional(layers.GRU(2), name="culprit")(x)
-    return layers.GRU(4, return_sequences=True)(y, initial_state=state)
-
-
-def reversing_a_layer(x, y):
-    state = layers.GRU(4, go_backwards=True, name="culprit")(
-        layers.GRU(4, return_sequences=True)(x)
-    )
-    return layers.GRU(4, return_sequences=True)(y, initial_state=state)
+def peeking(x, y):
+    state = layers.GRU(6)(x)
+    y = layers.Add(name="culprit")([y, state[:, None]])
+    return layers.GRU(6, return_sequences=True)(y, initial_state=state)
 
 
 def decoding_backwards(x, y):
@@ -133,9 +126,7 @@ def plain(x, y):
     return layers.GRU(4, return_sequences=True)(y, initial_state=layers.GRU(4)(x))
 
 
-@pytest.mark.parametrize(
-    "halves", [attending, twice_both_ways, reversing_a_layer, decoding_backwards, looking_ahead]
-)
+@pytest.mark.parametrize("halves", [attending, peeking, decoding_backwards, looking_ahead])
 def test_what_fits_neither_half_is_refused_by_name(halves, tmp_path):
     with pytest.raises(export.ExportError, match="encoder-decoder: layer 'culprit'"):
         export.convert(small(halves), pairs.ragged(), tmp_path, metadata=STATED)
@@ -177,6 +168,12 @@ def test_a_tagger_that_starts_from_another_text_is_no_encoder_decoder():
 )
 def test_padding_is_a_run_of_one_token_that_differs_in_length(rows, masked, expected):
     assert padding_of(list(map(np.array, rows)), masked) == expected
+
+
+def test_sources_of_one_length_may_all_be_padded_alike():
+    assert even_padding(np.array([[0, 0, 3], [0, 0, 4]]), 0) == (0, True)
+    assert even_padding(np.array([[3, 0], [4, 0]]), 0) == (0, False)
+    assert even_padding(np.array([[3, 0], [0, 4]]), 0) is None
 
 
 @pytest.mark.parametrize(

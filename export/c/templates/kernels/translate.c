@@ -30,7 +30,7 @@ int {{ name }}_translate({{ name }}_state *state, const int32_t *source, size_t 
         int32_t *target, size_t limit, int *cut)
 {
     if (cut) *cut = 0;
-    {{ translating.body(seq2seq, ("size_t", "int32_t", "int"), name ~ "_reset(state);", "take_id(state, %s);", "likeliest(state->memory + %d)" % at[program.y], "return -1;") | trim | indent }}
+    {{ translating.body(seq2seq, ("size_t", "int32_t", "int"), name ~ "_reset(state);", "take_id(state, %s);", "likeliest(state->memory + %d)" % at[program.y], translating.returning) | trim | indent }}
     if (cut) *cut = !ended;
     return (int)length;
 }
