@@ -254,7 +254,7 @@ def _build(
     The vectors are written out, so -O2 would only take longer.
     """
     (scratch / "host.c").write_text(source)
-    options = ["-O1", "-w", "-shared", "-fPIC", "-o", "host.so", "host.c"]
+    options = ["-O1", "-pipe", "-w", "-shared", "-fPIC", "-o", "host.so", "host.c"]
     run_tool(*shlex.split(compiler), *options, *arguments, cwd=scratch, timeout=timeout)
     return scratch / "host.so"
 
