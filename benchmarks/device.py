@@ -16,7 +16,6 @@ from keras import ops
 import export
 import kgate
 from export import c
-from export.audio import LogMel
 from export.metadata import Metadata
 
 SIZES = ((16, 32), (40, 64), (40, 128))
@@ -110,9 +109,6 @@ def main() -> None:
             ratio = peer.get((inputs, units), np.nan) / cost.instructions
             figures = f"{cost.instructions} {cost.instructions / multiply_adds:.3f} {cost.code}"
             print(cell, inputs, units, core, figures, cost.weights, cost.ram, f"{ratio:.2f}")
-    for rate in (8000, 16000):
-        print(f"\nThe audio front end at {rate} Hz, before a GRU of 64 units")
-        print(emulate(build("gru", 40, 64), Metadata(audio=LogMel(rate))).table())
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ _WINDOW_BYTES = 72
 _PASSES_BYTES, _TEST_BYTES, _RING_BYTES = 150, 16, 30
 _LEVEL_BYTES = 260
 _TRANSLATE_BYTES, _READING_BYTES, _TRANSLATE_STACK_BYTES = 300, 120, 64
-_FRONT_END_BYTES = 2100
+_FRONT_END_BYTES, _ODD_LEVEL_BYTES = 1850, 200
 _DIVISION_BYTES, _LONG_DIVISION_BYTES = 480, 820  # The compiler's routines.
 _LISTEN_BYTES, _ORIGIN_BYTES = 60, 16
 _OWN_RULE_BYTES, _WORD_BYTES = 200, 5
@@ -46,7 +46,7 @@ _DECISION_STACK_BYTES, _SEARCH_STACK_BYTES = 208, 128
 _STACK_BYTES = 176
 _SLIDING_STACK_BYTES = 112
 _TERM_STACK_BYTES = 32
-_FRONT_END_STACK_BYTES = 200
+_FRONT_END_STACK_BYTES = 272
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,9 @@ def footprint_of(model: Model) -> Footprint:
     if model.front_end is None:
         code += _CONVERSION_BYTES + _table_bytes(model, "xy")
         return Footprint(weights, code, ram, 0, 0, *decision)
-    mel = model.front_end.mel
-    audio_ram = 4 * (mel.fft_size + 4) + 2 * mel.window + _FRONT_END_STACK_BYTES
+    audio_ram = model.front_end.struct_bytes + _FRONT_END_STACK_BYTES
     audio_flash = model.front_end.table_bytes + _FRONT_END_BYTES
+    audio_flash += _ODD_LEVEL_BYTES * model.front_end.has_odd_level
     return Footprint(weights, code, ram, audio_flash, audio_ram, *decision)
 
 

@@ -34,7 +34,7 @@ _BYTES_TO_WATCH, _BYTES_PER_WATCHED = 2_000, 36  # For the answer "unknown".
 # A classifier of sound has none to spare for its decision, more convolutions or a short FFT.
 _BYTES_TO_LISTEN, _BYTES_PER_LAYER, _USUAL_FFT = 780, 480, 512
 # The tables of the log-mel front end, and what is left for them once its code is in.
-_BYTES_PER_FFT_POINT, _BYTES_PER_BAND, _SPARE_FOR_SOUND = 5, 16, 2_700
+_BYTES_PER_FFT_POINT, _BYTES_PER_BAND, _SPARE_FOR_SOUND = 8, 16, 2_550
 
 
 class FrontLayer(NamedTuple):

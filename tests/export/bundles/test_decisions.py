@@ -242,7 +242,7 @@ def test_the_arduino_sketch_prints_the_events(signal, rule, require, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"), [("(high << 14)", "(high << 13)"), ("m->quiet == 0", "m->quiet != 0")]
+    ("right", "wrong"), [("* 128 + (rise", "* 127 + (rise"), ("m->quiet == 0", "m->quiet != 0")]
 )
 def test_tflite_micro_refuses_a_damaged_front_end_or_rule(right, wrong, sound, require, tmp_path):
     require("g++")

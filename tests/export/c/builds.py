@@ -45,9 +45,11 @@ def harsh_steps(inputs, count=24):
 
 
 def harsh_pcm(mel):
-    """Silence, faint and loud noise, a pure tone, and full-scale waves, five hops of each."""
+    """Silence, faint and loud noise, a pure tone, full-scale waves, and faint noise on a loud hum
+    and on an offset: five hops of each."""
     rng, time = np.random.default_rng(0), np.arange(5 * mel.hop)
     parts = [0 * time, rng.normal(0, 2, len(time)), rng.normal(0, 5000, len(time))]
     parts += [32767 * np.sin(0.3 * time), 0 * time - 32768, time % 2 * 65535 - 32768]
-    parts += [time // 2 % 2 * 65535 - 32768, 0 * time]
+    parts += [time // 2 % 2 * 65535 - 32768, (time + 1) // 4 % 2 * 65535 - 32768]
+    parts += [parts[1] + 32000 * np.sin(0.02 * time), parts[1] + 32000, 0 * time]
     return np.concatenate(parts).round().clip(-32768, 32767).astype(np.int16)

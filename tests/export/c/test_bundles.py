@@ -100,7 +100,7 @@ def test_only_the_kernels_in_use_are_written(generate):
     [
         (1, "(TANH, m", "(SIGMOID, m"),
         (2, "+ Y_OFFSET(i)", "+ 1"),
-        (3, "(high << 14)", "(high << 13)"),
+        (3, "* 128 + (rise", "* 127 + (rise"),
     ],
 )
 def test_the_self_test_names_a_broken_part(audio_model, tmp_path, part, right, wrong):

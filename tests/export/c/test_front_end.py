@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import soundfile
@@ -29,17 +31,41 @@ def feature_errors(generate, mel, pcm):
         LogMel(48000, 64, 20, 32),
         LogMel(200),
         LogMel(16000, 8, 16, 16),
+        LogMel(22050, 1),
+        LogMel(100, 3, 10, 40),
     ],
     ids=str,
 )
 def test_features_match_training_from_silence_to_full_scale(generate, mel):
-    assert feature_errors(generate, mel, harsh_pcm(mel)).max() < 0.02
+    assert feature_errors(generate, mel, harsh_pcm(mel)).max() < 0.003
 
 
 def test_features_match_training_on_real_speech(generate, shared_data):
     clips = sorted((shared_data / "spoken_digits" / "recordings").glob("*_0.wav"))
     pcm = np.concatenate([soundfile.read(clip, dtype="int16")[0] for clip in clips])
-    assert feature_errors(generate, LogMel(8000), pcm).max() < 0.003
+    assert feature_errors(generate, LogMel(8000), pcm).max() < 0.0015
+
+
+@pytest.fixture(scope="module")
+def usual(generate):
+    """A folder for 16 kHz, harsh samples, and the host's bits."""
+    folder, pcm = listener(generate, LogMel(16000)), harsh_pcm(LogMel(16000))
+    return folder, pcm, replay(folder, pcm=pcm)
+
+
+@pytest.mark.parametrize(
+    ("core", "level"), [("M0", "-O2"), *product(["M4F", "M55"], ["-O0", "-Os", "-O3"])]
+)
+def test_a_firmwares_flags_leave_the_hosts_bits(arm_tools, usual, core, level):
+    folder, pcm, expected = usual
+    flags = [level, "-ffast-math", "-ffixed-r9", "-fno-omit-frame-pointer"]
+    assert replay(folder, core, pcm=pcm, flags=flags) == expected
+
+
+def test_a_frame_takes_fewer_instructions_than_cmsis_dsps_in_7_kb(arm_tools, usual):
+    most = {"M0": 200_000, "M4F": 25_000, "M55": 10_000}
+    for core, cost in c.emulate(usual[0], cores=list(most)).audio.items():
+        assert cost.instructions <= most[core] and cost.flash <= 7000 and cost.ram <= 3200
 
 
 def test_the_host_runner_takes_samples_in_blocks(generate):

@@ -180,7 +180,7 @@ def test_sound_has_a_stride_and_longer_epochs_unless_it_is_not_augmented():
 
 @pytest.mark.parametrize(
     ("mel", "classes", "seconds"),
-    [(LogMel(16_000), 36, 1), (LogMel(8_000), 43, 4), (LogMel(48_000, 96), 3, 1)],
+    [(LogMel(16_000), 12, 1), (LogMel(8_000), 30, 4), (LogMel(48_000, 96), 3, 1)],
 )
 def test_a_classifier_fits_in_50_kb_with_its_front_end(mel, classes, seconds):
     splits = splits_of(lambda rng, _: rng.normal(0, 0.1, seconds * mel.sample_rate), mel, (6, 3, 3))
