@@ -3,7 +3,16 @@
 QuantizedGraph --lowering--> Program --memory, templates--> model.c --> host or emulator
 """
 
-from export.c.emulator import CORES, CORTEX_M, Cost, Emulation, emulate, require_emulator
+from export.c.emulator import (
+    CORES,
+    CORTEX_M,
+    Cost,
+    Emulation,
+    Load,
+    emulate,
+    mips,
+    require_emulator,
+)
 from export.c.host import FromSamples, HostStream, host_compiler
 from export.c.sizes import Footprint, footprint
 
@@ -15,8 +24,10 @@ __all__ = [
     "Footprint",
     "FromSamples",
     "HostStream",
+    "Load",
     "emulate",
     "footprint",
     "host_compiler",
+    "mips",
     "require_emulator",
 ]

@@ -1,15 +1,23 @@
 """Cross-compiles generated C, runs it under QEMU, and counts what a step costs."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
+from export.c.model import plan
+from export.c.sources import sources
 from export.c.text import TEMPLATES, render
 from export.c.tools import run_tool
+from export.metadata import Metadata
 from export.plumbing.errors import UserError
+from export.plumbing.files import write_files
 from export.plumbing.tables import aligned
+from export.quantize.integer import IntegerGraph
 
 _OPTIONS = ("-O2", "-ffunction-sections", "-fdata-sections")
 _TIMEOUT_SECONDS = 600
@@ -86,23 +94,48 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Load:
+    """Instructions of all that firmware calls for a step, on average and in the `slowest` call.
+
+    `mips` is millions of them for each second of signal, or None if the rate is not known.
+    """
+
+    instructions: int
+    slowest: int
+    mips: float | None
+
+
+@dataclass(frozen=True)
 class Emulation:
     """By core: the cost of `model_step_q`, and what an audio front end and a decision add.
 
+    `chain` is all of them in one call, with the float conversions that go with it.
     Of an encoder-decoder, `step` is for one token of output and all the memory. `encoder` counts
-    only the instructions for one token of the source.
+    only the instructions for one token of the source, and there is no `chain`.
     """
 
     step: dict[str, Cost]
     audio: dict[str, Cost]
     decision: dict[str, Cost] = field(default_factory=dict)
     encoder: dict[str, Cost] = field(default_factory=dict)
+    chain: dict[str, Load] = field(default_factory=dict)
 
     @property
     def rows(self) -> dict[str, Cost]:
         parts = {"": self.step, " front end": self.audio, " decision": self.decision}
         parts[" source token"] = self.encoder
         return {core + part: cost for part, costs in parts.items() for core, cost in costs.items()}
+
+    @property
+    def chain_cells(self) -> list[list[str]]:
+        """The whole chain as a header and a row for each core, if it was measured."""
+        header = ["whole chain", "million instructions/s", "instructions/step", "slowest call"]
+        rows = [
+            [core, _three_digits(load.mips), f"{load.instructions:,}", f"{load.slowest:,}"]
+            for core, load in self.chain.items()
+        ]
+        filled = (column for column in zip(header, *rows, strict=True) if any(column[1:]))
+        return [list(row) for row in zip(*filled, strict=True)]
 
     def table(self) -> str:
         header = [
@@ -117,7 +150,14 @@ class Emulation:
             [core, *(f"{n:,}" for n in (c.instructions, c.slowest, c.flash, c.code, c.ram))]
             for core, c in self.rows.items()
         )
-        return aligned([header, *body], figures=True)
+        tables = ([header, *body], self.chain_cells)
+        return "\n\n".join(aligned(rows, figures=True) for rows in tables if rows)
+
+
+def _three_digits(value: float | None) -> str:
+    if value is None:
+        return ""
+    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
 
 
 def require_emulator() -> None:
@@ -139,15 +179,19 @@ def emulate(folder: Path | str, name: str = "model", cores: Sequence[str] = ()) 
         cores = [key for key, core in CORES.items() if not core.tools.missing]
     folder = Path(folder).resolve()
     costs: dict[str, dict[str, Cost]] = {"step": {}, "audio": {}, "decision": {}, "encoder": {}}
+    chain: dict[str, Load] = {}
+    seconds = _step_seconds((folder / f"{name}.h").read_text("utf-8"), name)
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         program = render("emulator/measure.c.j2", name=name, NAME=name.upper())
         (scratch / "measure.c").write_text(program)
         for core in cores:
             _gcc(core, "-c", folder / f"{name}.c", "-o", "model.o", cwd=scratch)
-            sources = (folder / f"{name}_self_test.c", "measure.c", "model.o")
-            printed = run_on(core, "-iquote", folder, *sources, cwd=scratch)
+            files = (folder / f"{name}_self_test.c", "measure.c", "model.o")
+            printed = run_on(core, "-iquote", folder, *files, cwd=scratch)
             counts = {key: int(value) for key, value in map(str.split, printed.splitlines())}
+            if time := counts.get("chain_time"):
+                chain[core] = Load(time, counts["chain_slowest"], seconds and time / seconds / 1e6)
 
             entries = [f"{name}_step_q", f"{name}_reset"]
             if "encoder_time" in counts:
@@ -160,7 +204,27 @@ def emulate(folder: Path | str, name: str = "model", cores: Sequence[str] = ()) 
                     more = [f"{name}_{function}" for function in functions]
                     added = _flash(core, [*entries, *more], scratch)[0] - flash
                     costs[part][core] = _cost(counts, part, added, 0)
-    return Emulation(**costs)
+    return Emulation(**costs, chain=chain)
+
+
+def mips(integer: IntegerGraph, metadata: Metadata, core: str = "M4F") -> float:
+    """Millions of instructions that the model's C takes for each second of signal, in all."""
+    require_emulator()
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(Path(folder), sources(plan(integer, metadata, "model")))
+        load = emulate(folder, cores=[core]).chain.get(core)
+    if load is None or load.mips is None:
+        raise UserError(
+            "Instructions a second need the signal's rate, which is known for audio and for rows "
+            "with dates or Unix time. For a model of your own, give period_seconds in the "
+            "metadata's extra."
+        )
+    return load.mips
+
+
+def _step_seconds(header: str, name: str) -> float | None:
+    stated = re.search(rf"^#define {name.upper()}_STEP_SECONDS ([\d.]+)f", header, re.MULTILINE)
+    return float(stated[1]) if stated else None
 
 
 def _cost(counts: dict[str, int], part: str, code: int, weights: int) -> Cost:

@@ -46,6 +46,7 @@ class Judgement:
     rows: list[Row]
     remarks: list[str]
     emulation: Table | None
+    chain: Table | None
 
 
 def judge(outcome: Outcome) -> Judgement:
@@ -62,12 +63,14 @@ def judge(outcome: Outcome) -> Judgement:
         own = cells.get(name, {}) | dict(zip(columns, values, strict=True))
         rows.append(Row(name, _PURPOSES.get(name, ""), own, _result(exported.targets[name])))
     findings = [_quality(outcome, cells), _files(outcome)]
+    chain = outcome.emulation.chain_cells if outcome.emulation else []
     return Judgement(
         findings[::-1] if outcome.failure else findings,
         list(dict.fromkeys(column for row in (*rows[1:], *rows[:1]) for column in row.cells)),
         rows,
         [*outcome.remarks, *exported.remarks()],
         _emulation(outcome.emulation) if outcome.emulation else None,
+        Table(chain[0], chain[1:]) if chain else None,
     )
 
 

@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from export import c
 from pipelines.inference.scoring import Score
 from pipelines.report import charts, page, write_report
 from pipelines.run.folder import RunFolder
@@ -30,6 +31,16 @@ def test_the_verdict_comes_first_and_has_each_figure(outcome, whole):
     for score in (outcome.baseline, *outcome.scores.values()):
         assert f"{score.metrics['accuracy']:.2%}" in verdict
     assert f"{micro.size / 1000:.1f} KB" in verdict and micro.verdict in verdict
+
+
+def test_the_whole_chain_is_in_the_table_the_metrics_and_the_report(outcome, tmp_path):
+    step, chain = c.Cost(900, 1, 2, 3, 2000), c.Load(23_456, 45_678, 2.3456)
+    emulation = c.Emulation({"M4F": step}, {}, chain={"M4F": chain})
+    outcome = dataclasses.replace(outcome, emulation=emulation)
+    for text in (" ".join(outcome.table().split()), page_of(outcome, tmp_path).text):
+        assert "million instructions/s" in text and "M4F 2.35 23,456 45,678" in text
+    stored = outcome.to_json()["emulation"]["chain"]
+    assert stored == {"M4F": {"instructions": 23_456, "slowest": 45_678, "mips": 2.3456}}
 
 
 def test_every_picture_is_there_with_its_caption(whole):
