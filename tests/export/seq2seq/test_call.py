@@ -121,6 +121,14 @@ def test_the_c_is_clean_under_the_sanitizers(exported, tmp_path):
     assert done.stderr.count("-1 0") == 3
 
 
+def test_the_self_test_notices_a_wrong_choice_of_token(exported, tmp_path):
+    folder = exported[2].out_dir / "c"
+    (tmp_path / "model.c").write_text((folder / "model.c").read_text().replace("best = i;", ";"))
+    sources = ["model.c", folder / "model_self_test.c"]
+    run_tool("gcc", "-DKGATE_SELF_TEST_MAIN", f"-I{folder}", *sources, cwd=tmp_path)
+    assert subprocess.run(tmp_path / "a.out").returncode == 4
+
+
 def test_the_sketch_and_the_emulator(exported, require, tmp_path):
     require("arm-none-eabi-gcc", "arm-none-eabi-g++", "qemu-system-arm")
     folder, target = exported[2].out_dir / "c", exported[2].targets["c"]
@@ -190,7 +198,7 @@ def test_the_loop_of_the_devices_takes_the_same_steps_in_every_setting(require, 
         {% endfor %}{% endfor %} }"""
     )
     (tmp_path / "main.c").write_text(render("loops.c", tmp_path, calls=calls, sources=SOURCES))
-    run_tool("gcc", "main.c", cwd=tmp_path)
+    run_tool("gcc", *SANITIZERS, "main.c", cwd=tmp_path)
     printed = iter(run_tool(tmp_path / "a.out", cwd=tmp_path).splitlines())
     for call, source in ((call, source) for call in calls for source in SOURCES):
         steps = []

@@ -62,12 +62,14 @@ def test_stacked_layers_answer_as_keras_does_on_padded_data(
 def test_nested_models_with_a_custom_cell_on_reversed_ragged_sources(require, tmp_path):
     require("gcc")
     model, (sources, inputs) = pairs.nested(), pairs.ragged()
+    # Each output then has units of its own, so its int16 no longer tells which is the largest.
+    model.layers[-1].bias.assign_sub(1000 * np.eye(TARGET)[0] + 50)
     metadata = Metadata(seq2seq=Seq2Seq(START, END, 4, reverse=True))
     stream, notes = in_c(model, [sources, inputs], tmp_path, metadata)
     x = np.random.default_rng(1).integers(SOURCE, size=(40, 3))
     translated = list(stream.translate_each(x[:, ::-1]))
-    pairs.assert_greedy(lambda y: model([x, y]), translated, [END], 4, 0.02)
-    assert not notes
+    pairs.assert_greedy(lambda y: model([x, y]), translated, [END], 4, 5e-5)
+    assert not notes and "float most" in (tmp_path / "c" / "model.c").read_text()
 
 
 def test_a_keras_2_file_and_a_table_that_both_halves_share(tmp_path):
