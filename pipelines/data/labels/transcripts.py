@@ -20,8 +20,8 @@ BLANK, SPACE = "<blank>", " "
 # Marks around a word, which are not spoken. Apostrophes and hyphens belong to it.
 _MARKS = re.escape('.,;:!?"()\u00a1\u00bf\u00ab\u00bb\u201c\u201d\u201e\u2026')
 _UNSPOKEN = re.compile(rf"(?<!\S)[{_MARKS}]+|[{_MARKS}]+(?!\S)|[\u3001\u3002\uff01\uff0c\uff1f]")
-# Whole words are the outputs if they are so few, and all but this share of the text is of words
-# that come so often.
+# Whole words are the outputs if they are so few, and each comes so often. A rare word is better
+# spelt; but a gesture's name cannot be, so of a sensor's text this share may be rare.
 _MOST_WORDS, _RARE_SHARE, _OFTEN = 200, 0.03, 5
 
 
@@ -72,7 +72,8 @@ class Transcripts(LabelSpec):
                 f"Every training text in {corpus.label_columns[0].name!r} is empty. Name the "
                 "column of texts with --label_column."
             )
-        tokens = encoding.options.tokens or ("words" if _are_few(words) else "characters")
+        are_few = _are_few(words, 0 if encoding.audio else _RARE_SHARE)
+        tokens = encoding.options.tokens or ("words" if are_few else "characters")
         labels = sorted(words) if tokens == "words" else [SPACE, *sorted({*"".join(words)})]
         limits.OUTPUT_TOKENS.check(len(labels), f"The training text, read as {tokens},")
         options = replace(encoding.options, tokens=tokens)
@@ -118,9 +119,9 @@ def _in_case(text: str, encoding: Encoding) -> str:
     return text.lower() if letters == letters.lower() else text.upper()
 
 
-def _are_few(words: Counter[str]) -> bool:
+def _are_few(words: Counter[str], rare_share: float) -> bool:
     rare = sum(count for count in words.values() if count < _OFTEN)
-    return len(words) <= _MOST_WORDS and rare <= _RARE_SHARE * words.total()
+    return len(words) <= _MOST_WORDS and rare <= rare_share * words.total()
 
 
 def _require_known(recordings: list[Recording], encoding: Encoding) -> None:

@@ -45,11 +45,11 @@ if TYPE_CHECKING:
 # Of speech, in seconds: the longest stride for each kind of token; the silence after a recording;
 # how long the search may hold a word back; and the blanks that end a word without a space.
 _STRIDES = {"characters": 0.04, "words": 0.06}
-_TAIL, _PATIENCE, _PAUSE = 0.3, 0.2, 0.6
+_TAIL, _PATIENCE, _PAUSE = 0.3, 0.12, 0.6
 # Answers for a token: in all but the most hurried texts, and of a sensor in the usual one.
 _HURRIED, _FEWEST_ANSWERS, _USUAL_ANSWERS = 0.05, 1.5, 8
 _WIDTH = 16
-_ANSWERS_AN_EPOCH, _MOST_PASSES = 160_000, 4
+_ANSWERS_AN_EPOCH, _MOST_PASSES = 256_000, 4
 _MOST_TUNED_ON = 300
 _SURE = 30.0  # The logit of the baseline's blank.
 
@@ -168,11 +168,10 @@ class Transcribe(Task):
         return {
             "units": 128 if self.encoding.audio else 64,
             "layers": 2,
-            "batch_size": 16,
+            "batch_size": 24,
             "optimizer": "muon",
-            "learning_rate": 0.006,
-            "augment": 0.7,
-            "dropout": 0.15,
+            "learning_rate": 0.007,
+            "dropout": 0.2,
             "weight_decay": 0.1,
             "carry": 0.5,
         }

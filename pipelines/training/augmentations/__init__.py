@@ -89,8 +89,12 @@ def _of_sound_as_recorded(job: Job) -> bool:
     return _of_sound(job) and not job.task.label_spec.streamed
 
 
+def _of_sound_without_text(job: Job) -> bool:
+    return _of_sound_as_recorded(job) and not _has_texts(job)
+
+
 def _of_sensors_or_streams(job: Job) -> bool:
-    return _of_sensors(job) or _of_sound_streams(job)
+    return _of_sensors(job) or _of_sound_streams(job) or _has_texts(job)
 
 
 def _of_a_few_bands(job: Job) -> bool:
@@ -116,12 +120,12 @@ _SOUND = [
         _stronger(timing.stretch, 1.5),
         lambda options: not options.random_speed,
         name="stretch",
-        suits=_of_sound_as_recorded,
+        suits=_of_sound_without_text,
         on_timing=True,
     ),
     Augmentation(_stronger(timing.shift, 3), name="shift", suits=_of_sound_clips, on_timing=True),
     Augmentation(
-        _stronger(timing.warp, 1.5), name="warp", suits=_of_sound_as_recorded, on_timing=True
+        _stronger(timing.warp, 1.5), name="warp", suits=_of_sound_without_text, on_timing=True
     ),
     Augmentation(sound.pauses, name="pauses", suits=_of_sound_clips),
     Augmentation(sound.pitch, name="pitch", suits=_of_a_few_bands),
