@@ -53,7 +53,9 @@ def read_data(config: Config) -> "Job":
         with first.named_in_errors():
             load_splits(config, first)
     job = prepare(config, splits)
-    for note in [job.start.summary] if job.start else job.task.notes(splits.train):
+    is_settled = job.start and job.task.predicts_input  # Those notes are on building the model.
+    notes = [] if is_settled else job.task.notes(splits.train)
+    for note in [job.start.summary, *notes] if job.start else notes:
         print(note, flush=True)
     return job
 

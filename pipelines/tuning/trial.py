@@ -8,6 +8,7 @@ import optuna
 
 from export.plumbing.errors import ExportError
 from pipelines.data.examples import Splits
+from pipelines.data.options import DataError
 from pipelines.settings.config import Config
 from pipelines.training.checkpoints import Epoch, best_of
 from pipelines.training.cluster import Cluster
@@ -43,7 +44,10 @@ class Objective:
             keras.backend.clear_session()
 
     def _train(self, result: Result, trial: optuna.Trial) -> Result:
-        job = prepare(self.config.replace(**result.settings), self.splits)
+        try:
+            job = prepare(self.config.replace(**result.settings), self.splits)
+        except DataError:  # A stride that leaves too few answers for the texts.
+            return dataclasses.replace(result, state=Ending.UNFIT)
         model, history = build_model(job), []
 
         def on_epoch(epoch: Epoch) -> None:

@@ -13,7 +13,7 @@ from pipelines.data.labels.spec import LabelSpec, Names, require_inputs
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
 from pipelines.data.plumbing.names import listing
-from pipelines.data.recordings import TRAIN, Corpus, ReadRequest, Recording
+from pipelines.data.recordings import TEST, TRAIN, Corpus, ReadRequest, Recording
 
 BLANK, SPACE = "<blank>", " "
 
@@ -53,7 +53,7 @@ class Transcripts(LabelSpec):
             plain = " ".join(_UNSPOKEN.sub("", text).split()) if corpus.audio else text
             request.notes["texts with punctuation taken out"] += plain != text
             request.notes["empty texts, taken to mean that nothing is said"] += not plain
-            if request.trains and one.file.part == TRAIN:
+            if request.trains and one.file.part != TEST:
                 limits.TRANSCRIPT.check(len(plain), f"The text of {one.file.path}")
             limits.TRANSCRIBED.check(len(one) // corpus.options.samples_per_step, one.file.path)
             recordings.append(replace(one, labels=code_points(plain)[None]))
