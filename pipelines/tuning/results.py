@@ -24,6 +24,7 @@ _OF_EVENTS = (
     "false_accepts",
     "false_accepts_per_hour",
 )
+_OF_TEXTS = ("wer", "cer", "wer_greedy", "cer_greedy", "token_error", "sequence_error")
 # Less than one more right answer can be worth, and far more than a double resolves.
 _TIE_BREAK = 1e-10
 
@@ -75,7 +76,7 @@ class Goal:
     metric: str
 
     def __post_init__(self) -> None:
-        if self._kind not in (*_RISING, *_FALLING, *_OF_EVENTS):
+        if self._kind not in (*_RISING, *_FALLING, *_OF_EVENTS, *_OF_TEXTS):
             raise FlagError(f"--metric={self.metric} does not tell a better model from a worse.")
 
     @property
@@ -94,7 +95,7 @@ class Goal:
     def text(self, metric: float) -> str:
         if self.metric == "mistakes":
             return f"{metric:,.0f}"
-        return f"{metric:.2%}" if self.metric == "accuracy" else f"{metric:#.4g}"
+        return f"{metric:.2%}" if self.metric in ("accuracy", *_OF_TEXTS) else f"{metric:#.4g}"
 
     def _order(self, result: Result) -> tuple[float, float, int]:
         assert result.metric is not None and result.loss is not None
