@@ -12,7 +12,7 @@ from pipelines.data.examples import Encoding, Example
 from pipelines.data.labels.spec import LabelSpec, Names, require_inputs
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
-from pipelines.data.plumbing.names import listing
+from pipelines.data.plumbing.names import listing, tidy
 from pipelines.data.recordings import TEST, TRAIN, Corpus, ReadRequest, Recording
 
 BLANK, SPACE = "<blank>", " "
@@ -50,7 +50,7 @@ class Transcripts(LabelSpec):
         recordings = []
         for one in corpus.recordings:
             text = " ".join(unicodedata.normalize("NFC", one.file.label).split())
-            plain = " ".join(_UNSPOKEN.sub("", text).split()) if corpus.audio else text
+            plain = _as_spoken(text) if corpus.audio else text
             request.notes["texts with punctuation taken out"] += plain != text
             request.notes["empty texts, taken to mean that nothing is said"] += not plain
             if request.trains and one.file.part != TEST:
@@ -109,6 +109,10 @@ def tokens_of(text: str, encoding: Encoding) -> list[str]:
 def spelt(tokens: Iterable[str], encoding: Encoding) -> str:
     gap = SPACE * (encoding.options.tokens == "words")
     return SPACE.join(gap.join(tokens).split())
+
+
+def _as_spoken(text: str) -> str:
+    return " ".join(_UNSPOKEN.sub("", tidy(text).replace("\u2019", "'")).split())
 
 
 def _in_case(text: str, encoding: Encoding) -> str:

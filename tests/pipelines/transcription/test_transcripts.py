@@ -58,6 +58,15 @@ def test_each_clip_has_its_text_and_each_speaker_one_part(clips, spelt):
     assert all(speakers) and sum(map(len, speakers)) == 6
 
 
+def test_speech_is_written_one_way_and_a_missing_number_hides_no_header(clips):
+    folder, rows = clips
+    texts = ["It\u2019s AB!", "it's\u00a0ab", *(row[2] for row in rows[2:])]
+    seconds = ["NA", *(1.5 + n for n in range(17))]
+    table = [[*row[:2], text, took] for row, text, took in zip(rows, texts, seconds, strict=True)]
+    found = texts_of(read(write(folder / "list.csv", [[*HEADER, "seconds"], *table]), "transcribe"))
+    assert found["clips/0.wav"] == found["clips/1.wav"] == "it's ab"
+
+
 def test_sensor_tables_are_listed_with_their_split_and_keep_their_case(tmp_path):
     rows = utterances.write_clips(tmp_path, 18, ".csv", ["Ab.", "null", "NA"])
     split = [[*row, "test" if row[1] == "voice5" else "train"] for row in rows]

@@ -132,8 +132,9 @@ class _ClipFinder:
 
 def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block, Cells, str] | None:
     """A listing's first block, all its cells and its column of clips; None for another table."""
+    wanted = [request.options.label_column or _TEXTS[0]] * request.wants(kind="text")
     try:
-        first, blocks = open_table(path, (), replace(request, notes=Notes()))
+        first, blocks = open_table(path, wanted, replace(request, notes=Notes()))
     except DataError:
         return None
 
