@@ -1,7 +1,9 @@
 """Runs generated C on this machine."""
 
 import ctypes
+import hashlib
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -27,6 +29,8 @@ _FLAGS = {"42": (), "43": ("-mavx2",)}
 _CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
 _PROBE_SECONDS = 30
 _ROW = 3  # A label, a score and an event.
+# By all that went into each. A library holds no state, and ctypes never unloads one anyway.
+_libraries: dict[bytes, ctypes.CDLL] = {}
 
 
 def host_compiler() -> str | None:
@@ -238,12 +242,16 @@ def _compile(folder: Path, name: str) -> ctypes.CDLL:
         raise ExportError(
             "Running generated C needs a C compiler for this machine. Install gcc or clang."
         )
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
-        source = render("host.c.j2", name=name, NAME=name.upper())
-        flags = () if "-march=" in compiler else _FLAGS[_probe(compiler)]
-        arguments = [*flags, "-iquote", str(folder), str(folder / f"{name}.c")]
-        library = _build(compiler, source, Path(temporary), *arguments)
-        return ctypes.CDLL(str(library))
+    flags = () if "-march=" in compiler else _FLAGS[_probe(compiler)]
+    sources = {path.name: path.read_bytes() for path in folder.glob("*.[ch]")}
+    key = hashlib.sha256(pickle.dumps((compiler, flags, name, sorted(sources.items())))).digest()
+    if key not in _libraries:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+            source = render("host.c.j2", name=name, NAME=name.upper())
+            arguments = [*flags, "-iquote", str(folder), str(folder / f"{name}.c")]
+            library = _build(compiler, source, Path(temporary), *arguments)
+            _libraries[key] = ctypes.CDLL(str(library))
+    return _libraries[key]
 
 
 def _build(

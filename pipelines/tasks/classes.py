@@ -212,12 +212,17 @@ class Classify(Task):
         """Of all answers, with a label or not."""
         if not self._watch:
             return {}
+        # Each target of a run is scored on the same examples, and the rate is theirs alone.
+        latest, rate = vars(self).get("_latest_unknown", (None, 0.0))
+        if latest is examples:
+            return {_UNKNOWN: rate}
         watch, unknown, answers = Decider(self._watch), 0, 0
         for example in examples:
             watch.reset()
             x = example.x if self.per_step else self.inputs(example.x)
             strange = store.by_blocks(partial(_is_strange, watch), x)[0 if self.per_step else -1 :]
             unknown, answers = unknown + int(strange.sum()), answers + len(strange)
+        vars(self)["_latest_unknown"] = examples, unknown / answers
         return {_UNKNOWN: unknown / answers}
 
     def _counts(self, ys: Iterable[np.ndarray]) -> np.ndarray:

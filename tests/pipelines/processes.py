@@ -1,5 +1,6 @@
 """Runs functions in other processes, forked from one that has imported TensorFlow already."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -7,7 +8,12 @@ import signal
 import sys
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["kgate", "pandas", "sklearn.metrics", "pipelines.training.fit"])
+_context.set_forkserver_preload(
+    [
+        *("kgate.scan.layer", "pandas", "pipelines.train", "pipelines.training.fit"),
+        *("pipelines.run.outcome", "pipelines.training.progress", "optuna", "pytest"),
+    ]
+)
 
 
 def start(function, *arguments, **environment):
@@ -52,5 +58,6 @@ def train(arguments, death=None):
 
 
 def _run(function, arguments, environment):
+    gc.freeze()  # A collection would copy every page that is shared with the parent.
     os.environ.update(environment)
     function(*arguments)
