@@ -1,14 +1,8 @@
-"""The project as a whole: its imports, its docs' examples, and installing it."""
+"""The project as a whole: its imports, its docs' examples, and its pins."""
 
 import ast
-import json
 import re
-import shutil
-import site
-import subprocess
-import sys
 import tomllib
-import venv
 from collections import Counter
 from pathlib import Path
 
@@ -69,31 +63,6 @@ def test_on_each_python_each_dependency_has_one_pin_within_its_bounds():
         assert len(versions) == len(here) == len({pin.name for pin in pins}), python
         for needed in map(Requirement, PROJECT["dependencies"]):
             assert needed.specifier.contains(versions[needed.name], prereleases=True), needed
-
-
-def test_a_wheel_runs_the_whole_job_outside_the_checkout(tmp_path):
-    def run(*command):
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    source = tmp_path / "source"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*-info"), symlinks=True
-    )
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir=dist", source)
-    shutil.rmtree(source)
-    # A new environment that borrows the libraries of this one, but not its editable kgate.
-    venv.create(tmp_path / "env")
-    python = tmp_path / "env" / "bin" / "python"
-    (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
-    (wheel,) = tmp_path.glob("dist/*.whl")
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", packages, wheel)
-
-    run(python, "-m", "pipelines.train", "--run_dir=run")
-    scores = json.loads((tmp_path / "run" / "metrics.json").read_text())["test"]
-    assert scores["keras"]["accuracy"] >= 0.96
-    assert abs(scores["micro"]["accuracy"] - scores["keras"]["accuracy"]) <= 0.005
 
 
 def test_no_class_name_means_two_things():

@@ -1,7 +1,10 @@
 import json
+import shutil
 import signal
+import site
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import keras
@@ -20,11 +23,37 @@ def weights(folder):
     return keras.saving.load_model(folder / "model.keras").get_weights()
 
 
-def test_the_quickstart_runs_the_whole_job_quietly(tmp_path, require):
+@pytest.fixture
+def installed_python(tmp_path):
+    """A Python that has kgate from a wheel."""
+
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    source = tmp_path / "source"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*-info"), symlinks=True
+    )
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir=dist", source)
+    shutil.rmtree(source)
+    # A new environment that borrows the libraries of this one, but not its editable kgate.
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", packages, wheel)
+    return python
+
+
+def test_the_quickstart_runs_the_whole_job_quietly_from_a_wheel(
+    tmp_path, require, installed_python
+):
     require("cc")
     folder = tmp_path / "run"
-    command = [sys.executable, "-m", "pipelines.train", f"--run_dir={folder}"]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    command = [installed_python, "-m", "pipelines.train", "--run_dir=run"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
 
     metrics = json.loads((folder / "metrics.json").read_text())

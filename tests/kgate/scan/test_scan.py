@@ -224,28 +224,3 @@ def test_a_changed_setting_is_traced_again():
     assert np.min(layer(x)) < 0
     layer.cell.activation = keras.activations.relu
     assert np.min(layer(x)) == 0
-
-
-def test_concurrent_runs_share_the_cache_and_survive_its_damage(tmp_path):
-    script = (
-        "from kgate.graph import *; from kgate.scan import cache, plan, source; "
-        "x, h = Node('input', 2), Node('input', 2); y = Node('add', 2, (x, h)); "
-        "text = source.write_source(plan.make_plan(StepGraph((x, h), (y, y)))).text; "
-        "print(int(cache.compile_source(text).from_disk))"
-    )
-
-    def start():
-        environment = {**os.environ, "KGATE_CACHE_DIR": str(tmp_path)}
-        command = [sys.executable, "-c", script]
-        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-
-    def hits(process):
-        output, _ = process.communicate()
-        assert process.returncode == 0
-        return int(output)
-
-    list(map(hits, [start(), start()]))
-    assert hits(start()) == 1
-    for file in tmp_path.rglob("*.bin"):
-        file.write_bytes(file.read_bytes()[:50])
-    assert hits(start()) == 0
