@@ -110,6 +110,8 @@ def _of_run(pretrained: Pretrained) -> tuple[Flags, dict[str, list[Any]]]:
     inherited |= {name: saved[name] for name in _HABITS} | {"task": encoding.task}
     if task.label_spec.streamed:  # Its window follows the length of the new events.
         del inherited["max_length"]
+    if task.label_spec.paired:  # The strong decay that suits few pairs would erase what it knows.
+        inherited["weight_decay"] = saved["weight_decay"] or 0.0
     names = {*_BUILT_IN, *ModelOptions.flags()} & inherited.keys()
     names |= {"label_column"} if task.label_spec.from_inputs else set()
     fixed = {name: [inherited[name], saved[name]] for name in sorted(names)}

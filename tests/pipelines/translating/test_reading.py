@@ -8,7 +8,7 @@ from export.plumbing.errors import UserError
 from pipelines.data.encoding.vocabulary import decode_text
 from pipelines.data.folds import Fold
 from pipelines.data.labels.translations import gap_of, unpacked
-from pipelines.data.loading import load
+from pipelines.data.loading import load, load_encoded
 from pipelines.data.options import DataOptions
 
 PAIRS = [
@@ -68,6 +68,7 @@ SAVED = {
     "repeated.txt": CLEAN * 2,
     "unfinished.txt": CLEAN + "4 Jan\t\n",
     "excel.txt": quoted("\t"),
+    "wrapped.txt": quoted("\t").replace(", ", ",\n"),
     "commas.csv": "input,output\n" + quoted(","),
     "semicolons.csv": quoted(";"),
 }
@@ -80,11 +81,21 @@ def test_a_file_as_it_is_saved_gives_the_pairs_and_the_split_of_a_clean_one(tmp_
     assert contents(splits) == contents(splits_of(tmp_path, CLEAN))
 
 
+def test_single_words_above_sentences_are_a_header(tmp_path):
+    pairs = [(f"I {word}.", f"Fr{word}ench, English!") for word in WORDS]
+    found = merged(splits_of(tmp_path, "Ia\tFrench\n" + lines("{}\t{}", pairs)))
+    assert found == {source: [target] for source, target in pairs}
+
+
 def test_flags_name_the_columns_by_name_or_number(tmp_path):
     text = "n\tiso\twritten\n" + lines("7\t{1}\t{0}")
     for source, target in (("Written", "iso"), ("3", "2")):
         splits = splits_of(tmp_path, text, feature_columns=(source,), label_column=target)
         assert merged(splits) == {source: [target] for source, target in PAIRS}
+    splits = splits_of(tmp_path, text, feature_columns=("written",), label_column="iso")
+    (plain := tmp_path / "plain.txt").write_text(CLEAN, "utf-8")
+    first = load_encoded(str(plain), splits.encoding).examples[0]
+    assert unpacked(first.y, splits.encoding) == [PAIRS[0][1]]
 
 
 @pytest.mark.parametrize("fold", [None, Fold(2, 3)])
@@ -141,7 +152,7 @@ def test_words_keep_their_case_and_a_target_its_spelling(tmp_path):
         ("a.txt", CLEAN + "no tab here\n", {}, "line 37: expected a source, a tab and a target"),
         ("a.txt", lines("{}    {}"), {}, "line 1: expected a source, a tab"),
         ("a.txt", CLEAN + "a" * 1_001 + "\tb\n", {}, "line 37, has more than 1,000 tokens"),
-        ("a.txt", "", {}, "holds no data"),
+        ("a.txt", "", {}, "no line with both a source and a target"),
         ("a.csv", quoted(",") + "1, Jan,2001\n", {}, "line 37 has 3 cells"),
         ("a.csv", quoted(",") + '"1 Jan,2001\n', {}, "Mend its quotes"),
         ("a.dict", dictionary(" ") + "mute\n", {}, "'mute' has no sounds"),

@@ -20,6 +20,7 @@ from pipelines.data.labels.translations import END_ID, packed
 from pipelines.settings.config import Config
 from pipelines.tasks.translating.exporting import ForcedPairs
 from pipelines.tasks.translating.runners import NearestSource, WholeTranslator
+from pipelines.tasks.translating.sizing import sized
 from pipelines.tasks.translating.task import side_by_side
 from pipelines.training.job import load_splits, prepare
 from pipelines.training.model import build_model
@@ -104,6 +105,7 @@ def test_fine_tuning_keeps_the_vocabularies_and_refuses_what_it_cannot_do(run, t
         train.main([*flags, f"--data={write(new)}", "--data_seed=1"])
     train.main([*flags, f"--data={write(new, longer)}", "--learning_rate=0.01", "--rehearse=0"])
     metrics = json.loads((tmp_path / "new" / "metrics.json").read_text())
+    assert metrics["settings"]["weight_decay"] == 0
     assert metrics["test"]["keras"]["token_error"] < metrics["baselines"]["initial"]["token_error"]
 
 
@@ -174,6 +176,13 @@ def test_any_right_target_counts_and_a_token_outside_the_vocabulary_is_never_rig
     examples = [Example("", np.array([1], np.int32), packed(texts)) for texts, _ in cases]
     metrics = task.metrics(task.predict(Fixed(answer for _, answer in cases), examples))
     assert metrics == {"sequence_error": 3 / 4, "token_error": 3 / 8, "unended": 0}
+
+
+def test_defaults_follow_the_data_and_keep_a_batch_of_words_in_memory():
+    few, many = sized(140, 1_600, 1_500, 40), sized(118_000, 890_000, 880_000, 41)
+    assert all(few[name] < many[name] for name in ("units", "batch_size"))
+    assert all(few[name] > many[name] for name in ("epochs", "weight_decay", "dropout"))
+    assert sized(118_000, 2_000_000, 2_000_000, 20_000)["batch_size"] == 32
 
 
 def test_the_baseline_looks_up_the_source_that_begins_most_alike():

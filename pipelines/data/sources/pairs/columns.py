@@ -12,8 +12,10 @@ from pipelines.data.plumbing.textfile import read_lines
 from pipelines.data.recordings import ReadRequest
 from pipelines.data.tables.layout import HEAD_LINES, is_remark
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_QUOTED_CELL = re.compile(rf"(?<![^\t\n]){_QUOTED.pattern}(?![^\t\n])")
 _NAME = re.compile(r"[^\W\d][\w ()-]{0,39}")
+_ONE_WORD = re.compile(r"\w+")
 _SOURCE_NAME = re.compile(r"(source|src|input|from|word|spelling)([ _](text|sentence|sequence))?")
 _TARGET_NAME = re.compile(
     r"(target|tgt|trg|output|to|translation|pronunciation|phonemes)([ _](text|sentence|sequence))?"
@@ -69,12 +71,12 @@ def _rows(path: Path, request: ReadRequest) -> list[_Cells]:
     if ".csv" in map(str.lower, path.suffixes):
         separator = max("\t;,", key=lambda mark: sum(mark in _QUOTED.sub("", x) for x in head))
         if separator != "\t":
-            return _csv_rows(path, lines, separator)
-    rows = [[cell.strip() for cell in line.split("\t")] for line in lines]
+            return _of_one_width(path, _csv_rows(path, lines, separator), separator)
     # A spreadsheet wraps each cell that holds a quote in more of them. Prose has loose ones.
-    if all(_QUOTED.fullmatch(cell) for row in rows for cell in row if '"' in cell):
-        rows = [[c[1:-1].replace('""', '"').strip() if '"' in c else c for c in r] for r in rows]
-    return [_Cells(number, row) for number, row in enumerate(rows, 1)]
+    text = "\n".join(lines)
+    if '"' in text and '"' not in _QUOTED_CELL.sub("", text):
+        return _csv_rows(path, lines, "\t")
+    return [_Cells(n, [c.strip() for c in line.split("\t")]) for n, line in enumerate(lines, 1)]
 
 
 def _csv_rows(path: Path, lines: list[str], separator: str) -> list[_Cells]:
@@ -82,12 +84,16 @@ def _csv_rows(path: Path, lines: list[str], separator: str) -> list[_Cells]:
         (f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True
     )
     try:
-        rows = [
+        return [
             _Cells(reader.line_num, [cell.replace("\n", " ").strip() for cell in row])
             for row in reader
         ]
     except csv.Error as error:
         raise DataError(f"{path}, line {reader.line_num}: {error}. Mend its quotes.") from None
+
+
+def _of_one_width(path: Path, rows: list[_Cells], separator: str) -> list[_Cells]:
+    """Text may well hold a comma, which without quotes would cut it short."""
     widths = [len(row.cells) for row in rows if len(row.cells) > 1]
     if widths and (odd := next((row for row in rows if len(row.cells) > min(widths)), None)):
         raise DataError(
@@ -108,6 +114,9 @@ def _is_header(rows: Sequence[_Cells], request: ReadRequest) -> bool:
     others = rows[1 :: len(rows) // _MOST_COMPARED + 1]
     if len(others) < _FEWEST_COMPARED or not all(map(_NAME.fullmatch, filter(None, first))):
         return False
+    are_phrases = not any(_ONE_WORD.fullmatch(cell) for row in others for cell in row.cells[:2])
+    if are_phrases and all(map(_ONE_WORD.fullmatch, first[:2])):
+        return len(first) > 1
     for column, name in enumerate(first):
         seen = {letter for row in others for letter in row.at(column)}
         if len(name) > 1 and seen and 2 * sum(letter in seen for letter in name) < len(name):
@@ -133,7 +142,7 @@ def _columns(
             return header.index(found)
         if name.isdecimal() and int(name) - 1 in used:
             return int(name) - 1
-        if name and request.labelled:
+        if name and request.labelled and (header or request.trains):
             names = f", or one of {listing(filter(None, header))}" if header else ""
             raise DataError(f"{path} has no --{flag}={name}. Give a number up to {width}{names}.")
         return _named(usual, header)

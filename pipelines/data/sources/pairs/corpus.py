@@ -36,6 +36,8 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
             "--task=translate. Use that, or name another --data_format."
         )
     pairs = [(file, pair) for file in files for pair in _whole_pairs(file, request)]
+    if not pairs:
+        raise DataError(f"{request.options.data} has no line with both a source and a target.")
     options = _with_tokens(request.options, [pair for file, pair in pairs if file.part == TRAIN])
     found: dict[tuple[str, Sequence[str]], tuple[File, int, dict[str, None]]] = {}
     for file, (line, source, target) in pairs:
