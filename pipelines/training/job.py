@@ -157,8 +157,10 @@ def _check(config: Config, task: Task) -> None:
         if getattr(config.task, flag) not in (declared.default, declared.when_absent):
             raise FlagError(f"--{flag} does not apply to --task={name}.")
     carries = task.per_step and "restarts" not in task.model_flags
+    halves = config.model.layers == 1 and config.model.units % 4 == 0
     refused = {
         "bidirectional": (task.predicts_input and "the model would read the answer")
+        or (task.label_spec.paired and not halves and "it takes one layer, of --units in fours")
         or (task.label_spec.streamed and "a stream has no end to read back from"),
         "carry": carries and "it always carries the state through a recording",
         "noise": text and "the inputs are tokens; use --word_dropout",

@@ -1,5 +1,6 @@
 """Builds the plain Keras model that a run saves: raw features or token ids in, answers out."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,14 +49,24 @@ def _encoder_decoder(job: Job) -> keras.Model:
     read = embedding(len(encoding.vocabulary), embeddings_initializer=vectors(), mask_zero=True)
     written = embedding(len(encoding.labels), embeddings_initializer=vectors())
     read, written = read(source), written(previous)
+    one_way = replace(options, bidirectional=False)
     for depth in range(options.layers):
-        more = depth + 1 < options.layers
-        encoder = _recurrent(options, more, return_state=True, go_backwards=not depth)
-        read, *states = encoder(_dropout(read, options))
-        decoder = _recurrent(options, return_sequences=True, return_state=True)
+        read, states = _encoded(_dropout(read, options), options, depth)
+        decoder = _recurrent(one_way, return_sequences=True, return_state=True)
         written, *_ = decoder(_dropout(written, options), initial_state=states)
     logits = job.head.outputs(_dropout(written, options), None)
     return keras.Model([source, previous], logits, name=encoding.task)
+
+
+def _encoded(x: Any, options: ModelOptions, depth: int) -> tuple[Any, list[Any]]:
+    """The output and the states of one layer. Each of two directions fills half of each state."""
+    if not options.bidirectional:
+        more = depth + 1 < options.layers
+        y, *states = _recurrent(options, more, return_state=True, go_backwards=not depth)(x)
+        return y, states
+    y, *both = _recurrent(replace(options, units=options.units // 2), False, return_state=True)(x)
+    halves = zip(both[: len(both) // 2], both[len(both) // 2 :], strict=True)
+    return y, [keras.layers.Concatenate()(list(pair)) for pair in halves]
 
 
 def _input_scales(job: Job) -> Any:

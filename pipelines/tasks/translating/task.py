@@ -52,7 +52,6 @@ class Translate(Task):
     baseline_name = "lookup"
     refused: ClassVar[dict[str, str]] = {
         "max_length": "it reads each source whole",
-        "bidirectional": "its encoder reads backwards, and its decoder forwards",
         "carry": "each source starts from a reset",
         "adversarial": "use --dropout or --word_dropout",
     }

@@ -41,7 +41,7 @@ def write(path, numbers=NUMBERS):
 
 
 def job_of(data, **flags):
-    config = Config().replace(data=str(data), task="translate", units=6, embedding=4, **flags)
+    config = Config().replace(data=str(data), task="translate", units=8, embedding=4, **flags)
     return prepare(config, load_splits(config))
 
 
@@ -119,9 +119,9 @@ def greedy(model, source, limit):
     return written[1 : limit + 1], True
 
 
-@pytest.mark.parametrize(("cell", "layers"), [("gru", 1), ("projected", 2)])
-def test_batches_give_the_losses_and_answers_of_the_plain_model_on_each_pair(data, cell, layers):
-    model, rng = build_model(job_of(data, cell=cell, layers=layers)), np.random.default_rng(1)
+@pytest.mark.parametrize("flags", [{"bidirectional": True}, {"cell": "projected", "layers": 2}])
+def test_batches_give_the_losses_and_answers_of_the_plain_model_on_each_pair(data, flags):
+    model, rng = build_model(job_of(data, **flags)), np.random.default_rng(1)
     model.set_weights([rng.normal(size=weight.shape) for weight in model.weights])
     lengths = [(1, 4), (5, 1), (3, 2), (2, 0)]
     pairs = [(rng.integers(1, 6, a, "i4"), rng.integers(2, 7, b, "i4")) for a, b in lengths]
@@ -135,8 +135,8 @@ def test_batches_give_the_losses_and_answers_of_the_plain_model_on_each_pair(dat
     np.testing.assert_allclose(runner.losses(pairs), nats, rtol=1e-4)
     found = runner.translate_each([source for source, _ in pairs])
     assert [(one.tokens.tolist(), one.cut) for one in found] == answers
-    recurrent = [one for one in runner.network.copy.layers if isinstance(one, kgate.RNN)]
-    assert [one.last_path.name for one in recurrent] == ["compiled"] * 2 * layers
+    recurrent = [one for one in runner.network.copy._flatten_layers() if isinstance(one, kgate.RNN)]
+    assert {one.last_path.name for one in recurrent} == {"compiled"}
 
 
 def test_padding_changes_neither_the_loss_nor_its_gradient(data):
@@ -199,7 +199,8 @@ def test_a_target_that_loses_more_answers_than_chance_explains_is_refused():
 
 
 @pytest.mark.parametrize(
-    "flags", [{"max_length": 2}, {"bidirectional": True}, {"carry": 0.5}, {"adversarial": 0.1}]
+    "flags",
+    [{"max_length": 2}, {"bidirectional": True, "layers": 2}, {"carry": 0.5}, {"adversarial": 0.1}],
 )
 def test_a_flag_that_does_not_apply_is_refused(data, flags):
     with pytest.raises(
