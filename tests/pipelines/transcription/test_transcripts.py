@@ -11,6 +11,7 @@ from pipelines.tasks.baselines import Memoryless
 from pipelines.tasks.transcription.ctc import fewest_answers
 from pipelines.training.job import load_splits, prepare
 from pipelines.training.streams.feed import feed_of
+from pipelines.tuning.results import Goal
 from tests.pipelines.data.samples import as_text, everything, parts, read, refusal, write
 from tests.pipelines.transcription import utterances
 
@@ -132,3 +133,10 @@ def test_what_the_model_lacks_and_what_it_adds_to_an_empty_text_are_errors(clips
 def test_flags_that_do_not_apply_are_refused(clips, flag):
     with pytest.raises(UserError, match=f"--{next(iter(flag))}"):
         job_of(listing(clips), **flag)
+
+
+def test_a_search_can_improve_each_metric(clips):
+    task = (job := job_of(listing(clips), beam=0)).task
+    metrics = task.metrics(task.predict(task.baseline(job.splits.train), job.splits.validation))
+    assert metrics == dict.fromkeys(["wer", "cer", "wer_greedy", "cer_greedy"], 1.0)
+    assert not any(Goal(name).rises for name in metrics)
