@@ -58,7 +58,7 @@ class Seq2SeqOptions(Options):
 
     start_token: int | None = flag(None, "The id of the decoder's first input.", NOT_NEGATIVE)
     end_token: int | None = flag(None, "The id that ends an output, or -1 for none.", at_least(-1))
-    output_limit: int | None = flag(None, "The most tokens of an output.", between(0, MOST_TOKENS))
+    output_limit: int | None = flag(None, "The most tokens of an output.", between(1, MOST_TOKENS))
     unknown_token: int | None = flag(None, "The source id for any out of range.", NOT_NEGATIVE)
     reverse_source: bool = flag(False, "The model was given its sources last token first.")
     source_limit: int | None = flag(

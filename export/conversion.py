@@ -19,6 +19,7 @@ from export.origins import Origins
 from export.plumbing.errors import ExportError, VerificationError
 from export.plumbing.files import replace_files
 from export.results import Export, TargetResult
+from export.seq2seq.data import NotTokens
 from export.seq2seq.stages import pair_stages
 from export.stages import Judge, Stages, no_objection
 from export.step import ModelStep
@@ -117,15 +118,27 @@ def stages_of(
 ) -> Stages:
     """What every target is built from, given the arguments of `convert`."""
     metadata = metadata or Metadata()
-    stages: Stages | None = pair_stages(model, calibration, check, metadata, name, judge)
-    if stages is None:
+
+    def as_one_stream() -> Stages:
         origins = Origins.of(metadata)
-        calibration, check = origins.counted_from(calibration), origins.counted_from(check)
-        wrapped = wrap(model, calibration, check, must_stream=must_stream)
-        reference, metadata = Reference(wrapped.model), wrapped.described(metadata)
+        data = origins.counted_from(calibration), origins.counted_from(check)
+        wrapped = wrap(model, *data, must_stream=must_stream)
+        reference, described = Reference(wrapped.model), wrapped.described(metadata)
         sequences = reference.real_steps(wrapped.calibration, "calibration")
         to_check = None if wrapped.check is None else reference.real_steps(wrapped.check, "check")
-        stages = Stages(reference, sequences, metadata, name, to_check, judge, wrapped.notes)
+        return Stages(reference, sequences, described, name, to_check, judge, wrapped.notes)
+
+    try:
+        stages: Stages | None = pair_stages(model, calibration, check, metadata, name, judge)
+    except NotTokens as why:
+        if metadata.seq2seq:
+            raise
+        try:
+            stages = as_one_stream()
+        except ExportError as error:
+            raise ExportError(f"As an encoder-decoder: {why} As any other model: {error}") from None
+        stages = replace(stages, notes=(*stages.notes, f"The export has no `translate`. {why}"))
+    stages = stages or as_one_stream()
     _check_metadata(stages)
     return stages
 

@@ -13,10 +13,11 @@ from export.sequences import token_ids
 from export.wrapping.data import by_name
 
 Rows = Sequence[np.ndarray]  # Of int32 ids.
+_NEARLY_ALL = 0.95
 
 
 class NotTokens(ExportError):
-    """The data is not that of a model which turns tokens into tokens."""
+    """The model may be an encoder-decoder, but it or its data is not of tokens to tokens."""
 
 
 class Filler(NamedTuple):
@@ -42,7 +43,10 @@ class Pairs:
         names = [half.name for half in sorted(both, key=lambda half: half.index)]
         entries = by_name(data, names, role) if isinstance(data, Mapping) else data
         if not isinstance(entries, list | tuple) or len(entries) != 2:
-            raise NotTokens(f"Give {role} as `fit` takes it, an entry for each of {names}.")
+            raise NotTokens(
+                f"Give {role} as the `x` of `fit`: [sources, decoder_inputs], in the order of the "
+                f"inputs {names}, and no targets."
+            )
         sources, targets = (_rows(entries[half.index], half, role) for half in both)
         if len(sources) != len(targets) or not sources:
             raise ExportError(
@@ -57,7 +61,7 @@ def _rows(entry: Any, half: Half, role: str) -> list[np.ndarray]:
     if not half.tokens or (not isinstance(entry, Sequence) and not hasattr(entry, "shape")):
         raise NotTokens(
             f"{where} is not tokens. An encoder-decoder takes sequences of ids [batch, time] into "
-            "an Embedding, or one-hot steps."
+            "an Embedding, or one-hot steps. For a signal to tokens, see --task=transcribe."
         )
     if getattr(entry, "ndim", 0) > 1 and None not in entry.shape:
         return list(_ids(np.asarray(entry), half, where, 2))
@@ -76,7 +80,10 @@ def _ids(xs: np.ndarray, half: Half, where: str, axes: int) -> np.ndarray:
         return token_ids(xs, half.tokens, where)
     ones = np.count_nonzero(xs == 1, axis=-1)
     if (ones > 1).any() or ones.sum() != np.count_nonzero(xs):
-        raise NotTokens(f"{where} is not one-hot, and an encoder-decoder takes only tokens.")
+        raise NotTokens(
+            f"{where} is not one-hot, and an encoder-decoder takes only tokens. For a signal to "
+            "tokens, see --task=transcribe."
+        )
     return np.where(ones, xs.argmax(axis=-1), half.tokens).astype(np.int32)
 
 
@@ -126,28 +133,46 @@ def start_of(targets: Rows, stated: int | None, role: str) -> int:
 
 
 def end_of(targets: Rows, answers: Rows, padding: Filler | None) -> int | None:
-    """The end token that the data shows, or None if all outputs are of one length without one.
+    """The one token that can mark where outputs end, or None if they are of one length without it.
 
-    `answers` are the model's likeliest tokens after each step of `targets`.
+    `answers` are the model's likeliest tokens after each step of `targets`. A token that every
+    output ends in may also be a part of it, as a full stop is.
     """
     read = Counter(np.concatenate([row[1:] for row in targets]).tolist())
     early = Counter(np.concatenate([row[:-1] for row in answers]).tolist())
-    ((answer, times),) = Counter(int(row[-1]) for row in answers).most_common(1)
+    finals = Counter(int(row[-1]) for row in answers)
+    ((answer, times),) = finals.most_common(1)
     ((last, rows),) = Counter(int(row[-1]) for row in targets).most_common(1)
     is_final = 2 * times > len(targets) and not read[answer] and early[answer] < times
-    is_padding = padding is not None and answer == padding.token
-    if is_final and not is_padding:
-        return answer
-    # Shifting padded targets by a step takes the end off the longest.
     longest = max(map(len, targets))
+    if padding is None and all(len(row) == longest for row in targets):
+        is_read = read[last] == rows == len(targets)
+        if not is_read and not (is_final and times >= _NEARLY_ALL * len(targets)):
+            return None
+        if (token := last if is_read else answer) == targets[0][0]:
+            return token
+        raise _unsettled(
+            f"All outputs are of one length, and have id {token} once, at or near their end. If "
+            "that is the end token, state it; if it is a part of the output, state -1"
+        )
+    # Shifting padded targets by a step takes the end off the longest.
     ended = all(row[-1] == last or len(row) == longest for row in targets)
-    if ended and read[last] == rows > len(targets) / 2:
-        return last
-    if is_final:
+    is_read = ended and read[last] == rows > len(targets) / 2
+    if is_final and is_read and padding and answer == padding.token:
+        raise _unsettled(
+            f"The outputs end in id {last}, and then the model answers the padding, {answer}. If "
+            f"{last} is the end token, state it; if it is a part of the output, state {answer}"
+        )
+    rivals = sum(count for token, count in finals.items() if not read[token]) - times
+    if is_final and rivals <= (1 - _NEARLY_ALL) * len(targets):
         return answer
-    if all(len(row) == longest for row in targets) and padding is None:
-        return None
-    raise ExportError(
+    if is_read:
+        return last
+    raise _unsettled(
         "Neither the calibration data nor the model's answers show which token ends an output. "
-        "State it with Metadata(seq2seq=Seq2Seq(end=...)), or --end_token; -1 is for none."
+        "State it, or -1 for none"
     )
+
+
+def _unsettled(choices: str) -> ExportError:
+    return ExportError(f"{choices}, with --end_token or Metadata(seq2seq=Seq2Seq(end=...)).")

@@ -51,15 +51,9 @@ class Halves:
     @classmethod
     def of(cls, model: keras.Model) -> "Halves | None":
         """If what a recurrent layer made of one input starts another on the other input."""
-        if not isinstance(model, keras.Model) or not model.built:
+        if (graph := _graph_of_two(model)) is None or (index := _source_index(graph)) is None:
             return None
-        if len(tree.flatten(sources := symbolic_inputs(model))) != 2:
-            return None
-        try:
-            graph = flat_graph(model, sources)
-        except ExportError:
-            return None
-        if (index := _source_index(graph)) is None or graph.outputs[0].ndim != 3:
+        if all(y.ndim != 3 for y in graph.outputs):
             return None
         names = input_names(model)
         return cls(model, graph, *(_half(graph, i, names[i]) for i in (index, 1 - index)))
@@ -67,6 +61,24 @@ class Halves:
     @property
     def outputs(self) -> int:
         return self.graph.outputs[0].shape[-1]
+
+
+def is_closed(model: keras.Model) -> bool:
+    """Whether it has two inputs and two recurrent layers, in a `call` that cannot be followed."""
+    if (graph := _graph_of_two(model)) is None or model not in graph.layers:
+        return False
+    return sum(isinstance(layer, layers.RNN) for layer in model._flatten_layers()) > 1
+
+
+def _graph_of_two(model: keras.Model) -> keras.Model | None:
+    if not isinstance(model, keras.Model) or not model.built:
+        return None
+    if len(tree.flatten(sources := symbolic_inputs(model))) != 2:
+        return None
+    try:
+        return flat_graph(model, sources)
+    except ExportError:
+        return None
 
 
 def node_of(tensor: KerasTensor) -> Any:

@@ -11,9 +11,9 @@ import numpy as np
 
 from export.metadata import Metadata
 from export.plumbing.errors import ExportError
-from export.seq2seq.call import MOST_TOKENS, SHORT_SOURCE, Seq2Seq, checked_limit
+from export.seq2seq.call import MOST_TOKENS, SHORT_SOURCE, Seq2Seq
 from export.seq2seq.data import Filler, NotTokens, Pairs, end_of, even_padding, padding_of, start_of
-from export.seq2seq.halves import Halves
+from export.seq2seq.halves import Halves, is_closed
 from export.seq2seq.reference import PairReference
 from export.seq2seq.step import both_halves
 from export.sequences import InputLayout, sample_indices
@@ -59,15 +59,26 @@ class PairStages(Stages):
 def pair_stages(
     model: keras.Model, calibration: Any, check: Any, metadata: Metadata, name: str, judge: Judge
 ) -> PairStages | None:
-    """None if the model does not turn tokens into tokens, and the caller has not said so."""
-    try:
-        halves = _halves_of(model)
-        pairs = Pairs.read(calibration, halves, "calibration")
-        _check_same_ids(halves, pairs)
-    except NotTokens:
-        if metadata.seq2seq:
-            raise
-        return None
+    """None if the model is no encoder-decoder, and the caller has not said that it is.
+
+    Raises:
+        NotTokens: if it may be one, but has no call from tokens to tokens.
+    """
+    if (halves := Halves.of(model)) is None:
+        if not metadata.seq2seq and not is_closed(model):
+            return None
+        raise NotTokens(
+            "The model needs two inputs, and a recurrent layer on one must give the initial_state "
+            "of one on the other. Export the model that you trained, and not its halves for "
+            "inference. If it is subclassed, its `call` may only chain layers and keras.ops."
+        )
+    if len(halves.graph.outputs) > 1:
+        raise NotTokens(
+            f"The model has {len(halves.graph.outputs)} outputs, and an encoder-decoder only that "
+            "of its tokens. Export a keras.Model of the same inputs and that output."
+        )
+    pairs = Pairs.read(calibration, halves, "calibration")
+    _check_same_ids(halves, pairs)
     if metadata.audio or metadata.decision:
         raise ExportError("An encoder-decoder takes neither an audio front end nor a decision.")
     setting = _Setting(halves, pairs, metadata.seq2seq or Seq2Seq())
@@ -80,16 +91,6 @@ def pair_stages(
     return PairStages(
         reference, sequences, given, name, check, judge, notes, wired=setting.step, call=call
     )
-
-
-def _halves_of(model: keras.Model) -> Halves:
-    if (halves := Halves.of(model)) is None or len(halves.graph.outputs) > 1:
-        raise NotTokens(
-            "The model is no encoder-decoder. That has two inputs and one output, [batch, time, "
-            "tokens], and a recurrent layer on the first gives the initial_state of one on the "
-            "second. If it is subclassed, its `call` may only chain layers and keras.ops."
-        )
-    return halves
 
 
 def _check_same_ids(halves: Halves, pairs: Pairs) -> None:
@@ -175,12 +176,16 @@ class _Setting:
                 f"Input {source.name!r} takes {declared} steps and masks none, so its padding "
                 "counts. Pad the sources as in training."
             )
-        if self._skips_masked(pairs, targets) if source.masks else padding is None:
+        is_ragged = len({len(row) for row in rows}) > 1
+        if self._skips_masked(pairs, targets) if source.masks else not (padding or is_ragged):
             return
         call, why = self.call, "does not mask its padding"
         if source.masks:
             why = "loses its mask on the way through the encoder, and so counts its padding"
-        what = "The sources of calibration are not of one length, so the call adds none"
+        what = (
+            "The sources of calibration are not padded to one length, so the call adds none. If "
+            "those of `fit` were, calibrate on them"
+        )
         if padding:
             length, (token, before) = len(rows[0]), padding
             call = replace(call, padding=token, length=length, pad_before=before)
@@ -189,7 +194,8 @@ class _Setting:
                 f"As in calibration, the call fills a source up to {length} tokens with {filler}, "
                 f"{'before' if before else 'after'} it"
             )
-        self.step, self.call = both_halves(self.halves, call, keeps_masked=source.masks)
+        keeps_masked = any(source.masked in row for row in rows)
+        self.step, self.call = both_halves(self.halves, call, keeps_masked)
         self.notes.append(f"The model {why}. {what}.")
 
     def _skips_masked(self, pairs: Pairs, targets: Sequence[np.ndarray]) -> bool:
@@ -198,8 +204,9 @@ class _Setting:
         counts = np.array([np.count_nonzero(row == masked) % (len(row) or 1) for row in rows])
         some = [i for i in np.argsort(-counts, kind="stable")[:_TRIAL_PAIRS] if counts[i]]
         given = [(rows[i], targets[i]) for i in some]
+        given = given or [(np.r_[masked, max(rows, key=len), masked], targets[0])]
         bare = [(row[row != masked], target) for row, target in given]
-        return not some or _agree(*map(self.reference.forced, (given, bare)))
+        return _agree(*map(self.reference.forced, (given, bare)))
 
     def _compare_with_model(self, pairs: Pairs, targets: Sequence[np.ndarray]) -> None:
         """Holds what will be verified against the user's own model, on the data as given."""
@@ -245,14 +252,18 @@ class _Setting:
         if limit is None:
             limit = longest if end is None else min(2 * longest, MOST_TOKENS)
             found.append(f"a limit of {limit} tokens")
-        stops = {end, masked if masked != call.start else None} & set(range(outputs))
+        elif not (isinstance(limit, Integral) and 0 < int(limit) <= MOST_TOKENS):
+            raise ExportError(f"The output's limit is from 1 to {MOST_TOKENS:,}, not {limit!r}.")
+        # A masked id that starts the decoder, or stands among its tokens, is not only padding.
+        is_token = any(masked in row for row in targets)
+        stops = {end, None if is_token else masked} & set(range(outputs))
         if unread := set(range(call.target_tokens, outputs)) - stops:
             raise ExportError(
                 f"The model can answer id {min(unread)}, but input {self.halves.target.name!r} "
                 f"takes only {call.target_tokens} ids. A decoder must be able to read its answers."
             )
         ends = tuple(sorted(int(stop) for stop in stops if stop is not None))
-        self.call = replace(call, end=end, limit=checked_limit(limit), stops=ends)
+        self.call = replace(call, end=end, limit=int(limit), stops=ends)
         if found:
             self.notes.insert(
                 0,

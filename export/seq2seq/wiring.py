@@ -86,6 +86,17 @@ class _Along:
         return turn + (PassKind(_SOURCE, turn).backwards != self.backwards)
 
 
+def _one_hot(x: tf.Tensor, tokens: int, width: int) -> tf.Tensor:
+    """`[1, 1, width]`, from a table of each id's bits, where one of such rows would be square.
+
+    A place is 1 if all its bits agree with the id's. An id from `width` on has no bits.
+    """
+    bits = width.bit_length()
+    signs = (np.arange(width)[:, None] >> np.arange(bits) & 1).astype(np.float32) * 2 - 1
+    table = np.pad(signs, [(0, tokens - width), (0, 0)])
+    return tf.nn.relu(tf.matmul(tf.gather(table, x)[:, 0], signs.T) - (bits - 1))[:, None]
+
+
 class Wiring:
     """One run through the layers that the output needs.
 
@@ -131,9 +142,7 @@ class Wiring:
         return signal
 
     def _input(self, half: Half, along: int, tokens: int) -> None:
-        value = self._x
-        if half.one_hot:
-            value = tf.gather(np.eye(tokens, half.tokens, dtype=np.float32), value)
+        value = _one_hot(self._x, tokens, half.tokens) if half.one_hot else self._x
         self._made[node_of(half.tensor)] = [self._signal(value, _Along(along))]
 
     def _value(self, leaf: Any) -> Any:

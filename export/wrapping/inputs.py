@@ -1,5 +1,6 @@
 """A model's several inputs as the parts of one `x`, `[batch, time, features]`."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Sequence
@@ -89,6 +90,13 @@ def symbolic_inputs(model: keras.Model) -> Any:
         declared = getattr(model, "_functional", model)._inputs_struct
         return tree.map_structure(
             lambda x: keras.Input(x.shape[1:], dtype=x.dtype, name=x.name), declared
+        )
+    arguments = inspect.signature(model.call).parameters.values()
+    needed = [a.name for a in arguments if a.default is a.empty and a.kind < a.VAR_POSITIONAL]
+    if len(needed := [name for name in needed if name not in ("training", "mask")]) > 1:
+        raise ExportError(
+            f"The model's `call` has the arguments {', '.join(needed)}. Export a keras.Model that "
+            "calls it on a keras.Input for each, or have it take one list, as `fit` needs."
         )
     shapes = next(iter((model._build_shapes_dict or {}).values()), None) or (None, None)
     numbers = itertools.count()

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import export
@@ -10,9 +11,9 @@ import kgate
 from export import Metadata, Seq2Seq
 from export.__main__ import main
 from export.c import HostStream
+from export.conversion import stages_of
 from export.seq2seq.data import Filler, end_of, even_padding, padding_of
-from export.seq2seq.stages import pair_stages
-from export.stages import no_objection
+from export.seq2seq.wiring import _one_hot
 from tests.export.importers.h5 import files
 from tests.export.seq2seq import pairs
 from tests.export.seq2seq.pairs import END, LONGEST, SOURCE, START, TARGET, ids, padded, table
@@ -69,7 +70,8 @@ def test_nested_models_with_a_custom_cell_on_reversed_ragged_sources(require, tm
     x = np.random.default_rng(1).integers(SOURCE, size=(40, 3))
     translated = list(stream.translate_each(x[:, ::-1]))
     pairs.assert_greedy(lambda y: model([x, y]), translated, [END], 4, 5e-5)
-    assert not notes and "float most" in (tmp_path / "c" / "model.c").read_text()
+    assert "If those of `fit` were, calibrate on them" in notes
+    assert "float most" in (tmp_path / "c" / "model.c").read_text()
 
 
 def test_a_keras_2_file_and_a_table_that_both_halves_share(tmp_path):
@@ -142,6 +144,7 @@ def test_what_the_data_does_not_settle_is_asked_for(tmp_path):
         ([sources, [row[1:] for row in inputs]], Seq2Seq(), "must begin with the start token"),
         ([sources, inputs], Seq2Seq(start=3), "begins with 1, but each must begin with .*, 3"),
         ([sources, inputs], Seq2Seq(unknown=SOURCE), "unknown token must be an id from 0 to 12"),
+        ([sources, inputs], Seq2Seq(end=END, limit=0), "limit is from 1 to"),
         ([sources, inputs[1:]], Seq2Seq(), "60 sources and 59 decoder inputs"),
         ([inputs, sources], Seq2Seq(), "'previous' of calibration.* from 0 to 6"),
         ([sources, [row[:-1] for row in inputs]], Seq2Seq(), "which token ends an output"),
@@ -151,10 +154,63 @@ def test_what_the_data_does_not_settle_is_asked_for(tmp_path):
 
 
 def test_a_tagger_that_starts_from_another_text_is_no_encoder_decoder():
-    model, data = small(plain, outputs=2), pairs.ragged()
-    assert pair_stages(model, data, None, Metadata(), "model", no_objection) is None
+    model, data = small(plain, outputs=2), [padded(rows, length=8) for rows in pairs.ragged()]
+    stages = stages_of(model, data)
+    assert stages.given.seq2seq is None and "no `translate`" in stages.notes[-1]
     with pytest.raises(export.ExportError, match="answers must be the ids that it reads"):
-        pair_stages(model, data, None, STATED, "model", no_objection)
+        stages_of(model, data, STATED)
+
+
+class Closed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.inner = small(plain)
+
+    def call(self, x):
+        return self.inner([tf.identity(x[0]), x[1]])
+
+
+class TwoArguments(Closed):
+    def call(self, source, previous):
+        return self.inner([source, previous])
+
+
+def test_a_near_miss_is_told_what_keeps_it_from_being_an_encoder_decoder():
+    x, y = (padded(rows)[:4] for rows in pairs.ragged())
+    model, closed, two = small(plain), Closed(), TwoArguments()
+    closed([x, y]), two(x, y)
+    signal, previous = keras.Input((None, 3)), ids("previous")
+    heard = keras.Model([signal, previous], plain(signal, table(TARGET)(previous)))
+    for near, data, words in [
+        (heard, [np.full((4, 20, 3), 0.5), y], "takes only tokens"),
+        (keras.Model(model.inputs, [model.output, model.layers[-1].input]), [x, y], "2 outputs"),
+        (model, [x, y, y], "and no targets"),
+        (closed, [x, y], "may only chain layers"),
+        (two, [x, y], "has the arguments source, previous"),
+    ]:
+        with pytest.raises(export.ExportError, match=words):
+            stages_of(near, data)
+
+
+def test_a_masked_id_ends_an_output_only_if_it_is_nothing_but_padding():
+    source, previous, (sources, inputs) = ids("source"), ids("previous"), pairs.ragged(8)
+    h = plain(table(SOURCE)(source), table(TARGET)(previous))
+    model, inside = pairs.finished([source, previous], h), [np.insert(y, 1, 0) for y in inputs]
+    for given, stops in (padded(inputs, "pre"), (0, END)), (inside, (END,)):
+        assert stages_of(model, [sources, given], STATED).given.seq2seq.stops == stops
+
+
+def test_unpadded_sources_are_remarked_on_if_padding_would_count():
+    source, previous, data = ids("source"), ids("previous"), pairs.ragged(8)
+    for between, counts in (layers.Dropout(0.1), 0), (layers.Conv1D(4, 2, padding="causal"), 1):
+        h = plain(between(table(SOURCE)(source)), table(TARGET)(previous))
+        assert len(stages_of(pairs.finished([source, previous], h), data, STATED).notes) == counts
+
+
+@pytest.mark.parametrize("width", [1, 2, 8, 9, 700])
+def test_one_hot_steps_come_from_a_table_that_is_not_square(width):
+    steps = _one_hot(tf.range(width + 1)[:, None], width + 1, width)[:, 0]
+    np.testing.assert_array_equal(steps, np.eye(width + 1, width))
 
 
 @pytest.mark.parametrize(
@@ -182,12 +238,30 @@ def test_sources_of_one_length_may_all_be_padded_alike():
     ("inputs", "answers", "filler", "end"),
     [
         ([[1, 3, 6], [1, 6]], [[3, 6, 2], [6, 2]], None, 2),  # Each ends in a full stop, 6.
-        ([[1, 3, 2], [1, 2]], [[3, 2, 0], [2, 0]], Filler(0, False), 2),
-        ([[1, 3, 4], [1, 2], [1, 2]], [[3, 4, 2], [2, 0], [2, 0]], Filler(0, False), 2),
+        ([[1, 3, 2], [1, 2]], [[3, 2, 3], [2, 3]], Filler(3, False), 2),  # Padded with spaces.
+        ([[1, 3, 4], [1, 2], [1, 2]], [[3, 4, 2], [2, 2], [2, 2]], Filler(0, False), 2),
         ([[1, 3, 4], [1, 3]], [[3, 4, 0], [3, 0]], Filler(0, False), 0),
         ([[1, 3, 4], [1, 3]], [[3, 4, 1], [3, 1]], None, 1),
         ([[1, 3, 4], [1, 4, 3]], [[3, 4, 3], [4, 3, 3]], None, None),
+        ([[1, 3], [1, 4], [1, 3]], [[3, 5], [4, 6], [3, 5]], None, None),  # A last word, AM or PM.
+        ([[1, 3, 5], [1, 4, 6], [1, 3, 5]], [[3, 5, 3], [4, 6, 3], [3, 5, 4]], None, None),
     ],
 )
 def test_the_end_is_what_follows_each_output_and_nothing_else(inputs, answers, filler, end):
     assert end_of(list(map(np.array, inputs)), list(map(np.array, answers)), filler) == end
+
+
+@pytest.mark.parametrize(
+    ("inputs", "answers", "filler", "words"),
+    [
+        ([[1, 3, 6], [1, 6]], [[3, 6, 0], [6, 0]], Filler(0, False), "end in id 6.* state 0,"),
+        ([[1, 3], [1, 4]], [[3, 6], [4, 6]], None, "have id 6 once"),
+        ([[1, 3, 6], [1, 4, 6]], [[3, 6, 4], [4, 6, 3]], None, "have id 6 once"),
+        ([[1, 3, 4], [1, 4], [1, 3]], [[3, 4, 5], [4, 5], [3, 6]], None, "which token ends"),
+    ],
+)
+def test_a_token_that_may_be_part_of_the_output_is_not_taken_for_its_end(
+    inputs, answers, filler, words
+):
+    with pytest.raises(export.ExportError, match=words):
+        end_of(list(map(np.array, inputs)), list(map(np.array, answers)), filler)
