@@ -4,6 +4,7 @@ The templates `decider.h.j2`, `decider.c.j2` and `decider.java.j2` put declarati
 """
 
 import ast
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator
@@ -90,13 +91,13 @@ def translate(rule: Rule, member: str = "->", feeding: bool = False) -> Translat
 
     With `feeding`, the helpers include `fed`.
     """
-    shared = _Shared(rule, member)
+    shared = _Shared(rule, member, _variables(rule), _variables(rule.start()))
     methods = [getattr(type(rule), name) for name in ("step", *rule.commands)]
     step, *commands = (_Writer(method, shared).routine() for method in methods)
     if feeding:
         shared.helpers["fed"] = _Writer(type(rule).fed, shared).routine()
-    settings = [one for one in _variables(rule) if one.name in shared.settings]
-    helpers, memory = list(shared.helpers.values()), _variables(rule.start())
+    settings = [one for one in shared.rule_fields if one.name in shared.settings]
+    helpers, memory = list(shared.helpers.values()), shared.memory_fields
     summary = _summary(type(rule))
     return Translation(rule, summary, settings, memory, helpers, step, commands, shared.primitives)
 
@@ -109,6 +110,13 @@ def _variables(owner: Rule | Verdict) -> list[Variable]:
     ]
 
 
+@functools.cache
+def _parsed(function: Callable[..., Any]) -> ast.FunctionDef:
+    (tree,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    assert isinstance(tree, ast.FunctionDef)
+    return tree
+
+
 def _summary(documented: Any) -> str:
     return " ".join((documented.__doc__ or "").split("\n\n")[0].replace("`", "").split())
 
@@ -117,6 +125,8 @@ def _summary(documented: Any) -> str:
 class _Shared:
     rule: Rule
     member: str
+    rule_fields: list[Variable]
+    memory_fields: list[Variable]
     helpers: dict[str, Routine] = field(default_factory=dict)
     settings: set[str] = field(default_factory=set)
     primitives: set[str] = field(default_factory=set)
@@ -138,8 +148,7 @@ class _Writer:
         self._locals: dict[str, str] = {}
 
     def routine(self) -> Routine:
-        (tree,) = ast.parse(textwrap.dedent(inspect.getsource(self._function))).body
-        assert isinstance(tree, ast.FunctionDef)
+        tree = _parsed(self._function)
         body = "\n".join(self._block(tree.body[bool(ast.get_docstring(tree)) :]))
         parameters = [Variable(*pair) for pair in self._parameters.items() if pair[1] != "rule"]
         own = [Variable(*pair) for pair in self._locals.items()]
@@ -239,8 +248,7 @@ class _Writer:
         raise self._refusal(node)
 
     def _field(self, owner: _Term, name: str, node: ast.expr) -> _Term:
-        rule = self._shared.rule
-        known = _variables(rule if owner.kind == "rule" else rule.start())
+        known = self._shared.rule_fields if owner.kind == "rule" else self._shared.memory_fields
         for one in (one for one in known if one.name == name):
             if owner.kind == "memory":
                 return _Term(f"{owner.text}{self._shared.member}{name}", one.kind)
