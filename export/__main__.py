@@ -13,8 +13,7 @@ import export
 from export.importers.onnx_flags import OnnxOptions
 from export.importers.table import IMPORTERS, load_for
 from export.plumbing.console import one_line_errors
-from export.plumbing.flags import NOT_NEGATIVE, FlagError, Options, Parser, at_least, between, flag
-from export.seq2seq.call import MOST_TOKENS, Seq2Seq
+from export.plumbing.flags import NOT_NEGATIVE, FlagError, Options, Parser, at_least, flag
 from export.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ class Seq2SeqOptions(Options):
 
     start_token: int | None = flag(None, "The id of the decoder's first input.", NOT_NEGATIVE)
     end_token: int | None = flag(None, "The id that ends an output, or -1 for none.", at_least(-1))
-    output_limit: int | None = flag(None, "The most tokens of an output.", between(1, MOST_TOKENS))
+    output_limit: int | None = flag(None, "The most tokens of an output.", at_least(1))
     unknown_token: int | None = flag(None, "The source id for any out of range.", NOT_NEGATIVE)
     reverse_source: bool = flag(False, "The model was given its sources last token first.")
     source_limit: int | None = flag(
@@ -69,7 +68,7 @@ class Seq2SeqOptions(Options):
         names = "start", "end", "limit", "unknown", "reverse", "source_limit"
         pairs = zip(names, dataclasses.astuple(self), strict=True)
         given = {name: value for name, value in pairs if value is not None and value is not False}
-        call = dataclasses.replace(metadata.seq2seq or Seq2Seq(), **given)
+        call = dataclasses.replace(metadata.seq2seq or export.Seq2Seq(), **given)
         return dataclasses.replace(metadata, seq2seq=call) if given else metadata
 
 
