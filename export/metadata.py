@@ -115,6 +115,16 @@ class Metadata:
         has_gaps = self.streaming and not (self.audio or self.token_count)
         return bool(has_gaps and self.decision and self.decision.feeds)
 
+    def stated(self, key: str) -> float:
+        """A positive number in `extra`, or else 0. A caller may have put any JSON there."""
+        value = self.extra.get(key)
+        return value if isinstance(value, int | float) and 1e-30 < value < 1e30 else 0
+
+    def count(self, key: str) -> int:
+        """The same for a whole number."""
+        value = self.stated(key)
+        return int(value) if value % 1 == 0 and value < 2**31 else 0
+
     def to_json(self) -> str:
         fields = {key: v for key, v in asdict(self).items() if v or key not in _SINCE_FORMAT_2}
         if self.decision:

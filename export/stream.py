@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from export.decisions.ctc.tail import tail_steps, with_tail
 from export.decisions.decider import Decider, Decisions
 from export.metadata import Metadata
 from export.origins import Origins
@@ -152,6 +153,19 @@ class Stream(Runner):
         if self.decider.rule.texts:  # A whole sequence with a stride has fewer rows than steps.
             return self.decider.push(None, ys)
         return self.decider.push(seen, np.broadcast_to(ys, (steps, ys.shape[-1])))
+
+    def transcribe(self, xs: ArrayLike) -> str:
+        """The text of one whole recording: it resets, decides, adds the tail, and flushes."""
+        if self.decider is None or not self.decider.rule.texts:
+            raise UserError(f"{self._name} gives no text. Call run(xs) for its outputs.")
+        known, steps = self.metadata, np.asarray(xs)
+        if self.hop:
+            steps = self._steps(steps)
+        self.reset()
+        if not len(steps):
+            return ""
+        steps = with_tail(steps, tail_steps(known, known.schedule), known.audio, bool(self.hop))
+        return (self.decide(steps).text + self.decider.flush().text).strip(" ")
 
     @with_origins
     def run(self, xs: ArrayLike) -> np.ndarray:

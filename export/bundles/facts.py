@@ -14,6 +14,7 @@ from itertools import chain, repeat
 import numpy as np
 
 from export.decisions.ctc.greedy import CtcGreedy
+from export.decisions.ctc.tail import tail_steps
 from export.decisions.rule import NONE
 from export.metadata import Metadata
 from export.origins import Origins, without_origin
@@ -99,22 +100,11 @@ def _word(text: str) -> str:
     return word[:_LONGEST_WORD].rstrip("_")
 
 
-def _stated(metadata: Metadata, key: str) -> float:
-    """A positive number in `extra`, or else 0. A caller may have put any JSON there."""
-    value = metadata.extra.get(key)
-    return value if isinstance(value, int | float) and 1e-30 < value < 1e30 else 0
-
-
-def _count(metadata: Metadata, key: str) -> int:
-    value = _stated(metadata, key)
-    return int(value) if value % 1 == 0 and value < 2**31 else 0
-
-
 def _samples_per_step(metadata: Metadata) -> int:
     """Or 0 for sound, for tokens, and for an older run that may have had several."""
     if metadata.audio or metadata.vocabulary or metadata.token_count:
         return 0
-    samples = _count(metadata, "samples_per_step")
+    samples = metadata.count("samples_per_step")
     if samples and len(metadata.features) % samples == 0:
         return samples
     return 0 if "task" in metadata.extra and "[0]" in "".join(metadata.features[:1]) else 1
@@ -142,13 +132,13 @@ def _pace(metadata: Metadata, samples: int, channels: int) -> Iterator[Constant]
         yield Constant("CHANNELS", channels, "Values in one row of readings.")
     if samples:
         yield Constant("SAMPLES_PER_STEP", samples, "Rows that one step takes.")
-    if seconds := float(_stated(metadata, "period_seconds")):
+    if seconds := float(metadata.stated("period_seconds")):
         rate = _rate(seconds)
         yield Constant("SAMPLE_RATE", rate, "Rows a second in training. Keep to it.")
         yield Constant("PERIOD_SECONDS", seconds, "From one row to the next.")
         if samples:
             yield Constant("STEP_SECONDS", seconds * samples, "From one step to the next.")
-    elif period := float(_stated(metadata, "period")):
+    elif period := float(metadata.stated("period")):
         yield Constant("PERIOD", period, "From one row to the next, in the time column's unit.")
 
 
@@ -156,6 +146,17 @@ def _rate(period: float) -> float:
     """The roundest that fits. A run keeps four digits of the period, so 360 Hz has 0.002778."""
     rates = (float(f"{1 / period:.{digits}g}") for digits in range(1, 5))
     return next((rate for rate in rates if float(f"{1 / rate:.4g}") == period), 1 / period)
+
+
+def _text(metadata: Metadata, rule: CtcGreedy, tail: int) -> Iterator[Constant]:
+    filler = "silence, each HOP samples of 0," if metadata.audio else "the last reading"
+    remark = f"Steps of {filler} to give after a recording, before the flush."
+    yield Constant("TEXT_TAIL", tail, remark)
+    remark = "Steps from a word's end to its event: TEXT_TAIL, and the decoder's longest wait."
+    yield Constant("TEXT_DELAY", tail + rule.text_delay, remark)
+    if rule.space != NONE:
+        remark = "A word for which the model gives no space ends after so many steps of blanks."
+        yield Constant("TEXT_PAUSE", min(rule.pause * rule.every, 2**31 - 1), remark)
 
 
 def _answers(metadata: Metadata, schedule: StepSchedule | None) -> Iterator[Constant]:
@@ -180,14 +181,8 @@ def _answers(metadata: Metadata, schedule: StepSchedule | None) -> Iterator[Cons
             remark = "Steps in which the slowest layers run once. Between, their result is held."
             yield Constant("CYCLE", schedule.cycle if schedule else 1, remark)
     remark = "An answer is about the input of so many steps before."
-    yield Constant("LABEL_DELAY", _count(metadata, "label_delay"), remark)
+    yield Constant("LABEL_DELAY", metadata.count("label_delay"), remark)
     if isinstance(rule := metadata.decision, CtcGreedy) and metadata.streaming:
-        remark = (
-            "Steps from a word's end to its event: LABEL_DELAY, and the decoder's longest wait."
-        )
-        yield Constant("TEXT_DELAY", _count(metadata, "label_delay") + rule.text_delay, remark)
-        if rule.space != NONE:
-            remark = "A word for which the model gives no space ends after so many steps of blanks."
-            yield Constant("TEXT_PAUSE", min(rule.pause * rule.every, 2**31 - 1), remark)
-    if horizon := _count(metadata, "horizon"):
+        yield from _text(metadata, rule, tail_steps(metadata, schedule))
+    if horizon := metadata.count("horizon"):
         yield Constant("HORIZON", horizon, "Steps ahead that y forecasts, the nearest first.")

@@ -169,6 +169,7 @@ class Decider:
         rule, kind, was_negative = self.rule, type(self.rule), self.memory.score < 0
         with np.errstate(all="ignore"):
             y = _columns(ys, rule.outputs, "outputs")
+            rule.check(y)
             x = (
                 _columns(xs, rule.inputs, "inputs")
                 if rule.inputs

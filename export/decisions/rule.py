@@ -110,6 +110,9 @@ class Rule(abc.ABC):
         """The rule for the model that is being exported, given some of its outputs."""
         return self
 
+    def check(self, ys: np.ndarray) -> None:  # noqa: B027
+        """Refuses outputs `[time, outputs]` that `step` would misread. Only Python calls it."""
+
     def fed(self, m: Any, x: Values, i: int) -> float:
         """What the model gets for input `i` of the next sample: `x[i]`, unless that is NaN."""
         return x[i]

@@ -26,6 +26,7 @@ from export.decisions.ctc.greedy import (
     SPACE,
     CtcGreedy,
     Spelling,
+    are_probabilities,
     below_best,
     derived,
     end_word,
@@ -44,6 +45,7 @@ MISSING_SPACE = 6 * NAT  # The cost of a word that follows another with no space
 FRAGMENT = 8 * NAT  # The cost of letters that stop short of any word. They are left out.
 _TIME_BITS, _TIME = 8, 2**8 - 1
 _LARGEST_SETTING = 256
+_TELLING_ANSWERS = 4  # The logits of fewer could add up to 1 by chance.
 
 
 @dataclass(kw_only=True)
@@ -186,12 +188,16 @@ class CtcBeam(CtcGreedy):
         return self.patience * self.every
 
     def fitted(self, schedule: StepSchedule | None, window: int, outputs: np.ndarray) -> Self:
-        if (outputs >= 0).all() and np.allclose(outputs.sum(axis=-1), 1, atol=1e-3):
+        if are_probabilities(outputs):
             raise UserError(
                 "A beam search needs logits, and this model gives probabilities, of which 16 bits "
                 "lose the small ones. Take off its last softmax, or decode with CtcGreedy."
             )
         return super().fitted(schedule, window, outputs)
+
+    def check(self, ys: np.ndarray) -> None:
+        if are_probabilities(ys) and len(np.unique(ys, axis=0)) >= _TELLING_ANSWERS:
+            raise UserError("A beam search needs logits, and got probabilities. Pass their logs.")
 
     def start(self) -> Searching:
         names = ("node", "resting", "sounding", "total", "quiet", "count")
@@ -289,9 +295,9 @@ def extend(rule: CtcBeam, m: Searching, y: Values, path: int) -> None:
 def advance(rule: CtcBeam, m: Searching, path: int, node: int, word: int, gain: int) -> None:
     """Offers the path with `word`, unless that is NONE, and then each token that follows `node`."""
     last = NONE if m.node[path] == ROOT else last_token(rule, m.node[path])
-    for place in range(rule.shortlist):
-        token = m.ranked[place]
-        score = below_best(m, m.logits[place]) + gain
+    for rank in range(rule.shortlist):
+        token = m.ranked[rank]
+        score = below_best(m, m.logits[rank]) + gain
         if m.total[path] + score <= m.floor:
             break
         if token == rule.blank:

@@ -99,7 +99,11 @@ class CtcGreedy(Rule):
 
     def fitted(self, schedule: StepSchedule | None, window: int, outputs: np.ndarray) -> Self:
         if outputs.shape[-1] != self.classes:
-            raise UserError(f"There are {self.classes} tokens for {outputs.shape[-1]} outputs.")
+            raise UserError(
+                f"There are {self.classes} tokens for {outputs.shape[-1]} outputs. Each output "
+                "needs one, the blank's too, and the model must give them step by step: one of "
+                "fixed length that looks far ahead gives all its steps at once."
+            )
         if schedule is None:
             return self.paced(0, 1)
         at = schedule.answered(window or schedule.horizon)
@@ -131,12 +135,32 @@ class Transcript(NamedTuple):
 
 
 def transcribe(rule: CtcGreedy, ys: ArrayLike) -> Transcript:
-    """The text of one whole recording, from the model's outputs `[time, outputs]`."""
-    decider = Decider(rule)
+    """The text of one whole recording, from logits or probabilities `[time, outputs]`."""
+    decider, ys = Decider(rule), np.asarray(ys)
+    if ys.ndim == 2:
+        _require_held(rule, ys)
+        if are_probabilities(ys):
+            ys = np.log(np.maximum(ys, np.finfo(np.float32).tiny))
     heard, rest = decider.push(None, ys), decider.flush()
     tokens = [(event.step, rule.texts[event.label]) for event in heard.events]
     tokens += [(len(heard.event) - 1, rule.texts[event.label]) for event in rest.events]
     return Transcript((heard.text + rest.text).strip(SPACE), tokens)
+
+
+def are_probabilities(ys: np.ndarray) -> bool:
+    """Within what 16 bits round each to."""
+    slack = 1e-3 + ys.shape[-1] / 2**15
+    return bool(ys.size and ys.min() >= 0 and (abs(ys.sum(axis=-1) - 1) < slack).all())
+
+
+def _require_held(rule: CtcGreedy, ys: np.ndarray) -> None:
+    rows = ys[rule.first :]
+    held = np.repeat(rows[:: rule.every], rule.every, axis=0)[: len(rows)]
+    if not np.array_equal(rows, held, equal_nan=True):
+        raise UserError(
+            f"This rule reads one row in {rule.every}, as a stream repeats its answers, and these "
+            "rows all differ. For a Keras model's outputs, pass rule.paced(0, 1)."
+        )
 
 
 def listen(rule: CtcGreedy, m: Spelling, y: Values) -> bool:
@@ -150,9 +174,9 @@ def listen(rule: CtcGreedy, m: Spelling, y: Values) -> bool:
     m.wait = rule.every - 1
 
     is_lost = False
-    for place in range(rule.shortlist):
-        m.ranked[place] = rule.blank
-        m.logits[place] = -LARGEST
+    for rank in range(rule.shortlist):
+        m.ranked[rank] = rule.blank
+        m.logits[rank] = -LARGEST
     for token in range(rule.classes):
         is_lost = is_lost or is_nan(y[token])
         logit = fixed(y[token], 0.0, NAT)
@@ -167,9 +191,9 @@ def listen(rule: CtcGreedy, m: Spelling, y: Values) -> bool:
             m.ranked[at] = token
             m.logits[at] = logit
     if is_lost:
-        for place in range(rule.shortlist):
-            m.ranked[place] = rule.blank
-            m.logits[place] = -LARGEST
+        for rank in range(rule.shortlist):
+            m.ranked[rank] = rule.blank
+            m.logits[rank] = -LARGEST
     return True
 
 

@@ -11,6 +11,7 @@ from export import c
 from export.bundles.android import android_bundle
 from export.bundles.tflm import tflm_bundle
 from export.c.text import render
+from export.c.tools import run_tool
 from export.decisions.ctc.beam import CtcBeam
 from export.decisions.ctc.greedy import CtcGreedy, transcribe
 from export.plumbing.files import write_files
@@ -59,7 +60,31 @@ def test_a_target_decodes_each_answer_once(target, folder):
 
 def test_the_header_states_the_delay(folder):
     header = (folder / "c" / "model.h").read_text()
-    assert "#define MODEL_TEXT_DELAY 11 " in header and "#define MODEL_TEXT_PAUSE 12 " in header
+    for constant in ("TAIL 10", "DELAY 14", "PAUSE 12"):
+        assert f"#define MODEL_TEXT_{constant} " in header
+
+
+def test_no_name_hides_another(folder, require):
+    require("gcc")
+    run_tool("gcc", "-fsyntax-only", "-Wshadow", "-Werror", "model.c", cwd=folder / "c")
+
+
+def test_a_whole_recording_is_followed_by_silence(folder):
+    stream = export.Stream(folder / "mobile.tflite")
+    longer = np.pad(PCM, (0, 10 * MEL.hop)).reshape(-1, MEL.hop)
+    assert whole_text(stream, longer) == stream.transcribe(PCM) + " "
+    assert stream.transcribe(PCM[:0]) == ""
+
+
+def test_a_model_that_looks_ahead_gives_its_last_token(tmp_path):
+    """Its blank is last, and it ends in a softmax."""
+    copy = layers.Conv1D(3, 7, padding="same", activation="softmax")
+    model = sequential(copy, features=3)
+    copy.set_weights([np.pad(9 * np.eye(3)[None], [(3, 3), (0, 0), (0, 0)]), np.zeros(3)])
+    xs, rule = np.eye(3)[[0, 2, 2, 1, 1, 2, 2, 2, 0]], CtcGreedy(("a", "b", ""))
+    export.convert(model, xs[None], tmp_path, ["float"], metadata=export.Metadata(decision=rule))
+    stream = export.Stream(tmp_path / "float.tflite")
+    assert (stream.decide(xs).text, stream.transcribe(xs)) == ("ab", "aba")
 
 
 def test_the_arduino_sketch_prints_the_text(folder, require, tmp_path):

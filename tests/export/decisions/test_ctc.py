@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.special import softmax
 
 from export.decisions import decider, table
 from export.decisions.ctc import beam, lexicon
@@ -212,6 +213,21 @@ def test_a_stride_changes_only_the_times(rule):
     held = np.vstack([0 * ys[:4], np.repeat(ys, 3, axis=0)])
     plain, paced = Decider(rule).push(None, ys), Decider(rule.paced(4, 3)).push(None, held)
     assert plain.events and paced.events == [(4 + 3 * t, *rest) for t, *rest in plain.events]
+
+
+def test_answers_that_a_stride_would_pass_over_are_refused():
+    ys, rule = said(SPELT, "a box"), SPELT.paced(0, 2)
+    assert transcribe(rule, np.repeat(ys, 2, axis=0)[:-1]).text == "a box"
+    with pytest.raises(UserError, match="one row in 2"):
+        transcribe(rule, ys)
+
+
+def test_probabilities_are_not_taken_for_logits():
+    chances = softmax(said(SPELT, ["b", ("a", "o"), *"x ten toes"], height=200), axis=1)
+    assert transcribe(SPELT, chances.astype(np.float32)).text == "box ten toes"
+    with pytest.raises(UserError, match="needs logits"):
+        Decider(SPELT).push(None, chances)
+    assert not Decider(SPELT).push(None, np.repeat(chances[:1], 9, axis=0)).events
 
 
 def test_the_search_can_give_way_to_greedy_decoding():
