@@ -74,6 +74,8 @@ def _from_path(request: ReadRequest) -> Iterator[InputStep]:
                 yield held
                 held = step
             yield replace(held, last=True)
+        else:
+            request.notes["files of less than one step, which get no answer"] += 1
 
 
 def _from_memory(request: ReadRequest) -> Iterator[InputStep]:

@@ -1,10 +1,10 @@
 """Labels that are texts: what was said or written in a recording, with no times."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -12,14 +12,14 @@ from pipelines.data.examples import Encoding, Example
 from pipelines.data.labels.spec import LabelSpec, Names, require_inputs
 from pipelines.data.options import DataError
 from pipelines.data.plumbing import limits
-from pipelines.data.plumbing.names import listing, tidy
+from pipelines.data.plumbing.names import listing, offer, tidy
 from pipelines.data.recordings import TEST, TRAIN, Corpus, ReadRequest, Recording
 
 BLANK, SPACE = "<blank>", " "
 
-# Marks around a word, which are not spoken. Apostrophes and hyphens belong to it.
-_MARKS = re.escape('.,;:!?"()\u00a1\u00bf\u00ab\u00bb\u201c\u201d\u201e\u2026')
-_UNSPOKEN = re.compile(rf"(?<!\S)[{_MARKS}]+|[{_MARKS}]+(?!\S)|[\u3001\u3002\uff01\uff0c\uff1f]")
+# Of all punctuation, these are spoken, or mark a noise as in [cough]. Inside a word, so are the
+# apostrophe, the hyphen and a single full stop; and the marks of a number, as in -1,5.
+_SPOKEN, _IN_WORDS = "#%&*/@\\_[]", ("'", "-", ".")
 # Whole words are the outputs if they are so few, and each comes so often. A rare word is better
 # spelt; but a gesture's name cannot be, so of a sensor's text this share may be rare.
 _MOST_WORDS, _RARE_SHARE, _OFTEN = 200, 0.03, 5
@@ -57,6 +57,8 @@ class Transcripts(LabelSpec):
                 limits.TRANSCRIPT.check(len(plain), f"The text of {one.file.path}")
             limits.TRANSCRIBED.check(len(one) // corpus.options.samples_per_step, one.file.path)
             recordings.append(replace(one, labels=code_points(plain)[None]))
+        if not (request.encoding or request.options.feature_columns):
+            _refuse_tokens_as_inputs(corpus)
         if request.encoding and request.fine_tunes:
             _require_known(recordings, request.encoding)
         return replace(corpus, recordings=recordings), ()
@@ -112,7 +114,26 @@ def spelt(tokens: Iterable[str], encoding: Encoding) -> str:
 
 
 def _as_spoken(text: str) -> str:
-    return " ".join(_UNSPOKEN.sub("", tidy(text).replace("\u2019", "'")).split())
+    """Without punctuation. That of a script without spaces leaves none behind."""
+    letters = tidy(text).replace("\u2019", "'")
+    runs = ["".join(run) for _, run in groupby(f" {letters} ", _is_mark)]
+    for at in range(1, len(runs), 2):
+        marks, before, after = runs[at], runs[at - 1][-1], runs[at + 1][0]
+        in_word = marks in _IN_WORDS and SPACE not in (before, after)
+        in_number = after.isdecimal() and (
+            marks in ("-", ".") or (len(marks) == 1 and before.isdecimal())
+        )
+        if not (in_word or in_number):
+            runs[at] = "" if _is_unspaced(before + after) else SPACE
+    return SPACE.join("".join(runs).split())
+
+
+def _is_mark(letter: str) -> bool:
+    return unicodedata.category(letter).startswith("P") and letter not in _SPOKEN
+
+
+def _is_unspaced(letters: str) -> bool:
+    return any(unicodedata.east_asian_width(letter) == "W" for letter in letters)
 
 
 def _in_case(text: str, encoding: Encoding) -> str:
@@ -126,6 +147,20 @@ def _in_case(text: str, encoding: Encoding) -> str:
 def _are_few(words: Counter[str], rare_share: float) -> bool:
     rare = sum(count for count in words.values() if count < _OFTEN)
     return len(words) <= _MOST_WORDS and rare <= rare_share * words.total()
+
+
+def _refuse_tokens_as_inputs(corpus: Corpus) -> None:
+    """A logger may have noted in each row what was being written."""
+    texts = {one.file.label.casefold() for one in corpus.recordings}
+    tokens = texts.union(*texts, *map(str.split, texts))
+    for column in corpus.columns:
+        values = [value.casefold() for value in column.categories or ()]
+        if 2 * sum(value in tokens for value in values) > max(len(values), 2):
+            raise DataError(
+                f"Column {column.name!r} of the recordings holds their text, which the device will "
+                f"not have. Pass {offer('ignore_columns', [column.name])}, or name the inputs with "
+                "--feature_columns."
+            )
 
 
 def _require_known(recordings: list[Recording], encoding: Encoding) -> None:

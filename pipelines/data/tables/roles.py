@@ -258,7 +258,8 @@ def _find_ids(roles: Roles, block: Block, request: ReadRequest) -> None:
         if name in roles.categorical:
             continue
         if _LABEL.fullmatch(words):
-            if roles.labels or options.label_pattern or options.label_column:
+            elsewhere = options.label_pattern or options.label_column or request.wants(kind="text")
+            if roles.labels or elsewhere:
                 roles.ignored[name] = "looks like another label"
         elif _OTHER_ID.fullmatch(words) and _codes_label(block, name, roles):
             roles.ignored[name] = "repeats the label"

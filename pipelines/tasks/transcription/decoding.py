@@ -1,5 +1,6 @@
 """The rule that turns a transcriber's outputs into text: built from texts, tuned on validation."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -12,6 +13,7 @@ from pipelines.tasks.error_rates import error_rate
 
 # The usual values come first, and win a tie.
 _WEIGHTS, _BONUSES = (0.5, 0.25, 0.75, 0.0), (0.0, 1.0, -1.0)
+_NEW_SHARE = 0.05
 
 
 def greedy_of(rule: CtcGreedy) -> CtcGreedy:
@@ -21,6 +23,19 @@ def greedy_of(rule: CtcGreedy) -> CtcGreedy:
 def error_rates(truths: Sequence[str], answers: Sequence[str]) -> dict[str, float]:
     words = ([text.split() for text in texts] for texts in (truths, answers))
     return {"wer": error_rate(*words), "cer": error_rate(truths, answers)}
+
+
+def has_open_vocabulary(texts: Sequence[str]) -> bool:
+    """The share of words that come only once estimates that of new ones to come (Good, 1953)."""
+    counts = Counter(word for text in texts for word in text.split())
+    return sum(count == 1 for count in counts.values()) > _NEW_SHARE * counts.total()
+
+
+def lacks_words(beam: CtcBeam, truths: Sequence[str]) -> bool:
+    """Whether many words are new. The search would write known ones in their place, which read as
+    right; so it does not matter if a weak model spells even worse."""
+    words, known = [word for text in truths for word in text.split()], set(beam.words)
+    return bool(known) and sum(word not in known for word in words) > _NEW_SHARE * len(words)
 
 
 def best_rule(

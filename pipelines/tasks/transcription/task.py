@@ -14,6 +14,7 @@ from export.decisions import table
 from export.decisions.ctc.beam import CtcBeam
 from export.decisions.ctc.greedy import CtcGreedy, transcribe
 from export.decisions.ctc.lexicon import MOST_WORDS
+from export.decisions.ctc.tail import with_tail
 from export.decisions.decider import Decider
 from export.metadata import Metadata
 from export.plumbing.flags import FlagError
@@ -31,12 +32,17 @@ from pipelines.tasks.base import (
     Task,
     TrainingExample,
     labels_of,
-    repeat_last,
 )
 from pipelines.tasks.baselines import Memoryless
 from pipelines.tasks.heads import Head
 from pipelines.tasks.transcription.ctc import CtcHead, ctc, fewest_answers
-from pipelines.tasks.transcription.decoding import best_rule, error_rates, greedy_of
+from pipelines.tasks.transcription.decoding import (
+    best_rule,
+    error_rates,
+    greedy_of,
+    has_open_vocabulary,
+    lacks_words,
+)
 
 if TYPE_CHECKING:
     from pipelines.report.parts import Panel
@@ -48,7 +54,7 @@ _STRIDES = {"characters": 0.04, "words": 0.06}
 _TAIL, _PATIENCE, _PAUSE = 0.3, 0.08, 0.6
 # Answers for a token: in all but the most hurried texts, and of a sensor in the usual one.
 _HURRIED, _FEWEST_ANSWERS, _USUAL_ANSWERS = 0.05, 1.5, 8
-_WIDTH = 16
+_WIDTH, _MOST_PATIENCE = 16, 16  # The search's memory goes with their product.
 _ANSWERS_AN_EPOCH, _MOST_PASSES = 256_000, 4
 _MOST_TUNED_ON = 300
 _SURE = 30.0  # The logit of the baseline's blank.
@@ -137,23 +143,31 @@ class Transcribe(Task):
             patience, pause = _PATIENCE / self._seconds, _PAUSE / self._seconds
         else:
             patience, pause = self.tail / 2, 4 * np.quantile(self._paces(train), 1 - _HURRIED)
-        waits = {"patience": max(round(patience / stride), 1)}
+        waits = {"patience": min(max(round(patience / stride), 1), _MOST_PATIENCE)}
         waits["pause"] = max(round(pause / stride), waits["patience"] + 1)
-        return replace(task, rule=task._rule_for(map(_text, train), **waits))
+        texts = [*map(_text, train)]
+        rule = task._rule_for(texts, **waits)
+        is_open = self.options.beam is None and not rule.are_words and has_open_vocabulary(texts)
+        return replace(task, rule=greedy_of(rule) if is_open else rule)
 
     def continued(self, known: Metadata, train: Sequence[Example]) -> Self:
         """The words that the model knew stay known, with their pairs if no word is new."""
-        old, own = known.decision, self.text_rule
-        if not (isinstance(old, CtcBeam) and isinstance(own, CtcBeam)):
-            return self
-        if {*own.words} <= {*old.words}:
-            return replace(self, rule=replace(old, width=own.width).paced(0, 1), inherits=True)
-        texts = [*map(_text, train), *old.words]
-        return replace(self, rule=self._rule_for(texts, own.patience, own.pause), inherits=True)
+        old, width = known.decision, self.options.beam
+        if width == 0 or not isinstance(old, CtcBeam):
+            # Unless asked for, a search among the new texts' words alone would lose all others.
+            return self if width else replace(self, rule=greedy_of(self.text_rule))
+        texts = [*map(_text, train)]
+        if old.are_words or {*" ".join(texts).split()} <= {*old.words}:
+            rule: CtcGreedy = replace(old, width=width or _WIDTH).paced(0, 1)
+        else:
+            rule = self._rule_for([*texts, *old.words], old.patience, old.pause)
+        return replace(self, rule=rule, inherits=True)
 
     def tuned(self, runner: Runner, splits: Splits, refits: bool) -> Self:
         if not isinstance(beam := self.text_rule, CtcBeam):
             return self
+        if self.options.beam is None and lacks_words(beam, [*map(_text, splits.validation)]):
+            return replace(self, rule=beam.greedy)
         some = splits.validation[:: math.ceil(len(splits.validation) / _MOST_TUNED_ON)]
         truths, outputs = self.utterances(self.predict(runner, some))
         best = best_rule(beam, truths, outputs, or_greedy=self.options.beam is None)
@@ -202,10 +216,7 @@ class Transcribe(Task):
 
     def inputs(self, x: np.ndarray, hop: int = 0) -> np.ndarray:
         """With the tail."""
-        if not (mel := self.encoding.audio):
-            return repeat_last(x, self.tail)
-        silence = np.full((self.tail, x.shape[1]), 0 if hop else np.log(mel.floor), x.dtype)
-        return np.concatenate([x, silence])
+        return with_tail(x, self.tail, self.encoding.audio, bool(hop))
 
     def predict(self, runner: Runner, examples: Sequence[Example]) -> Predictions:
         inputs = store.Lazy(lambda one: self.inputs(one.inputs(runner.hop), runner.hop), examples)

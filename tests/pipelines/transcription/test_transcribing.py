@@ -60,6 +60,9 @@ def test_predict_writes_a_text_for_each_file_or_its_words_as_they_come(run, tmp_
         "said.wav": "ba cc ab",
         "silence.wav": "",
     }
+    soundfile.write(tmp_path / "empty.wav", [], utterances.RATE)
+    predict.main([f"--run_dir={run}", "--target=c", f"--data={tmp_path}"])
+    assert "less than one step, which get no answer: 1" in capsys.readouterr().err
     pieces = rows(capsys, run, f"--data={tmp_path / 'said.wav'}", "--every_step")
     assert "".join(row["text"] for row in pieces) == "ba cc ab "
     assert float(pieces[0]["at"]) < len(sound) / utterances.RATE / 3 + 0.5

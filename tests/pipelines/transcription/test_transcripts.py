@@ -1,8 +1,13 @@
 """Reading a table of files and texts, and what becomes of each text."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from export.decisions.ctc.beam import CtcBeam
+from export.decisions.ctc.greedy import CtcGreedy
+from export.metadata import Metadata
 from export.plumbing.errors import UserError
 from pipelines.data.labels.transcripts import text_of
 from pipelines.data.loading import load_encoded
@@ -87,6 +92,74 @@ def test_tokens_are_words_if_those_are_few_and_common(clips):
     assert read(common, "transcribe", tokens="characters").encoding.labels[1:] == (*" abc",)
     varied = listing(clips, [f"{n:b}" for n in range(18)])
     assert read(varied, "transcribe").encoding.labels[1:] == (*" 01",)
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("Well - yes\u2014no,wait...so", "well yes no wait so"),
+        ("\u2018It\u2019s x-ray,\u2019 [cough] 5%", "it's x-ray [cough] 5%"),
+        ("-1,5 or .5 at 12:30.", "-1,5 or .5 at 12:30"),
+        ("「你好\uff0c世界」。", "你好世界"),
+        ("مرحبا، كيف؟ नमस्ते।", "مرحبا كيف नमस्ते"),
+    ],
+)
+def test_no_script_keeps_marks_that_are_not_spoken(clips, written, spoken):
+    splits = read(listing(clips, [f'"{written}"']), "transcribe")
+    assert texts_of(splits)["clips/0.wav"] == spoken
+
+
+def test_a_damaged_row_is_named_and_takes_no_other_with_it(clips):
+    folder, rows = clips
+
+    def with_texts(*texts):
+        lines = (",".join([*row[:2], [*texts, *"c" * 18][n]]) for n, row in enumerate(rows))
+        return write(folder / "list.csv", "\n".join([",".join(HEADER), *lines, ""]))
+
+    assert "line 3, column 'text'" in refusal(with_texts("c", '"ab', "c", 'ba"'), "transcribe")
+    assert "line 4 has 4 cells" in refusal(with_texts("c", "c", "ab, ba"), "transcribe")
+    assert texts_of(read(with_texts('"ab\nba"'), "transcribe"))["clips/0.wav"] == "ab ba"
+
+
+def test_an_id_or_a_count_is_not_the_text_and_a_speaker_has_one_spelling(clips):
+    folder, rows = clips
+    table = [[f, s.upper() if n > 8 else s, f"u{n}", 2, "ab c"] for n, (f, s, _) in enumerate(rows)]
+    path = write(folder / "list.csv", [[*HEADER[:2], "utterance", "words", "label"], *table])
+    splits = read(path, "transcribe")
+    assert {*texts_of(splits).values()} == {"ab c"}
+    assert len({example.group for example in everything(splits)}) == 6
+    write(path, [[*HEADER[:2], "utterance", "count", "said"], *table])
+    assert "--label_column" in refusal(path, "transcribe")
+
+
+def test_a_column_of_the_recordings_that_gives_their_text_away_is_no_input(tmp_path):
+    rng, rows = np.random.default_rng(0), [[f"{n}.csv", f"s{n % 3}", "ab c"] for n in range(6)]
+    for name, _, _ in rows:
+        steps = [[rng.normal(), t // 10, "ABCAB"[t // 6]] for t in range(30)]
+        write(tmp_path / name, [["x", "class", "stroke"], *steps])
+    path = write(tmp_path / "list.csv", [HEADER, *rows])
+    assert "'stroke' of the recordings holds their text" in refusal(path, "transcribe")
+    assert read(path, "transcribe", ignore_columns=("stroke",)).encoding.features == ("x",)
+
+
+def test_the_search_is_no_default_where_words_are_often_new(clips):
+    varied = listing(clips, [f"{n:b}" for n in range(18)])
+    assert type(job_of(varied).task.rule) is CtcGreedy
+    assert type(job_of(varied, beam=2).task.rule) is CtcBeam
+    # Each speaker has a word of their own. A model that says nothing errs alike with both rules.
+    job = job_of(listing(clips, [f"{n % 6:b} 0" for n in range(6, 24)]), tokens="characters")
+    task, train = job.task, job.splits.train
+    new = replace(job.splits, validation=[*job.splits.validation, *job.splits.test])
+    assert type(task.tuned(task.baseline(train), new, False).rule) is CtcGreedy
+    known = replace(job.splits, validation=train)
+    assert type(task.tuned(task.baseline(train), known, False).rule) is CtcBeam
+    assert type(task.continued(Metadata(decision=task.rule.greedy), train).rule) is CtcGreedy
+
+
+def test_slow_tokens_do_not_make_the_search_large(clips):
+    task = (job := job_of(listing(clips), beam=2)).task
+    slow = replace(task, encoding=replace(task.encoding, audio=None), tail=2_000)
+    assert slow.at_stride(1, job.splits.train).rule.patience == 16
 
 
 def test_data_without_texts_is_refused(clips):

@@ -24,8 +24,9 @@ from pipelines.data.tables.rows import open_table
 _SOUNDS = SOURCES["wav"].suffixes
 _TABLES = (*SOURCES["table"].suffixes, *SOURCES["xlsx"].suffixes)
 _SIGNALS = (*_TABLES, ".txt", ".json", ".mat")
-# As `words_of` spells a column's name, the likeliest first.
-_TEXTS = ("text", "transcript", "transcription", "sentence", "words", "utterance", "label")
+# As `words_of` spells a column's name, the likeliest first. The latter may name an id or a count.
+_TEXTS = ("text", "transcript", "transcription", "sentence")
+_MAYBE_TEXTS = ("words", "utterance", "label")
 _NO_TEXT = ("NA", "NaN", "nan", "N/A", "#N/A", "<NA>")  # Spelt otherwise, they may be words.
 _SAMPLED = 20
 _MOST_PARTS = 4
@@ -132,10 +133,13 @@ class _ClipFinder:
 
 def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block, Cells, str] | None:
     """A listing's first block, all its cells and its column of clips; None for another table."""
-    wanted = [request.options.label_column or _TEXTS[0]] * request.wants(kind="text")
+    of_text, skipped = request.wants(kind="text"), Notes()
+    wanted = [request.options.label_column or _TEXTS[0]] * of_text
     try:
-        first, blocks = open_table(path, wanted, replace(request, notes=Notes()))
+        first, blocks = open_table(path, wanted, replace(request, notes=skipped))
     except DataError:
+        if of_text and _ends_in(path, (".csv", ".tsv")) and _may_list(path, finder.suffixes):
+            raise  # Nothing else could give the texts of its clips.
         return None
 
     def names_clips(name: str, test: Callable[[str], object]) -> bool:
@@ -152,6 +156,8 @@ def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block,
     for block in blocks:
         for name, texts in cells.items():
             texts += [(cell or "").strip() for cell in block.texts(name)]
+        _refuse_swallowed_rows(block, path, finder)
+    request.notes.update(skipped)
     # Without a header, the first clip has been taken for one.
     if finder.is_clip(column) or (finder.sounds and finder.find(column, path)):
         cells = {f"column_{n}": [name, *cells[name]] for n, name in enumerate(cells, 1)}
@@ -159,6 +165,18 @@ def _open(path: Path, finder: _ClipFinder, request: ReadRequest) -> tuple[Block,
         column = [*cells][[*first.columns].index(column)]
         first = replace(first, columns=renamed)
     return first, cells, column
+
+
+def _refuse_swallowed_rows(block: Block, table: Path, finder: _ClipFinder) -> None:
+    """A cell that opens with a quote runs on to the next one, over any rows between."""
+    for name in block.columns:
+        for row, cell in enumerate(block.texts(name)):
+            below = (cell or "").splitlines()[1:]
+            parts = (part.strip() for line in below for part in re.split(r"[\t;,|]", line))
+            if any(finder.is_clip(part) or finder.find(part, table) for part in parts):
+                raise block.error(
+                    row, name, "opens a quote that takes in the rows below. Close or remove it."
+                )
 
 
 def _clips(
@@ -187,7 +205,7 @@ def _clips(
     codes = [name for name, texts in free.items() if name != group and _is_code(texts)]
     of_text = request.labelled and request.wants(kind="text")
     if of_text:
-        label = _text_column(first, [name for name in free if name != group], request)
+        label = _text_column(first, {n: written[n] for n in free if n != group}, request)
         cells[label] = written[label]
     else:
         label = _label_column(first, free, codes, clips, request) if request.labelled else ""
@@ -203,7 +221,9 @@ def _clips(
         pairs = zip(clips, _filtered(first, cells, label, request), strict=True)
         clips = [replace(clip, label=text, folders=(), labelled_by=label) for clip, text in pairs]
     if group:
-        clips = [replace(c, group=text) for c, text in zip(clips, cells[group], strict=True)]
+        spelt = {value_key(text): text for text in reversed(cells[group])}  # Ana is ana.
+        groups = (spelt[value_key(text)] for text in cells[group])
+        clips = [replace(clip, group=text) for clip, text in zip(clips, groups, strict=True)]
     return clips
 
 
@@ -246,19 +266,23 @@ def _is_code(texts: list[str], most: float = 0.5) -> bool:
     return 1 < len(set(texts)) <= most * len(texts) and not measured
 
 
-def _text_column(first: Block, free: list[str], request: ReadRequest) -> str:
+def _text_column(first: Block, free: Cells, request: ReadRequest) -> str:
     """The named column, one with a usual name, or the only one."""
     options = request.options
     if options.label_filter:
         raise DataError(f"--label_filter does not apply to --task={request.task}. Leave it out.")
     if asked := options.label_column:
-        if found := find_name(asked, free):
+        if found := find_name(asked, [*free]):
             return found
         if not request.encoding:
             return require(first, asked, "from --label_column")
     usual = [name for text in _TEXTS for name in free if words_of(name) == text]
+    likely = [name for name in free if words_of(name) in _MAYBE_TEXTS]
+    worded = [name for name in free if 2 * sum(" " in t for t in free[name]) > len(free[name])]
+    if len(likely := [name for name in likely if name in worded or not worded]) == 1:
+        usual += likely
     if usual or (len(free) == 1 and len(first.columns) == 2):
-        return (usual or free)[0]
+        return [*usual, *free][0]
     raise DataError(
         f"{first.source} has no column named text. Name the texts with --label_column: it has "
         f"{listing(first.columns)}."
