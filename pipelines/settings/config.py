@@ -205,9 +205,9 @@ class TrainingOptions(Options):
     )
     carry: float | None = flag(
         None,
-        "classify, regress, estimate: share of sequences that start from another's final state, so "
-        "that the model needs no reset. Default: 0.8 to classify signals, 0.5 to estimate what "
-        "shows in the inputs, else 0.",
+        "classify, regress, estimate, transcribe: share of sequences that start from another's "
+        "final state, so that the model needs no reset. Default: 0.8 to classify signals, 0.5 to "
+        "estimate what shows in the inputs or to transcribe, 0.95 for short texts, else 0.",
         between(0, 1),
     )
     augment: float | None = flag(

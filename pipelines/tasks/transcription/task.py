@@ -57,6 +57,7 @@ _HURRIED, _FEWEST_ANSWERS, _USUAL_ANSWERS = 0.05, 1.5, 8
 _WIDTH, _MOST_PATIENCE = 16, 16  # The search's memory goes with their product.
 _ANSWERS_AN_EPOCH, _MOST_PASSES = 256_000, 4
 _MOST_TUNED_ON = 300
+_FEW_WORDS = 3
 _SURE = 30.0  # The logit of the baseline's blank.
 
 
@@ -179,6 +180,9 @@ class Transcribe(Task):
         return replace(self, rule=best)
 
     def defaults(self, train: Sequence[Example]) -> dict[str, Any]:
+        """Where the first word is much of each text, a model that often starts from a reset learns
+        to guess it at once, before it has heard anything, and never unlearns that."""
+        words = np.mean([len(text.split()) for text in map(_text, train) if text])
         return {
             "units": 128 if self.encoding.audio else 64,
             "layers": 2,
@@ -187,7 +191,7 @@ class Transcribe(Task):
             "learning_rate": 0.007,
             "dropout": 0.2,
             "weight_decay": 0.1,
-            "carry": 0.5,
+            "carry": 0.95 if words < _FEW_WORDS else 0.5,
         }
 
     def passes(self, steps: int) -> float:

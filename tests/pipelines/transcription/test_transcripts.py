@@ -156,6 +156,11 @@ def test_the_search_is_no_default_where_words_are_often_new(clips):
     assert type(task.continued(Metadata(decision=task.rule.greedy), train).rule) is CtcGreedy
 
 
+@pytest.mark.parametrize(("text", "carry"), [("ab", 0.95), ("ab c ba cc", 0.5)])
+def test_a_reset_is_no_cue_to_guess_a_short_text(clips, text, carry):
+    assert job_of(listing(clips, [text] * 12 + [""] * 6)).config.training.carry == carry
+
+
 def test_slow_tokens_do_not_make_the_search_large(clips):
     task = (job := job_of(listing(clips), beam=2)).task
     slow = replace(task, encoding=replace(task.encoding, audio=None), tail=2_000)
