@@ -14,7 +14,8 @@ from pipelines.data.recordings import Corpus, ReadRequest, Recording
 
 # One token both starts a target and ends it. No line can hold it.
 END_ID, END = 1, "\n"
-_IDLE_FLAGS = ("window", "classes", "unlabelled", "label_pattern", "label_filter")
+_IDLE_FLAGS: tuple[str, ...] = ("window", "classes", "unlabelled", "label_pattern", "label_filter")
+_IDLE_FLAGS += ("sequence_column", "time_column", "categorical_columns")
 _SHOWN_CHARACTERS = 60
 
 

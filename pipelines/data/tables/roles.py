@@ -395,8 +395,10 @@ def _find_features(roles: Roles, block: Block, request: ReadRequest) -> None:
         roles.features = []
     if not (roles.features or roles.text or roles.labels):
         ignored = listing(f"{name} ({why})" for name, why in roles.ignored.items())
+        are_texts = [*roles.ignored.values()].count("free text") > 1
         raise DataError(
             f"{block.source} has no input column, only {ignored or listing(roles.used)}."
+            + " For sources and their targets, pass --task=translate." * are_texts
         )
     limits.FEATURES.check(len(roles.features), block.source)
 

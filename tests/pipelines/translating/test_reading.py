@@ -10,6 +10,8 @@ from pipelines.data.folds import Fold
 from pipelines.data.labels.translations import gap_of, unpacked
 from pipelines.data.loading import load, load_encoded
 from pipelines.data.options import DataOptions
+from pipelines.data.recordings import ReadRequest
+from pipelines.data.sources.pairs.columns import read_pairs
 
 PAIRS = [
     (f'{day} {month}, "{year}"', f"{year}-{number:02}-{day:02}")
@@ -61,6 +63,7 @@ SAVED = {
     "two_headers.tsv": "src\ttgt\n" + CLEAN + "src\ttgt\n",
     "swapped.tsv": "id\ttarget\tsource\n" + lines("7\t{1}\t{0}"),
     "frame.tsv": "\twritten\tiso\n" + lines("7\t{}\t{}"),
+    "numbered.tsv": "Sentence ID\thuman\tmachine\n" + lines("7\t{}\t{}"),
     "titled.txt": "Dates of 2024\n\n# made by hand\n" + CLEAN + "# the end\n",
     "credits.txt": lines("{}\t{}\tCC-BY 2.0 (France) Attribution: #28 (CM)"),
     "padded.txt": lines("\t {} \t\t{} \t"),
@@ -87,6 +90,12 @@ def test_single_words_above_sentences_are_a_header(tmp_path):
     assert found == {source: [target] for source, target in pairs}
 
 
+def test_a_column_of_text_named_id_is_a_language(tmp_path):
+    pairs = [(f"I {word}.", f"Saya {word}.") for word in WORDS]
+    found = merged(splits_of(tmp_path, "en\tid\tby\n" + lines("{}\t{}\tme", pairs)))
+    assert found == {source: [target] for source, target in pairs}
+
+
 def test_flags_name_the_columns_by_name_or_number(tmp_path):
     text = "n\tiso\twritten\n" + lines("7\t{1}\t{0}")
     for source, target in (("Written", "iso"), ("3", "2")):
@@ -103,6 +112,35 @@ def test_the_targets_of_one_source_stay_together(tmp_path, fold):
     parts = contents(splits_of(tmp_path, CLEAN + lines("{}\t{}!"), fold=fold))
     assert all(parts) and sum(map(len, parts)) == len(PAIRS)
     assert all(own == [own[0], own[0] + "!"] for part in parts for own in part.values())
+
+
+def test_the_numbers_of_a_wider_file_do_not_swap_the_sides_of_a_plain_one(tmp_path):
+    (plain := tmp_path / "plain.txt").write_text(CLEAN, "utf-8")
+    for flags in ({"feature_columns": ("2",), "label_column": "3"}, {"ignore_columns": ("1",)}):
+        splits = splits_of(tmp_path, lines("7\t{}\t{}"), **flags)
+        assert merged(splits) == {source: [target] for source, target in PAIRS}
+        first = load_encoded(str(plain), splits.encoding).examples[0]
+        assert unpacked(first.y, splits.encoding) == [PAIRS[0][1]]
+
+
+def test_a_column_of_parts_is_the_split_and_no_held_out_source_is_trained_on(tmp_path):
+    parts = PAIRS[:20], PAIRS[20:28], PAIRS[28:]
+    names = "train", "dev", "Test"
+    text = "".join(lines(name + "\t{}\t{}", own) for name, own in zip(names, parts, strict=True))
+    found = contents(splits_of(tmp_path, text + lines("train\t{}\t{}!", PAIRS[25:30])))
+    assert found == [{source: [target] for source, target in own} for own in parts]
+
+
+def test_a_group_stays_in_one_part(tmp_path):
+    text = "who\tsource\ttarget\n" + "".join(f"{t[:7]}\t{s}\t{t}\n" for s, t in PAIRS)
+    parts = contents(splits_of(tmp_path, text, group_column="who"))
+    assert all(parts) and sum(len({own[0][:7] for own in part.values()}) for part in parts) == 12
+
+
+def test_a_comma_does_not_cut_a_source_short_in_a_csv_file_of_one_column(tmp_path):
+    (path := tmp_path / "new.csv").write_text("1 Jan\n2 Jan, 2001\n3 Jan\n")
+    with pytest.raises(UserError, match="line 2 has 2 cells, where others have 1"):
+        list(read_pairs(path, ReadRequest(DataOptions(), labelled=False)))
 
 
 def dictionary(separator):
@@ -157,6 +195,10 @@ def test_words_keep_their_case_and_a_target_its_spelling(tmp_path):
         ("a.csv", quoted(",") + '"1 Jan,2001\n', {}, "Mend its quotes"),
         ("a.dict", dictionary(" ") + "mute\n", {}, "'mute' has no sounds"),
         ("a.txt", CLEAN, {"label_column": "iso"}, "has no --label_column=iso"),
+        ("a.txt", lines("7\t{}\t{}"), {}, "Column 1 of .* only numbers, which may be ids"),
+        ("a.txt", lines("7\t{}\t{}"), {"feature_columns": ("2",)}, "Column 1 of"),
+        ("a.txt", CLEAN, {"group_column": "who"}, "has no --group_column=who"),
+        ("a.txt", CLEAN, {"time_column": "1"}, "--time_column does not apply"),
         ("a.txt", CLEAN, {"window": 3}, "--window does not apply"),
         ("a.txt", CLEAN, {"task": "language_model", "target_tokens": "words"}, "--task=translate"),
         ("a.dict", dictionary(" "), {"task": "classify"}, "--task=translate"),

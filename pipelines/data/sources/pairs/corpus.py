@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import combinations, count
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +15,17 @@ from pipelines.data.examples import Column
 from pipelines.data.labels.translations import packed, split_target
 from pipelines.data.options import DataError, DataOptions
 from pipelines.data.plumbing import limits
-from pipelines.data.recordings import TRAIN, Corpus, File, ReadRequest, Recording
+from pipelines.data.recordings import PARTS, TRAIN, Corpus, File, ReadRequest, Recording
 from pipelines.data.sources.pairs.columns import TextPair, read_pairs
 from pipelines.data.sources.pairs.dictionary import read_entries
+from pipelines.data.sources.paths import part_named
 
 PairReader = Callable[[Path, ReadRequest], Iterator[TextPair]]
 PAIR_READERS: dict[str, PairReader] = {"pairs": read_pairs, "dictionary": read_entries}
 
 _FEWEST_WORDS = 1.5  # In a line, on average.
-_MOST_NEW_WORDS = (
-    0.03  # The share of words that occur once: so many of new lines' would be unknown.
-)
+# The share of words that occur once: so many of new lines' would be unknown.
+_MOST_NEW_WORDS = 0.03
 _NUMBER = re.compile(r"\d\d")
 
 
@@ -35,41 +35,54 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
             f"{request.options.data} holds sources and their targets, which are for "
             "--task=translate. Use that, or name another --data_format."
         )
-    pairs = [(file, pair) for file in files for pair in _whole_pairs(file, request)]
+    pairs = [one for file in files for one in _whole_pairs(file, request)]
     if not pairs:
         raise DataError(f"{request.options.data} has no line with both a source and a target.")
     options = _with_tokens(request.options, [pair for file, pair in pairs if file.part == TRAIN])
-    found: dict[tuple[str, Sequence[str]], tuple[File, int, dict[str, None]]] = {}
-    for file, (line, source, target) in pairs:
-        tokens, words = (
-            split_text(source, options.tokens),
-            split_target(target, options.target_tokens),
-        )
-        limits.PAIR.check(max(len(tokens), len(words)), f"{file.name}, line {line},")
+    found: dict[tuple[str, Sequence[str]], tuple[File, TextPair, dict[str, None]]] = {}
+    for file, pair in pairs:
+        tokens = split_text(pair.source, options.tokens)
+        words = split_target(pair.target, options.target_tokens)
+        limits.PAIR.check(max(len(tokens), len(words)), f"{file.name}, line {pair.line},")
         key = file.part, tokens if isinstance(tokens, str) else tuple(tokens)
-        targets = found.setdefault(key, (file, line, {}))[2]
+        targets = found.setdefault(key, (file, pair, {}))[2]
         targets[words if isinstance(words, str) else " ".join(words)] = None
     distinct = [len(targets) for *_, targets in found.values()]
     request.notes["repeated pairs left out"] += len(pairs) - sum(distinct)
     request.notes["sources with several right targets"] += len(distinct) - distinct.count(1)
+    if request.trains and options.leak_checks:
+        for early, late in combinations(PARTS, 2):
+            shared = [key for key in found if key[0] == early and (late, key[1]) in found]
+            request.notes[f"{early} sources left out for being in the {late} part"] += len(shared)
+            for key in shared:
+                del found[key]
 
     ids: dict[str, int] = defaultdict(count().__next__)
     recordings = [
         Recording(
-            f"{file.name}:{line}", file, np.array([ids[t] for t in tokens], "i4"), packed(own)
+            f"{file.name}:{first.line}",
+            file,
+            np.array([ids[token] for token in tokens], "i4"),
+            packed(own),
+            group=first.group,
         )
-        for (_, tokens), (file, line, own) in found.items()
+        for (_, tokens), (file, first, own) in found.items()
     ]
     label = (Column("target"),)
     return Corpus(recordings, options, label_columns=label, tokens=tuple(ids), paired=True)
 
 
-def _whole_pairs(file: File, request: ReadRequest) -> Iterator[TextPair]:
+def _whole_pairs(file: File, request: ReadRequest) -> Iterator[tuple[File, TextPair]]:
+    """Each with the file in the part that its line names, unless the whole file is held out."""
+    may_move = request.trains and file.part == TRAIN
+    parts = {part: replace(file, part=part) for part in PARTS if may_move}
     ignored, notes = re.compile(request.options.target_ignore_pattern), request.notes
-    for line, source, target in PAIR_READERS[request.options.data_format](file.path, request):
+    for pair in PAIR_READERS[request.options.data_format](file.path, request):
+        source, target = pair.source, pair.target
         target = ignored.sub("", target).strip() if ignored.pattern else target
         if source and target:
-            yield TextPair(line, source, unicodedata.normalize("NFC", target))
+            placed = parts.get(pair.part and part_named(pair.part), file)
+            yield placed, pair._replace(target=unicodedata.normalize("NFC", target))
         elif source or target:
             notes["lines left out for lacking a source or a target"] += 1
         else:
