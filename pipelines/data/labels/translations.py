@@ -78,5 +78,5 @@ class Translations(LabelSpec):
         size = f"a vocabulary of {len(encoding.labels):,}"
         return [
             ("targets", f"{encoding.options.target_tokens}, {size}"),
-            ("such as", " -> ".join(map(repr, sides))),
+            ("example", " -> ".join(map(repr, sides))),
         ]

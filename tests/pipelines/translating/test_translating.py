@@ -70,6 +70,7 @@ def test_unseen_numbers_are_spelt_in_the_c_and_the_report_shows_them(run):
         assert metrics["test"][target]["sequence_error"] <= 0.1
     page = (run / "report.html").read_text()
     assert "Answers against the truth" in page and "could not be drawn" not in page
+    assert "<dt>example</dt><dd>&#39;" in page
 
 
 @pytest.mark.parametrize("target", ["keras", "micro", "c"])

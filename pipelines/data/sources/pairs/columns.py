@@ -35,7 +35,7 @@ class TextPair(NamedTuple):
     group: str = ""
 
 
-class _Roles(NamedTuple):
+class _PairColumns(NamedTuple):
     """The column of each text of a `TextPair`, or one past the last."""
 
     source: int
@@ -65,7 +65,7 @@ def read_pairs(path: Path, request: ReadRequest) -> Iterator[TextPair]:
         request.notes["lines of titles skipped"] += titles
         rows = [row for row in rows if row.line >= filled[0].line]
     header = filled[0].cells if _is_header(filled, request) else []
-    roles = _roles(path, header, filled[bool(header) :], request)
+    columns = _columns(path, header, filled[bool(header) :], request)
     for row in rows:
         is_lone = len(row.cells) == 1 and row.cells[0] and request.labelled
         if (header and row.cells == header) or (is_lone and is_remark(row.cells[0])):
@@ -76,7 +76,7 @@ def read_pairs(path: Path, request: ReadRequest) -> Iterator[TextPair]:
                 f"{row.cells[0][:40]!r}. Mend or remove the line."
             )
         else:
-            yield TextPair(row.line, *map(row.at, roles))
+            yield TextPair(row.line, *map(row.at, columns))
 
 
 def _rows(path: Path, request: ReadRequest) -> list[_Cells]:
@@ -148,7 +148,9 @@ def _named(pattern: re.Pattern[str], header: list[str]) -> int | None:
     return next((i for i, name in enumerate(header) if pattern.fullmatch(name_key(name))), None)
 
 
-def _roles(path: Path, header: list[str], rows: Sequence[_Cells], request: ReadRequest) -> _Roles:
+def _columns(
+    path: Path, header: list[str], rows: Sequence[_Cells], request: ReadRequest
+) -> _PairColumns:
     """Those that flags or the header name. Or else the first two columns left are the texts."""
     width, options = max((len(row.cells) for row in rows), default=0), request.options
     pairs = [row for row in rows if len(row.cells) > 1 and row.cells != header]
@@ -192,7 +194,7 @@ def _roles(path: Path, header: list[str], rows: Sequence[_Cells], request: ReadR
     target = target if target is not None else others.pop(0) if others else width
     if request.labelled:
         request.notes["columns not read (see --feature_columns and --label_column)"] += len(others)
-    return _Roles(source, target, *(width if one is None else one for one in (part, group)))
+    return _PairColumns(source, target, *(width if one is None else one for one in (part, group)))
 
 
 def _name_parts(words: set[str]) -> bool:
