@@ -54,8 +54,8 @@ def read(files: list[File], request: ReadRequest) -> Corpus:
         for early, late in combinations(PARTS, 2):
             shared = [key for key in found if key[0] == early and (late, key[1]) in found]
             request.notes[f"{early} sources left out for being in the {late} part"] += len(shared)
-            for key in shared:
-                del found[key]
+            for source in shared:
+                del found[source]
 
     ids: dict[str, int] = defaultdict(count().__next__)
     recordings = [
