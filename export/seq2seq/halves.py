@@ -1,14 +1,16 @@
 """Finding the two halves of a Keras encoder-decoder, and what tokens each takes."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import keras
-from keras import KerasTensor, layers, tree
+import numpy as np
+from keras import KerasTensor, layers, ops, tree
 
 from export.plumbing.errors import ExportError
 from export.verification.masks import padding_value
-from export.wrapping.inlining import flat_graph
+from export.wrapping.inlining import flat_graph, nodes
 from export.wrapping.inputs import input_names, readers_of, symbolic_inputs
 from kgate.streaming import LayerInputs
 from kgate.streaming.recurrent import given_states
@@ -23,7 +25,7 @@ class Half:
     Attributes:
         index: its place among the model's inputs.
         tokens: the rows of its Embedding, or the width of a one-hot step. 0 if it has neither.
-        masks: whether a layer masks id 0, or a one-hot step of all zeros.
+        masked: the id that a layer masks. A one-hot step of all zeros has the id after the last.
     """
 
     name: str
@@ -31,12 +33,11 @@ class Half:
     tensor: KerasTensor
     tokens: int
     one_hot: bool
-    masks: bool
+    masked: int | None
 
     @property
-    def masked(self) -> int | None:
-        """A one-hot step of all zeros has the id after the last."""
-        return self.tokens * self.one_hot if self.masks else None
+    def masks(self) -> bool:
+        return self.masked is not None
 
 
 @dataclass(frozen=True)
@@ -126,5 +127,18 @@ def _half(graph: keras.Model, index: int, name: str) -> Half:
     tables = [one.input_dim for one in readers if isinstance(one, layers.Embedding)]
     one_hot = not tables and tensor.ndim == 3
     tokens = (tensor.shape[2] or 0) if one_hot else min(tables, default=0) * (tensor.ndim == 2)
-    masks = any(padding_value(one, graph) == 0 for one in readers)
-    return Half(name, index, tensor, tokens, one_hot, masks)
+    if any(padding_value(one, graph) == 0 for one in readers):
+        return Half(name, index, tensor, tokens, one_hot, tokens * one_hot)
+    masked = None if one_hot else _masked_by_hand(graph, tensor, tokens)
+    return Half(name, index, tensor, tokens, one_hot, masked)
+
+
+def _masked_by_hand(graph: keras.Model, tensor: KerasTensor, tokens: int) -> int | None:
+    """The id that an RNN's own mask, such as `mask=ops.not_equal(tensor, 3)`, is false for."""
+    ids = ops.cast(np.arange(tokens)[None], tensor.dtype)
+    for node in (node for node in nodes(graph) if isinstance(node.operation, RECURRENT)):
+        for mask in tree.flatten(node.arguments.kwargs.get("mask")):
+            with suppress(Exception):  # There is none, or it needs more than these ids.
+                kept = keras.Function(tensor, mask)._run_through_graph(ids, lambda op: op)
+                return np.flatnonzero(np.logical_not(kept)).item()
+    return None

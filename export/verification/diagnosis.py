@@ -67,7 +67,12 @@ def origin(stages: Stages, target: Target, built: Built) -> str:
     xs = stages.check[check.sequence]
     graph = stages.ranges.graph if target.weights else None
     rescaled = [graph.inputs.index(state) - 1 for state in in_other_units(graph)] if graph else []
-    errors, first_state = _beside(stages.step, runner, xs, check.output, tolerance, rescaled)
+    if isinstance(stages.schedule, TokenSchedule):  # TensorFlow would look an id up in both halves.
+        errors, first_state = np.zeros(len(xs)), None
+        wrong = stages.outputs_of(runner, [xs])[0] - stages.expected[check.sequence]
+        errors[stages.schedule.answered_in(xs)] = np.abs(wrong[:, check.output])
+    else:
+        errors, first_state = _beside(stages.step, runner, xs, check.output, tolerance, rescaled)
     errors = errors / stages.scales.unit(tolerance)[check.output]
     step = int(np.argmax(errors >= min(tolerance, errors.max())))
     where = f"{where} output {check.output} departs at step {step:,}, and the error begins in"

@@ -98,6 +98,26 @@ def test_a_keras_2_file_and_a_table_that_both_halves_share(tmp_path):
     pairs.assert_greedy(lambda y: model([x, y]), translated, [END], 4, 1e-5)
 
 
+def masking(keeps):
+    source, previous = ids("source"), ids("previous")
+    state = layers.GRU(8)(table(SOURCE, False)(source), mask=keeps(source))
+    h = layers.GRU(8, return_sequences=True)(table(TARGET, False)(previous), initial_state=state)
+    return pairs.finished([source, previous], h)
+
+
+def test_a_mask_made_by_hand_is_followed_or_fails_verification(tmp_path):
+    sources, inputs = pairs.ragged(30)
+    model, x = masking(lambda x: keras.ops.not_equal(x, 3)), padded(sources, value=3)
+    assert not export.convert(model, [x, inputs], tmp_path, ["float"], metadata=STATED).notes
+    stream = export.Stream(tmp_path / "float.tflite")
+    firsts = [ys[-1] for ys in stream.run_each(stream.seq2seq.steps(s, [START]) for s in sources)]
+    np.testing.assert_allclose(firsts, model([x, np.full((30, 1), START)])[:, 0], atol=1e-5)
+    # Two ids are masked, and the source has ids that the decoder's table lacks.
+    model = masking(lambda x: x > 1)
+    with pytest.raises(export.VerificationError, match="departs at step"):
+        export.convert(model, [x, inputs], tmp_path, ["float"], metadata=STATED)
+
+
 def attending(x, y):
     steps, state = layers.GRU(4, return_sequences=True, return_state=True)(x)
     y = layers.GRU(4, return_sequences=True)(y, initial_state=state)
