@@ -4,6 +4,7 @@ import numpy as np
 
 from pipelines.data.examples import Column, Encoding, Example, Splits
 from pipelines.data.labels.transcripts import code_points
+from pipelines.data.labels.translations import END, packed
 from pipelines.data.options import DataOptions
 from pipelines.settings.config import Config
 from pipelines.training.fit import fit
@@ -68,6 +69,11 @@ def transcribe(rng):
     return Example("signs", raw(x), code_points(" ".join(text)))
 
 
+def translate(rng):
+    ids = rng.integers(1, 4, 3, dtype=np.int32)
+    return Example("line", ids, packed(["".join("?ABC"[n] for n in ids)]))
+
+
 def language_model(rng):
     return Example("text", np.resize(np.int32([1, 2, 1, 3]), rng.integers(60, 90)))
 
@@ -76,6 +82,9 @@ def encoding(task, **changes):
     if task == "language_model":
         options = DataOptions(tokens="characters")
         return Encoding(task, options, vocabulary=("?", "a", "b", "c"))
+    if task == "translate":
+        options = DataOptions(tokens="characters", target_tokens="characters")
+        return Encoding(task, options, vocabulary=tuple("?abc"), labels=("?", END, *"ABC"))
     labels = {"classify": ("a", "b", "=c"), "regress": ("sum",), "tag": ("down", "up")}
     labels["estimate"] = labels["regress"]
     labels["detect"] = ("none", "bump")

@@ -27,7 +27,7 @@ class LineForm:
         else:
             label, _, text = line.partition(self.separator)
         text = text.strip()
-        quoted = self.separator != " " and re.fullmatch(r'"((?:[^"]|"")*+)"', text)
+        quoted = self.separator != " " and re.fullmatch(r'"((?>(?:[^"]|"")*))"', text)
         return label.strip(' "'), quoted[1].replace('""', '"') if quoted else text
 
 

@@ -113,7 +113,7 @@ def _whole_records(texts: Iterator[str], separator: str, source: str) -> Iterato
 
 def _is_open(text: str, separator: str) -> bool:
     """A quote opens a cell only at its start; elsewhere it may be a mark for inches."""
-    cells = re.finditer(f'(?:^|(?<=[\\n{separator}]))"(?:[^"]++|"")*+("?)', text)
+    cells = re.finditer(f'(?:^|(?<=[\\n{separator}]))"(?>(?:[^"]++|"")*)("?)', text)
     return not all(cell[1] for cell in cells)
 
 

@@ -22,6 +22,7 @@ TITLES = {
     "anomaly": "Anomaly score over time",
     "detect": "Misses against false accepts",
     "transcribe": "Answers against the truth",
+    "translate": "Answers against the truth",
     "language_model": "What surprised the model",
 }
 
@@ -29,8 +30,8 @@ TITLES = {
 def panels(job):
     """The baseline stands in for a trained model: the pictures read only its predictions."""
     task = job.baseline_task
-    naive = score(task, task.baseline(job.splits.train), job.splits.test)
-    trained = SimpleNamespace(task=task)
+    trained = SimpleNamespace(task=task, runner=task.baseline(job.splits.train))
+    naive = score(task, trained.runner, job.splits.test)
     outcome = SimpleNamespace(trained=trained, scores={"keras": naive}, baseline=naive, job=job)
     (section,) = predictions.sections(outcome)
     return section.panels

@@ -13,7 +13,7 @@ from pipelines.data.recordings import ReadRequest
 from pipelines.data.sources.paths import part_named
 from pipelines.data.tables.layout import HEAD_LINES, is_remark
 
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_QUOTED = re.compile(r'"(?>(?:[^"]|"")*)"')
 _QUOTED_CELL = re.compile(rf"(?<![^\t\n]){_QUOTED.pattern}(?![^\t\n])")
 _NAME = re.compile(r"[^\W\d][\w ()-]{0,39}")
 _ONE_WORD = re.compile(r"\w+")

@@ -17,10 +17,10 @@ _UNIT = (
     r"(?:[^\W\d_a-fA-Fx][a-zA-Z]{0,3}|[CFA])?(?![\w.:-])(?: ?(?!nan|inf)(?:[%°]|[^\W\d])[\w/^]*)?"
 )
 _NUMBER = r"[-+]?(?:(?:\d++{}|\.\d++)(?:[eE][-+]?\d+)?|nan\b|inf\b)"
-# By whether a comma between digits parts two numbers.
+# By whether a comma between digits parts two numbers. Python 3.11.2 gets a group's `*+` wrong.
 _QUANTITY = {
     parts: re.compile(rf"[ ,\"'(\[]*({_NUMBER.format(tail)})({_UNIT})")
-    for parts, tail in ((True, r"(?:\.\d*+)?"), (False, r"(?:[.,]\d++)*+\.?"))
+    for parts, tail in ((True, r"(?:\.\d*+)?"), (False, r"(?>(?:[.,]\d++)*)\.?"))
 }
 _COMMA_PARTS = re.compile(r"\d,-\d|\.\d+,\d|\d,\d+,\d{1,2}\b|\d,\d{1,2},\d|\[-?\d+,\d")
 _MAY_NAME = re.compile(r"[^\d\s] *[:=\uff1a]|: ")
